@@ -1,0 +1,1 @@
+"""Builds root file systems for lkvm from TOML recipes."""

@@ -1,0 +1,117 @@
+"""Resolves and downloads Debian packages with the host's apt sources, in a state folder of our own."""
+
+import re
+from pathlib import Path
+
+from . import host
+from .recipe import Item
+from .report import BuildError, info, mebibytes
+
+# Read after the host's configuration, whose hooks and extra indexes serve the host's own installation.
+OVERRIDES = """\
+#clear APT::Update::Pre-Invoke;
+#clear APT::Update::Post-Invoke;
+#clear APT::Update::Post-Invoke-Success;
+#clear APT::Install;
+#clear AptCli::Hooks;
+#clear Binary::apt-get::AptCli::Hooks;
+#clear DPkg;
+#clear APT::Architectures;
+APT::Architecture "amd64";
+APT::Architectures { "amd64"; };
+APT::Install-Recommends "false";
+APT::Install-Suggests "false";
+APT::Cmd::Pattern-Only "true";
+APT::Sandbox::User "root";
+Acquire::Languages "none";
+Acquire::Retries "3";
+Acquire::IndexTargets::deb::DEP-11::DefaultEnabled "false";
+Acquire::IndexTargets::deb::Contents-deb::DefaultEnabled "false";
+Acquire::IndexTargets::deb-src::Sources::DefaultEnabled "false";
+Debug::NoLocking "true";
+"""
+UNKNOWN = re.compile(
+    r"Unable to locate package (\S+)|Package '(\S+)' has no installation candidate|Version '.*' for '(\S+)' was"
+)
+
+
+def fetch(wanted: list[Item], *, refresh: bool) -> list[Path]:
+    """Returns the .deb files of the packages and of all that they depend on."""
+    apt = _Apt()
+    with host.locked(apt.archives):
+        if refresh or not apt.updated.exists():
+            apt.update()
+            return apt.fetch(wanted)
+        try:
+            return apt.fetch(wanted)
+        except host.ToolError:
+            # Mirrors delete superseded versions, which old lists still name.
+            apt.update()
+            return apt.fetch(wanted)
+
+
+def unknown_package(item: Item) -> BuildError:
+    return BuildError(
+        f"{item.place}: the host's apt sources have no package '{item.text}'; "
+        "check it with apt-cache search, or build with --refresh"
+    )
+
+
+class _Apt:
+    def __init__(self) -> None:
+        self.program = host.program("apt-get", "apt")
+        sources = host.run("read apt's sources", [self.program, "indextargets", "--no-release-info"]).stdout
+        addresses = sorted(re.findall(rb"(?m)^URI: .*Packages$", sources))
+        self.state = host.cache(f"apt-{host.cache_key(*addresses)}")
+        self.archives = host.cache("debs")
+        self.updated = self.state / "updated"
+
+    def update(self) -> None:
+        info("fetching Debian's package lists")
+        result = self._run("fetch the package lists", "update")
+        if b"Failed to fetch" not in result:
+            self.updated.touch()
+        elif not any(self.state.glob("lists/*Packages*")):
+            raise BuildError("cannot fetch the package lists; check the network with apt-get update")
+
+    def fetch(self, wanted: list[Item]) -> list[Path]:
+        sizes = self._resolve(wanted)
+        missing = [size for path, size in sizes.items() if not path.exists()]
+        if missing:
+            info(f"downloading {len(missing)} of {len(sizes)} Debian packages, {mebibytes(sum(missing))}")
+            self._install("download packages", wanted, self.archives, "--download-only")
+        return sorted(sizes)
+
+    def _resolve(self, wanted: list[Item]) -> dict[Path, int]:
+        """apt lists only the files that it lacks, so it is shown an empty folder."""
+        try:
+            listing = self._install("resolve the packages", wanted, self.state / "empty", "--print-uris")
+        except host.ToolError as error:
+            names = {name for match in UNKNOWN.findall(error.output) for name in match}
+            for item in wanted:
+                if item.text.partition("=")[0] in names:
+                    raise unknown_package(item) from error
+            raise
+        files = re.findall(r"(?m)^'.*' (\S+\.deb) (\d+)", listing.decode(errors="replace"))
+        return {self.archives / name: int(size) for name, size in files}
+
+    def _install(self, purpose: str, wanted: list[Item], archives: Path, mode: str) -> bytes:
+        (archives / "partial").mkdir(parents=True, exist_ok=True)
+        names = [item.text for item in wanted]
+        return self._run(purpose, f"-oDir::Cache::archives={archives}", mode, "install", "--", *names)
+
+    def _run(self, purpose: str, *arguments: str) -> bytes:
+        (self.state / "lists/partial").mkdir(parents=True, exist_ok=True)
+        (self.state / "apt.conf").write_text(OVERRIDES)
+        options = {
+            "Dir::State": self.state,
+            "Dir::State::lists": self.state / "lists",
+            "Dir::State::status": "/dev/null",
+            "Dir::Cache": self.state,
+            "Dir::Cache::pkgcache": "pkgcache.bin",
+            "Dir::Log": self.state,
+        }
+        argv = [self.program, "-qq", "-c", str(self.state / "apt.conf")]
+        argv += [f"-o{name}={value}" for name, value in options.items()]
+        result = host.run(purpose, [*argv, *arguments])
+        return result.stdout + result.stderr

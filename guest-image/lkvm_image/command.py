@@ -1,0 +1,72 @@
+"""The command that init runs."""
+
+import posixpath
+from dataclasses import dataclass, field
+
+from .recipe import Recipe
+from .report import BuildError
+from .tree import Tree, encode, file, folder
+
+# guest-tools/init.c reads this file.
+COMMAND_FILE = "/etc/hyperfork/command"
+DEFAULT_ENV = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root"}
+
+
+@dataclass
+class Command:
+    argv: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    cwd: str = "/"
+
+
+def combine(inherited: Command, recipe: Recipe) -> Command:
+    """The recipe overrides what its base image says."""
+    return Command(
+        argv=[item.text for item in recipe.command] or inherited.argv or ["/bin/sh"],
+        env=DEFAULT_ENV | inherited.env | recipe.env,
+        cwd=recipe.workdir.text if recipe.workdir else inherited.cwd,
+    )
+
+
+def locate(tree: Tree, command: Command) -> str | None:
+    """Returns the path at which execvp will find the program."""
+    name = command.argv[0]
+    for entry in [""] if "/" in name else command.env["PATH"].split(":"):
+        path = posixpath.join(command.cwd, entry, name)
+        if (node := tree.get(path)) and node.is_file:
+            return path
+    return None
+
+
+def check(tree: Tree, command: Command, recipe: Recipe) -> None:
+    """Fails now, rather than at boot, if the command cannot start."""
+    place = recipe.command[0].place if recipe.command else recipe.path
+    path = locate(tree, command)
+    if not (path and (program := tree.get(path))):
+        raise BuildError(
+            f"{place}: the image has no program '{command.argv[0]}'; add it, or name another in 'command', "
+            "with each argument as a string of its own"
+        )
+    if not program.mode & 0o111:
+        raise BuildError(f"{place}: {path} is not executable; run chmod +x on it, or name its interpreter")
+    first_line = program.read(0, 256).partition(b"\n")[0].decode(errors="surrogateescape")
+    if first_line.startswith("#!"):
+        if first_line.endswith("\r"):
+            raise BuildError(
+                f"{place}: {path} has Windows line ends, which break its #! line; save it with LF"
+            )
+        words = first_line[2:].split()
+        if words and not tree.get(posixpath.join(command.cwd, words[0])):
+            raise BuildError(f"{place}: {path} runs under {words[0]}, which the image lacks; add its package")
+
+
+def store(tree: Tree, command: Command) -> None:
+    directory = tree.get(command.cwd)
+    if not directory:
+        tree.add(tree.resolve(command.cwd) or command.cwd, folder())
+    elif not directory.is_folder:
+        raise BuildError(f"the working directory {command.cwd} is a file; set 'workdir' to a folder")
+    records = [f"arg={word}" for word in command.argv]
+    records += [f"env={name}={value}" for name, value in sorted(command.env.items())]
+    records.append(f"cwd={command.cwd}")
+    tree.add(COMMAND_FILE, file(encode("".join(f"{record}\0" for record in records)), 0o600))

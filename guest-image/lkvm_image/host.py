@@ -1,0 +1,77 @@
+"""The host's programs and the download cache."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from .report import BuildError
+
+
+class ToolError(BuildError):
+    """A program failed. `output` is what it wrote to stderr."""
+
+    def __init__(self, purpose: str, result: subprocess.CompletedProcess[bytes]) -> None:
+        self.output = result.stderr.decode(errors="replace")
+        lines = self.output.strip().splitlines()
+        errors = [line for line in lines if line.startswith(("E: ", "ERROR: "))]
+        cause = " ".join(errors[:2] or lines[-1:]) or f"status {result.returncode}"
+        super().__init__(f"cannot {purpose}: {cause}")
+
+
+def program(name: str, package: str) -> str:
+    """Finds a program, also in the sbin folders that users lack on their PATH."""
+    path = shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"]))
+    if not path:
+        raise BuildError(f"this build needs the program {name}; install Debian's {package} package")
+    return path
+
+
+def run(
+    purpose: str, argv: Sequence[str | Path], *, stdin: bytes = b"", env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    """Runs a program with no shell between. `purpose` completes the words "cannot ..." if it fails."""
+    environment = {**os.environ, "LC_ALL": "C", **(env or {})}
+    result = subprocess.run(argv, input=stdin, env=environment, capture_output=True, check=False)
+    if result.returncode:
+        raise ToolError(purpose, result)
+    return result
+
+
+def cache(name: str) -> Path:
+    """Returns a folder in the cache, which exists afterwards."""
+    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+    folder = root / "hyperfork/images" / name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BuildError(
+            f"cannot create the cache {folder}: {error.strerror}; set XDG_CACHE_HOME to a writable folder"
+        ) from error
+    return folder
+
+
+def cache_key(*parts: bytes) -> str:
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()[:32]
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keeps other builds from changing a cache folder."""
+    with (folder / "build.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields an unused name, which becomes `path` if the block succeeds. Nobody sees half a result."""
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".lkvm-image-") as folder:
+        draft = Path(folder, "draft")
+        yield draft
+        draft.replace(path)

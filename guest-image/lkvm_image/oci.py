@@ -1,0 +1,180 @@
+"""Reads a container image: an OCI layout or a `docker save` archive, as a folder or a tar file."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from . import archive, local
+from .command import Command
+from .compression import Expander
+from .recipe import Item
+from .report import MIB, BuildError, info, warn
+from .tree import Extent, Node, Tree, file
+
+MAX_JSON = 4 * MIB
+MAX_INDEXES = 64
+NAME_ANNOTATIONS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
+DIGEST = re.compile(r"(sha256|sha512):([0-9a-f]{64,128})")
+REMEDY = "save the image again"
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Image:
+    """`config` and `layers` are paths in the store."""
+
+    names: list[str]
+    config: str
+    layers: list[str]
+
+
+def unpack(tree: Tree, source: Path, tag: Item | None, work: Path) -> Command:
+    """Applies the image's layers to the tree, and returns the command that it would run."""
+    expander = Expander(work)
+    try:
+        store = _Store(source, expander)
+        image = _choose(store.images(), tag)
+        config = store.json(image.config, dict)
+        platform = _platform(config)
+        if platform != "linux/amd64":
+            raise BuildError(f"the image is for {platform}; save one for linux/amd64")
+        digests = _strings(_field(config, "rootfs", dict), "diff_ids")
+        if len(digests) != len(image.layers):
+            raise BuildError(f"the manifest and the configuration list different layers; {REMEDY}")
+        for number, (name, digest) in enumerate(zip(image.layers, digests, strict=True), 1):
+            info(f"unpacking layer {number} of {len(digests)}")
+            layer = expander.expand(store.file(name), name)
+            _verify(_whole(layer), name, digest)
+            archive.add_layer(tree, layer)
+        return _command(_field(config, "config", dict))
+    except BuildError as error:
+        raise BuildError(f"{source}: {error}") from error
+
+
+class _Store:
+    """The image's own files. Links among them resolve within the store, as `docker save` intends."""
+
+    def __init__(self, source: Path, expander: Expander) -> None:
+        self.files = Tree()
+        self.indexes = 0
+        if source.is_dir():
+            local.add(self.files, source, "/")
+        else:
+            archive.add_package(self.files, expander.expand(_whole(source), "the archive"))
+
+    def file(self, name: str) -> Node:
+        node = self.files.get(name)
+        if not (node and node.is_file):
+            raise BuildError(f"{name} is missing; {REMEDY}")
+        return node
+
+    def json(self, name: str, kind: type[T]) -> T:
+        node = self.file(name)
+        if node.size > MAX_JSON:
+            raise BuildError(f"{name} is over {MAX_JSON // MIB} MiB; {REMEDY}")
+        if match := re.fullmatch(r"blobs/(\w+)/(\w+)", name):
+            _verify(node, name, ":".join(match.groups()))
+        try:
+            return _typed(json.loads(node.read()), kind, name)
+        except (ValueError, RecursionError) as error:
+            raise BuildError(f"{name} is not JSON ({error}); {REMEDY}") from error
+
+    def images(self) -> list[_Image]:
+        if self.files.get("manifest.json"):
+            entries = [_typed(entry, dict, "manifest.json") for entry in self.json("manifest.json", list)]
+            return [
+                _Image(_strings(entry, "RepoTags"), _field(entry, "Config", str), _strings(entry, "Layers"))
+                for entry in entries
+            ]
+        if self.files.get("index.json"):
+            return self._listed(self.json("index.json", dict), [])
+        raise BuildError("no index.json or manifest.json; name an OCI layout or the output of docker save")
+
+    def _listed(self, index: dict[str, Any], inherited: list[str]) -> list[_Image]:
+        """Follows an index, and any within it, to the manifests for our platform."""
+        self.indexes += 1
+        if self.indexes > MAX_INDEXES:
+            raise BuildError(f"more than {MAX_INDEXES} indexes; save the one image alone")
+        images = []
+        for entry in _field(index, "manifests", list):
+            if _platform(_field(_typed(entry, dict, "manifests"), "platform", dict)) != "linux/amd64":
+                continue
+            notes = _field(entry, "annotations", dict)
+            names = inherited + [_field(notes, key, str) for key in NAME_ANNOTATIONS if key in notes]
+            manifest = self.json(_blob(entry), dict)
+            if "manifests" in manifest:
+                images += self._listed(manifest, names)
+            else:
+                layers = [_blob(layer) for layer in _field(manifest, "layers", list)]
+                images.append(_Image(names, _blob(manifest.get("config")), layers))
+        return images
+
+
+def _choose(images: list[_Image], tag: Item | None) -> _Image:
+    if not images:
+        raise BuildError("it holds no image for linux/amd64; save one for that platform")
+    chosen = [image for image in images if not tag or tag.text in image.names]
+    if len({image.config for image in chosen}) == 1:
+        return chosen[0]
+    names = sorted({name for image in images for name in image.names})
+    problem = f"no single image is tagged '{tag.text}' ({tag.place})" if tag else "it holds several images"
+    remedy = f"set 'tag' to one of {', '.join(names)}" if names else "save one alone, and leave 'tag' out"
+    raise BuildError(f"{problem}; {remedy}")
+
+
+def _command(config: dict[str, Any]) -> Command:
+    user = _field(config, "User", str)
+    if user.partition(":")[0] not in ("", "0", "root"):
+        warn(f"the image asks for the user '{user}', but its command runs as root, which forking needs")
+    variables = (entry.partition("=") for entry in _strings(config, "Env"))
+    return Command(
+        argv=_strings(config, "Entrypoint") + _strings(config, "Cmd"),
+        env={name: value for name, equals, value in variables if name and equals},
+        cwd="/" + _field(config, "WorkingDir", str).lstrip("/"),
+    )
+
+
+def _platform(record: dict[str, Any]) -> str:
+    return f"{_field(record, 'os', str) or 'linux'}/{_field(record, 'architecture', str) or 'amd64'}"
+
+
+def _whole(path: Path) -> Node:
+    return file(Extent(path, 0, path.stat().st_size))
+
+
+def _digest(text: str) -> tuple[str, str]:
+    if not (match := DIGEST.fullmatch(text)):
+        raise BuildError(f"'{text}' is not a SHA-256 or SHA-512 digest; {REMEDY}")
+    return match[1], match[2]
+
+
+def _blob(descriptor: object) -> str:
+    return "/".join(["blobs", *_digest(_field(_typed(descriptor, dict, "a descriptor"), "digest", str))])
+
+
+def _verify(node: Node, name: str, digest: str) -> None:
+    algorithm, expected = _digest(digest)
+    state = hashlib.new(algorithm)
+    for chunk in node.chunks():
+        state.update(chunk)
+    if state.hexdigest() != expected:
+        raise BuildError(f"{name} does not match its digest; {REMEDY}")
+
+
+def _typed(value: object, kind: type[T], name: str) -> T:
+    if not isinstance(value, kind) or (isinstance(value, str) and re.search("[\0\ud800-\udfff]", value)):
+        raise BuildError(f"{name} is malformed; {REMEDY}")
+    return value
+
+
+def _field(record: dict[str, Any], key: str, kind: type[T]) -> T:
+    """A field that is absent or null is empty."""
+    return kind() if record.get(key) is None else _typed(record[key], kind, key)
+
+
+def _strings(record: dict[str, Any], key: str) -> list[str]:
+    return [_typed(value, str, key) for value in _field(record, key, list)]
