@@ -21,7 +21,10 @@
 
 #include "port.h"
 
-/* Written by the image builder: records "arg=WORD", "env=NAME=VALUE" and "cwd=PATH", each ended by a NUL. */
+/*
+ * Written by the image builder: records "arg=WORD", "env=NAME=VALUE" and finally "cwd=PATH", each ended by a
+ * NUL. It is the last file of an initramfs, so it is missing if the kernel ran out of room to unpack.
+ */
 #define COMMAND_FILE "/etc/hyperfork/command"
 #define HOST_NAME "hyperfork"
 
@@ -267,9 +270,7 @@ static void read_image_command(struct command *command)
 	char *record = NULL;
 	size_t size = 0;
 
-	if (!file)
-		fail("read", COMMAND_FILE);
-	while (getdelim(&record, &size, '\0', file) > 0) {
+	while (file && getdelim(&record, &size, '\0', file) > 0) {
 		if (strncmp(record, "arg=", tag) == 0 && !replaced)
 			words_add(&command->argv, record + tag);
 		else if (strncmp(record, "env=", tag) == 0)
@@ -278,10 +279,11 @@ static void read_image_command(struct command *command)
 			command->cwd = duplicate(record + tag);
 	}
 	free(record);
-	fclose(file);
+	if (file)
+		fclose(file);
 	if (!command->argv.count || !command->cwd) {
-		errno = ENODATA;
-		fail("find a command in", COMMAND_FILE);
+		dprintf(STDERR_FILENO, "init: the image is incomplete; give the VM more memory with -m\n");
+		end_vm(STATUS_INIT_FAILED);
 	}
 }
 

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from . import host
 from .recipe import Item
@@ -39,6 +40,7 @@ def fetch(wanted: list[Item], *, refresh: bool) -> list[Path]:
     """Returns the .deb files of the packages and of all that they depend on."""
     apt = _Apt()
     with host.locked(apt.archives):
+        apt.prepare()
         if refresh or not apt.updated.exists():
             apt.update()
             return apt.fetch(wanted)
@@ -60,11 +62,20 @@ def unknown_package(item: Item) -> BuildError:
 class _Apt:
     def __init__(self) -> None:
         self.program = host.program("apt-get", "apt")
-        sources = host.run("read apt's sources", [self.program, "indextargets", "--no-release-info"]).stdout
+        # With no lists to parse, apt answers at once.
+        no_lists = [f"-oDir::State::lists={host.cache('no-lists')}", "-oDir::State::status=/dev/null"]
+        argv = [self.program, *no_lists, "-oDir::Cache=/dev/null", "indextargets", "--no-release-info"]
+        sources = host.run("read apt's sources", argv).stdout
         addresses = sorted(re.findall(rb"(?m)^URI: .*Packages$", sources))
         self.state = host.cache(f"apt-{host.cache_key(*addresses)}")
         self.archives = host.cache("debs")
         self.updated = self.state / "updated"
+
+    def prepare(self) -> None:
+        """An empty status makes apt fetch every dependency. Touching it would void apt's parsed lists."""
+        (self.state / "lists/partial").mkdir(parents=True, exist_ok=True)
+        (self.state / "apt.conf").write_text(OVERRIDES)
+        (self.state / "status").open("a").close()
 
     def update(self) -> None:
         info("fetching Debian's package lists")
@@ -76,7 +87,7 @@ class _Apt:
 
     def fetch(self, wanted: list[Item]) -> list[Path]:
         sizes = self._resolve(wanted)
-        missing = [size for path, size in sizes.items() if not path.exists()]
+        missing = [size for path, size in sizes.items() if not path.exists() or path.stat().st_size != size]
         if missing:
             info(f"downloading {len(missing)} of {len(sizes)} Debian packages, {mebibytes(sum(missing))}")
             self._install("download packages", wanted, self.archives, "--download-only")
@@ -92,8 +103,12 @@ class _Apt:
                 if item.text.partition("=")[0] in names:
                     raise unknown_package(item) from error
             raise
-        files = re.findall(r"(?m)^'.*' (\S+\.deb) (\d+)", listing.decode(errors="replace"))
-        return {self.archives / name: int(size) for name, size in files}
+        files = re.findall(r"(?m)^'(.*)' (\S+\.deb) (\d+)", listing.decode(errors="replace"))
+        return {self._location(address, name): int(size) for address, name, size in files}
+
+    def _location(self, address: str, name: str) -> Path:
+        """apt leaves the files of a local mirror where they are."""
+        return Path(unquote(urlsplit(address).path)) if address.startswith("file:") else self.archives / name
 
     def _install(self, purpose: str, wanted: list[Item], archives: Path, mode: str) -> bytes:
         (archives / "partial").mkdir(parents=True, exist_ok=True)
@@ -101,12 +116,10 @@ class _Apt:
         return self._run(purpose, f"-oDir::Cache::archives={archives}", mode, "install", "--", *names)
 
     def _run(self, purpose: str, *arguments: str) -> bytes:
-        (self.state / "lists/partial").mkdir(parents=True, exist_ok=True)
-        (self.state / "apt.conf").write_text(OVERRIDES)
         options = {
             "Dir::State": self.state,
             "Dir::State::lists": self.state / "lists",
-            "Dir::State::status": "/dev/null",
+            "Dir::State::status": self.state / "status",
             "Dir::Cache": self.state,
             "Dir::Cache::pkgcache": "pkgcache.bin",
             "Dir::Log": self.state,

@@ -78,7 +78,9 @@ def _build(options: argparse.Namespace) -> None:
         else:
             cpio.write(tree, draft)
     files = sum(not node.is_folder for _, node in tree.walk())
-    info(f"wrote {options.output}: {mebibytes(options.output.stat().st_size)}, {files} files")
+    size = options.output.stat().st_size
+    advice = f"; boot it with -m {cpio.memory_mib(tree, size)} or more" if options.format == "cpio" else ""
+    info(f"wrote {options.output}: {mebibytes(size)}, {files} files{advice}")
 
 
 def main() -> None:

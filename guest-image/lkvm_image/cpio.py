@@ -4,16 +4,29 @@ from collections import Counter
 from pathlib import Path
 from typing import BinaryIO
 
-from .report import BuildError
+from .command import COMMAND_FILE
+from .report import MIB, BuildError
 from .tree import Node, Tree, encode
 
 INIT = "/init"
 TRAILER = "TRAILER!!!"
 MAX_FILE = 2**32 - 1
+PAGE = 4096
+KERNEL_MIB = 64
+
+
+def memory_mib(tree: Tree, archive_size: int) -> int:
+    """RAM that is enough to boot in. Linux unpacks into at most half of what it and the archive leave free."""
+    pages = sum(-(-node.size // PAGE) for node in {node for _, node in tree.walk()})
+    needed = KERNEL_MIB + (archive_size + 2 * pages * PAGE) // MIB
+    return needed + -needed % 64
 
 
 def write(tree: Tree, path: Path) -> None:
-    entries = [("/.", tree.root), *tree.walk()]
+    # A kernel that runs out of room stops unpacking and boots on. Init comes first and its command last, so
+    # that init is there to notice.
+    order = {INIT: -1, tree.resolve(COMMAND_FILE): 1}
+    entries = [("/.", tree.root), *sorted(tree.walk(), key=lambda entry: order.get(entry[0], 0))]
     names = Counter(node for _, node in entries)
     inodes = {node: number for number, node in enumerate(names, 1)}
     unwritten = names.copy()

@@ -11,9 +11,19 @@ from .recipe import Item
 from .report import BuildError, info
 from .tree import Tree, folder, link
 
-# Packages depend on these in order to be installed, not to run.
+# Packages depend on these to be installed or registered, not to run.
 INSTALLERS = frozenset(
-    {"adduser", "apt", "debconf", "dpkg", "init-system-helpers", "install-info", "ucf", "update-inetd"}
+    {
+        "adduser",
+        "apt",
+        "debconf",
+        "dpkg",
+        "init-system-helpers",
+        "install-info",
+        "mailcap",
+        "ucf",
+        "update-inetd",
+    }
 )
 MERGED_FOLDERS = ("bin", "sbin", "lib", "lib64")
 
@@ -90,7 +100,8 @@ def _names(relations: str) -> list[str]:
 
 def _part(deb: Path, part: str) -> Path:
     """Returns one of a package's two archives, which the cache holds uncompressed."""
-    path = host.cache("unpacked") / f"{deb.stem}.{part}.tar"
+    status = deb.stat()
+    path = host.cache("unpacked") / f"{deb.stem}-{status.st_size}-{status.st_mtime_ns}.{part}.tar"
     if not path.exists():
         argv = [host.program("dpkg-deb", "dpkg"), f"--{part}-tarfile", str(deb)]
         with host.replacing(path) as draft, draft.open("wb") as output:
