@@ -261,6 +261,14 @@ static bool read_kernel_command_line(struct words *argv)
 	return read_only;
 }
 
+static void set_variable(char *assignment)
+{
+	const char *name = strsep(&assignment, "=");
+
+	if (assignment && setenv(name, assignment, 1) < 0)
+		fail("set", name);
+}
+
 /* Applies the image's environment, and fills in the directory and, unless there are some, the arguments. */
 static void read_image_command(struct command *command)
 {
@@ -274,7 +282,7 @@ static void read_image_command(struct command *command)
 		if (strncmp(record, "arg=", tag) == 0 && !replaced)
 			words_add(&command->argv, record + tag);
 		else if (strncmp(record, "env=", tag) == 0)
-			putenv(duplicate(record + tag));
+			set_variable(record + tag);
 		else if (strncmp(record, "cwd=", tag) == 0 && !command->cwd)
 			command->cwd = duplicate(record + tag);
 	}

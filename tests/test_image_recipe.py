@@ -126,6 +126,7 @@ def test_recipe_saved_on_windows(shop):
         ('from = "app"\npackages = ["xx"]', "recipe.toml:2: the host's Debian packages may not match"),
         ('\npackages = ["a" "b"]', "line 2"),
         ("a = " + "[" * 5000, "not valid TOML"),
+        ("packages =\N{NO-BREAK SPACE}[]", "replace its no-break spaces"),
         ("", "the image would be empty"),
         (APP.encode("utf-16"), "save it as UTF-8"),
         (APP.replace('["/app"]', '["/app --flag"]'), "recipe.toml:1: the image has no program '/app --flag'"),

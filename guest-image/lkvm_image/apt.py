@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from . import host
 from .recipe import Item
-from .report import BuildError, info, mebibytes
+from .report import BuildError, info, mebibytes, warn
 
 # Read after the host's configuration, whose hooks and extra indexes serve the host's own installation.
 OVERRIDES = """\
@@ -32,7 +32,8 @@ Acquire::IndexTargets::deb-src::Sources::DefaultEnabled "false";
 Debug::NoLocking "true";
 """
 UNKNOWN = re.compile(
-    r"Unable to locate package (\S+)|Package '(\S+)' has no installation candidate|Version '.*' for '(\S+)' was"
+    r"Unable to locate package (\S+)|Package '(\S+)' has no installation candidate"
+    r"|Version '.*' for '(\S+)' was"
 )
 
 
@@ -84,6 +85,8 @@ class _Apt:
             self.updated.touch()
         elif not any(self.state.glob("lists/*Packages*")):
             raise BuildError("cannot fetch the package lists; check the network with apt-get update")
+        else:
+            warn("some package lists could not be fetched; apt-get update names the sources that fail")
 
     def fetch(self, wanted: list[Item]) -> list[Path]:
         sizes = self._resolve(wanted)

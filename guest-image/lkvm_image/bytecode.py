@@ -67,7 +67,8 @@ def _compile(tree: Tree, paths: list[str], version: str, interpreter: str, work:
     if jobs:
         info(f"compiling {len(jobs)} Python files")
         argv = [interpreter, "-I", "-S", "-Wignore", "-c", COMPILER]
-        host.run(purpose, argv, stdin="".join(jobs).encode())
+        with host.locked(cache):
+            host.run(purpose, argv, stdin="".join(jobs).encode())
     for path, result in results.items():
         folder, name = posixpath.split(path.removesuffix(".py"))
         if size := result.stat().st_size:

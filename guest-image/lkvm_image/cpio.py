@@ -16,7 +16,7 @@ KERNEL_MIB = 64
 
 
 def memory_mib(tree: Tree, archive_size: int) -> int:
-    """RAM that is enough to boot in. Linux unpacks into at most half of what it and the archive leave free."""
+    """Enough RAM to boot in. Linux unpacks into at most half of what it and the archive leave free."""
     pages = sum(-(-node.size // PAGE) for node in {node for _, node in tree.walk()})
     needed = KERNEL_MIB + (archive_size + 2 * pages * PAGE) // MIB
     return needed + -needed % 64

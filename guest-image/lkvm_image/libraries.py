@@ -56,7 +56,7 @@ def _locate(tree: Tree, name: str, folders: list[str]) -> str | None:
 
 
 def _report(tree: Tree, missing: dict[str, str]) -> None:
-    """A library elsewhere in the image may be found by ways that are not followed here, such as ld.so.cache."""
+    """A library elsewhere in the image may be found by ways not followed here, such as ld.so.cache."""
     present = {posixpath.basename(path) for path, node in tree.walk() if not node.is_link or tree.get(path)}
     absent = sorted(missing.keys() - present)
     for name in absent[:MAX_WARNINGS]:

@@ -100,7 +100,9 @@ class _Document:
         try:
             self.values = tomllib.loads(self.text)
         except (ValueError, RecursionError) as error:
-            raise BuildError(f"{path} is not valid TOML: {error}; correct it") from error
+            spaces = "\N{NO-BREAK SPACE}" in self.text
+            remedy = "replace its no-break spaces with plain ones" if spaces else "correct it"
+            raise BuildError(f"{path} is not valid TOML: {error}; {remedy}") from error
 
     def place(self, key: str, word: str = "") -> str:
         """Where a key is written or, after it, the first use of a word outside comments."""
