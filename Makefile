@@ -1,0 +1,88 @@
+# make          the monitor, the guest kernel and the base image
+# make demo     boot a guest and clone it
+# make test     linters and all tests
+# make bench    speed figures against their targets
+#
+# KERNEL_SOURCE names a kernel tree or archive to use in place of Debian's.
+
+MAKEFLAGS += --no-builtin-rules
+.DELETE_ON_ERROR:
+export KERNEL_SOURCE
+
+CFLAGS ?= -O2 -g
+WARNINGS := -Wall -Wextra -Werror
+C_FLAGS = -std=gnu11 -D_GNU_SOURCE $(WARNINGS) $(CFLAGS)
+MONITOR_INCLUDES := -iquote kvmtool -iquote build/obj
+# Each mapping slows both fork(2) and KVM_CREATE_VM, and shared libraries bring many.
+MONITOR_LINK ?= -static-pie
+GUEST_CC = $(CC) $(C_FLAGS) -static -s
+PYTHON := build/venv/bin/python
+
+MONITOR_OBJECTS := $(patsubst kvmtool/%.c,build/obj/%.o,$(wildcard kvmtool/*/*.c))
+PORT := guest-tools/port.c $(wildcard guest-tools/*.h) kvmtool/devices/fork_port_abi.h
+OVERLAY := $(addprefix build/guest/overlay/,bin/fork bin/done bin/timer-reset fork done reset)
+GUEST_PYTHON := $(addprefix build/guest/python/,hyperfork_guest.py libhyperfork-guest.so)
+BUILDER := build/lkvm-image build/guest/init $(OVERLAY) $(GUEST_PYTHON)
+
+.PHONY: all clean setup-build setup-python setup-test FORCE
+all: build/lkvm build/guest/bzImage build/guest/base.cpio $(OVERLAY)
+
+clean:
+	rm -rf build
+
+setup-build setup-python setup-test: setup-%:
+	@scripts/setup $*
+setup-python: | setup-build
+setup-test: | setup-python
+
+build/obj/%.o: kvmtool/%.c | setup-build build/obj/dsdt.h
+	@mkdir -p $(@D)
+	@echo "CC $<"
+	@$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -fPIE -MMD -MP -c -o $@ $<
+
+build/obj/dsdt.h: kvmtool/x86/dsdt.asl kvmtool/x86/layout.h | setup-build
+	@mkdir -p $(@D)
+	$(CC) -E -P -x c -iquote kvmtool -o build/obj/dsdt.asl $<
+	iasl -we -vs -tc -p build/obj/dsdt build/obj/dsdt.asl >build/obj/dsdt.log || { cat build/obj/dsdt.log; false; }
+	sed 's/^unsigned char/static const unsigned char/' build/obj/dsdt.hex >$@
+
+build/lkvm: $(MONITOR_OBJECTS)
+	@echo "LD $@"
+	@$(CC) $(CFLAGS) $(MONITOR_LINK) -o $@ $^ -ljansson -pthread
+
+-include $(MONITOR_OBJECTS:.o=.d)
+
+# The script knows its own inputs, and touches the result only if that changes.
+build/guest/bzImage: FORCE | setup-build
+	@guest-image/build-kernel $(@D) $${KERNEL_SOURCE:+"$$KERNEL_SOURCE"}
+
+build/guest/overlay/bin/%: guest-tools/%.c $(PORT) | setup-build
+	@mkdir -p $(@D)
+	$(GUEST_CC) -o $@ $< guest-tools/port.c
+
+build/guest/overlay/fork build/guest/overlay/done: build/guest/overlay/%: | build/guest/overlay/bin/%
+	ln -sf bin/$* $@
+
+build/guest/overlay/reset: | build/guest/overlay/bin/timer-reset
+	ln -sf bin/timer-reset $@
+
+build/guest/init: guest-tools/init.c $(PORT) | setup-build
+	@mkdir -p $(@D)
+	$(GUEST_CC) -o $@ $< guest-tools/port.c
+
+build/guest/python/libhyperfork-guest.so: $(PORT) | setup-build
+	@mkdir -p $(@D)
+	$(CC) $(C_FLAGS) -shared -fPIC -s -o $@ guest-tools/port.c
+
+build/guest/python/hyperfork_guest.py: guest-tools/hyperfork_guest.py
+	install -Dm 644 $< $@
+
+build/lkvm-image: $(wildcard guest-image/lkvm_image/*.py) | setup-build
+	rm -rf build/obj/builder
+	install -Dm 644 -t build/obj/builder/lkvm_image $^
+	/usr/bin/python3 -m zipapp build/obj/builder -m lkvm_image.cli:main -p /usr/bin/python3 -o $@
+
+build/guest/%.cpio: guest-image/recipes/%.toml $(BUILDER)
+	build/lkvm-image build $< -o $@
+
+-include experiments/experiments.mk tests/tests.mk

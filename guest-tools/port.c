@@ -1,0 +1,116 @@
+#include "port.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/random.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/io.h>
+#include <sys/ioctl.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include "../kvmtool/devices/fork_port_abi.h"
+
+enum { SEED_WORDS = 8 };
+
+static int request(uint32_t what, uint32_t argument)
+{
+	int32_t answer;
+
+	__asm__ volatile("inl %%dx, %%eax"
+	                 : "=a"(answer)
+	                 : "a"(what), "c"(argument), "d"(REQUEST_PORT)
+	                 : "memory");
+	if (answer >= 0)
+		return answer;
+	errno = -answer;
+	return -1;
+}
+
+/* Port permissions belong to a thread, so every call asks for them. */
+static int open_ports(void)
+{
+	if (ioperm(CLASSIC_PORT, SEED_PORT + sizeof(uint32_t) - CLASSIC_PORT, 1) < 0)
+		return -1;
+	if (request(REQUEST_VERSION, 0) >> 16 == REQUEST_SIGNATURE)
+		return 0;
+	errno = ENODEV;
+	return -1;
+}
+
+/* Console output that is still queued would be lost at the end, or printed again by every clone. */
+static void drain_console(void)
+{
+	tcdrain(STDOUT_FILENO);
+	tcdrain(STDERR_FILENO);
+}
+
+/* Crediting the seed also readies a generator that was not ready, which RNDRESEEDCRNG requires. */
+static int reseed(int generator)
+{
+	struct {
+		int bits, size;
+		uint32_t words[SEED_WORDS];
+	} seed = { .bits = sizeof(seed.words) * 8, .size = sizeof(seed.words) };
+
+	insl(SEED_PORT, seed.words, SEED_WORDS);
+	if (ioctl(generator, RNDADDENTROPY, &seed) < 0)
+		return -1;
+	return ioctl(generator, RNDRESEEDCRNG);
+}
+
+int hyperfork_fork(unsigned int count)
+{
+	const int no_bits = 0;
+	int generator, index;
+
+	if (open_ports() < 0)
+		return -1;
+	generator = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
+	if (generator < 0)
+		return -1;
+	drain_console();
+	/* A caller who may not reseed has to learn that before any clone exists. */
+	index = ioctl(generator, RNDADDTOENTCNT, &no_bits);
+	if (index == 0)
+		index = request(REQUEST_FORK, count);
+	if (index > 0 && reseed(generator) < 0)
+		index = -1;
+	close(generator);
+	return index;
+}
+
+int hyperfork_done(unsigned int status)
+{
+	drain_console();
+	return open_ports() < 0 ? -1 : request(REQUEST_DONE, status);
+}
+
+int hyperfork_timer_reset(void)
+{
+	if (open_ports() < 0)
+		return -1;
+	outb(CLASSIC_TIMER_RESET, CLASSIC_PORT);
+	return 0;
+}
+
+const char *hyperfork_strerror(int error)
+{
+	switch (error) {
+	case EPERM:
+		return "permission denied; run it as root";
+	case ENODEV:
+		return "this machine is not a HyperFork guest; start it with lkvm run";
+	case ENOSYS:
+		return "the kernel has no ioperm(2); build it with CONFIG_X86_IOPL_IOPERM";
+	case ENOENT:
+		return "/dev/urandom is missing; mount devtmpfs on /dev";
+	case EDQUOT:
+		return "too many live clones; end some, or raise --max-clones on the host";
+	case EIO:
+		return "the host could not make the clones; lkvm logs there gives the cause";
+	default:
+		return strerror(error);
+	}
+}

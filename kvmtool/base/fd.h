@@ -1,0 +1,28 @@
+/* Descriptor plumbing. Failures return -1 with errno set. */
+#pragma once
+
+#include <stddef.h>
+#include <sys/types.h>
+
+enum { FD_PASS_MAX = 2 };
+
+/* What came with a message. `sender` is known only on a socket with SO_PASSCRED. */
+struct fd_parcel {
+	int fds[FD_PASS_MAX];
+	size_t count;
+	pid_t sender;
+};
+
+int fd_send(int socket, const void *message, size_t size, const int *fds, size_t count);
+
+/* Returns the message's size, or 0 at the end. Descriptors that did not fit the table are not counted. */
+ssize_t fd_receive(int socket, void *message, size_t size, struct fd_parcel *parcel, int flags);
+
+/* Closes `*fd` unless it is negative, and makes it so. */
+void fd_close(int *fd);
+
+/* Closes all but the standard streams and `keep`, which it sorts. Negative entries are passed over. */
+void fd_close_others(int *keep, size_t count);
+
+/* Points a standard stream at /dev/null. */
+void fd_silence(int fd);

@@ -1,0 +1,45 @@
+/* The subcommands, and what they share. Each takes its own name as argv[0], and returns the exit status. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/diag.h"
+#include "cli/options.h"
+#include "family/record.h"
+
+int command_console(int argc, char **argv);
+int command_fork(int argc, char **argv);
+int command_image(int argc, char **argv);
+int command_list(int argc, char **argv);
+int command_logs(int argc, char **argv);
+int command_pause(int argc, char **argv);
+int command_resume(int argc, char **argv);
+int command_run(int argc, char **argv);
+int command_stop(int argc, char **argv);
+int command_wait(int argc, char **argv);
+
+/* How long a VM may take over a message that needs no work. */
+enum { PATIENCE_MS = 30000 };
+
+#define NAME_FLAG(target)                                                                                    \
+	{                                                                                                    \
+		'n', "name", "NAME", "the VM", .text = (target)                                              \
+	}
+#define ALL_FLAG(target)                                                                                     \
+	{                                                                                                    \
+		'a', "all", NULL, "every live VM", .on = (target)                                            \
+	}
+
+noreturn void die_of(const struct error *error);
+
+/* Prints the error and returns the status for it. */
+int complain(const struct error *error);
+
+int open_home_or_die(void);
+int open_record_or_die(int home, const char *name, struct record *record);
+
+void require_name(const struct syntax *syntax, const char *name);
+void require_name_or_all(const struct syntax *syntax, const char *name, bool all);
+
+/* Takes over `value`. */
+void print_json(json_t *value);

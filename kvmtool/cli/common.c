@@ -1,0 +1,53 @@
+#include <stdio.h>
+
+#include "cli/commands.h"
+
+void die_of(const struct error *error)
+{
+	die(EXIT_FATAL, "%s", error->text);
+}
+
+int complain(const struct error *error)
+{
+	diag(DIAG_ERROR, DIAG_ERROR, "%s", error->text);
+	return EXIT_FATAL;
+}
+
+int open_home_or_die(void)
+{
+	struct error error;
+	int home = home_open(&error);
+
+	if (home < 0)
+		die_of(&error);
+	return home;
+}
+
+int open_record_or_die(int home, const char *name, struct record *record)
+{
+	struct error error;
+	int fd = record_open(home, name, record, &error);
+
+	if (fd < 0)
+		die_of(&error);
+	return fd;
+}
+
+void require_name(const struct syntax *syntax, const char *name)
+{
+	if (!name)
+		usage_error(syntax, "name a VM with -n");
+}
+
+void require_name_or_all(const struct syntax *syntax, const char *name, bool all)
+{
+	if (!name == !all)
+		usage_error(syntax, "give either -n NAME or --all");
+}
+
+void print_json(json_t *value)
+{
+	json_dumpf(value, stdout, JSON_INDENT(2));
+	putchar('\n');
+	json_decref(value);
+}

@@ -1,0 +1,54 @@
+#include <stdio.h>
+
+#include "cli/commands.h"
+#include "clone/fork.h"
+#include "control/client.h"
+
+static void print_names(json_t *reply)
+{
+	json_t *clone;
+	size_t i;
+
+	json_array_foreach (json_object_get(reply, "clones"), i, clone) {
+		const char *name = json_string_value(json_object_get(clone, "name"));
+		struct error error;
+
+		if (name && name_check(name, &error) == 0)
+			puts(name);
+	}
+	json_decref(reply);
+}
+
+int command_fork(int argc, char **argv)
+{
+	const char *source = NULL, *name = NULL;
+	bool detach = false, json = false;
+	long count = 0;
+	const struct flag flags[] = {
+		{ 'n', "src", "SOURCE", "the VM to clone", .text = &source },
+		{ 0, "name", "SOURCE", "the same", .text = &source },
+		{ 'd', "dst", "NAME", "the clone's name (default guest-PID)", .text = &name },
+		{ 0, "count", "N", "make N clones, NAME-1 to NAME-N", 1, CLONES_MAX, .integer = &count },
+		{ 0, "detach", NULL, "give the clones no console input", .on = &detach },
+		{ 0, "json", NULL, "print pids and the time of each phase too", .on = &json },
+		{ 0 },
+	};
+	const struct syntax syntax = { "fork", "-n SOURCE [FLAGS]", flags, NULL };
+	struct client client;
+	struct error error;
+	json_t *reply;
+
+	options_parse(&syntax, argc, argv);
+	require_name(&syntax, source);
+	if ((name && name_check(name, &error) < 0) ||
+	    client_open(&client, open_home_or_die(), source, CLIENT_WAIT_FOR_EVER, &error) < 0)
+		die_of(&error);
+	reply = client_call(&client,
+	                    json_pack("{ssss*so*sb}", "op", "fork", "name", name, "count",
+	                              count ? json_integer(count) : NULL, "detach", detach),
+	                    &error);
+	if (!reply)
+		die_of(&error);
+	(json ? print_json : print_names)(reply);
+	return 0;
+}

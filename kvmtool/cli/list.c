@@ -1,0 +1,131 @@
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "cli/commands.h"
+#include "control/client.h"
+
+enum { LIST_PATIENCE_MS = 5000 };
+
+struct listing {
+	int home;
+	json_t *json; /* the array to fill, or NULL to print a table */
+};
+
+static json_t *describe(const struct record *record, const char *state)
+{
+	json_t *item = json_pack("{sssissss?}", "name", record->name, "pid", record->pid, "state", state,
+	                         "source", *record->source ? record->source : NULL);
+
+	timing_describe(&record->timing, item);
+	return item;
+}
+
+/* The record is optional, since the VM may be another kvmtool's. */
+static void list_live(const char *name, void *context)
+{
+	const struct listing *listing = context;
+	const char *state = "unresponsive";
+	struct record record;
+	struct client client;
+	struct error error;
+	int32_t pid, paused;
+	int fd = record_open(listing->home, name, &record, &error);
+
+	if (fd < 0 || record.ending.at)
+		record = (struct record){ 0 };
+	if (fd >= 0)
+		close(fd);
+	copy_text(record.name, name);
+	if (client_open(&client, listing->home, name, LIST_PATIENCE_MS, &error) == 0 &&
+	    client_ask(&client, MESSAGE_PID, &pid, &error) == 0 &&
+	    client_ask(&client, MESSAGE_STATE, &paused, &error) == 0) {
+		record.pid = pid;
+		state = paused == STATE_PAUSED ? "paused" : "running";
+	} else if (error.code != ETIMEDOUT) {
+		state = NULL;
+	}
+	client_close(&client);
+	if (state && listing->json)
+		json_array_append_new(listing->json, describe(&record, state));
+	else if (state)
+		printf("%5d %-20s %s\n", record.pid, name, state);
+}
+
+static void list_ended(const struct listing *listing)
+{
+	struct record_list records;
+	struct error error;
+
+	if (record_list_all(listing->home, &records, &error) < 0)
+		die_of(&error);
+	for (const struct record *record = records.items; record < records.items + records.count; record++) {
+		const struct ending *ending = &record->ending;
+		json_t *item;
+
+		if (!ending->at)
+			continue;
+		if (!listing->json) {
+			printf("%5d %-20s ended %d (%s)\n", record->pid, record->name, ending->status,
+			       ending->reason);
+			continue;
+		}
+		item = describe(record, "ended");
+		json_object_update_new(item, json_pack("{sisssI}", "status", ending->status, "reason",
+		                                       ending->reason, "ended_at",
+		                                       (json_int_t)(ending->at / NS_PER_SECOND)));
+		json_array_append_new(listing->json, item);
+	}
+	free(records.items);
+}
+
+/* The root file systems that kvmtool's `setup` makes. */
+static void list_rootfs(const char *name, void *context)
+{
+	const struct listing *listing = context;
+	struct error error;
+	struct stat file;
+
+	if (name_check(name, &error) < 0 || fstatat(listing->home, name, &file, 0) < 0 ||
+	    !S_ISDIR(file.st_mode))
+		return;
+	if (listing->json)
+		json_array_append_new(listing->json, json_pack("{sssnsssn}", "name", name, "pid", "state",
+		                                               "shut off", "source"));
+	else
+		printf("%5s %-20s %s\n", "", name, "shut off");
+}
+
+int command_list(int argc, char **argv)
+{
+	bool live = false, rootfs = false, ended = false, json = false;
+	const struct flag flags[] = {
+		{ 'i', "run", NULL, "the live VMs", .on = &live },
+		{ 'r', "rootfs", NULL, "the root file systems in $HOME/.lkvm", .on = &rootfs },
+		{ 0, "ended", NULL, "the VMs that have ended, with their statuses", .on = &ended },
+		{ 0, "json", NULL, "print an array, with each VM's source and start times", .on = &json },
+		{ 0 },
+	};
+	const struct syntax syntax = { "list", "[FLAGS]", flags, NULL };
+	struct listing listing;
+	struct error error;
+
+	options_parse(&syntax, argc, argv);
+	if (!live && !rootfs && !ended)
+		live = rootfs = true;
+	listing = (struct listing){ open_home_or_die(), json ? json_array() : NULL };
+	if (!json)
+		printf("%6s %-20s %s\n------------------------------------\n", "PID", "NAME", "STATE");
+	if ((live && home_scan(listing.home, SOCKET_SUFFIX, list_live, &listing, &error) < 0) ||
+	    (rootfs && home_scan(listing.home, "", list_rootfs, &listing, &error) < 0))
+		die_of(&error);
+	if (ended)
+		list_ended(&listing);
+	if (json)
+		print_json(listing.json);
+	return 0;
+}

@@ -1,0 +1,96 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/util.h"
+#include "cli/commands.h"
+
+#define VERSION "0.1.0-hyperfork"
+
+static int command_help(int argc, char **argv);
+static int command_version(int argc, char **argv);
+
+static const struct command {
+	const char *name;
+	int (*run)(int argc, char **argv); /* NULL for one of kvmtool's that is not built */
+	const char *summary;
+} commands[] = {
+	{ "run", command_run, "Boot a VM" },
+	{ "fork", command_fork, "Clone a VM" },
+	{ "list", command_list, "Show the live VMs, or the ended ones" },
+	{ "console", command_console, "Attach to a VM's console" },
+	{ "logs", command_logs, "Print a VM's console output" },
+	{ "wait", command_wait, "Wait for a VM to end, and return its status" },
+	{ "pause", command_pause, "Stop a VM's CPUs" },
+	{ "resume", command_resume, "Start them again" },
+	{ "stop", command_stop, "End a VM" },
+	{ "image", command_image, "Build a root file system from a recipe" },
+	{ "version", command_version, "Print the version" },
+	{ "help", command_help, "List the commands, or the flags of one" },
+	{ "balloon", NULL, "there is no balloon device" },
+	{ "stat", NULL, "there is no balloon device" },
+	{ "debug", NULL, "see lkvm logs, and run --loglevel debug" },
+	{ "setup", NULL, "make a root file system with lkvm image build" },
+	{ "sandbox", NULL, "use run -i IMAGE -p '-- COMMAND'" },
+};
+
+static void print_commands(FILE *to)
+{
+	fputs("usage: lkvm COMMAND [ARGS]\n\n", to);
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		if (commands[i].run)
+			fprintf(to, "  %-9s %s\n", commands[i].name, commands[i].summary);
+	fputs("\nSee lkvm help COMMAND for its flags.\n", to);
+}
+
+static int dispatch(const char *name, int argc, char **argv)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+		if (strcmp(name, commands[i].name) != 0)
+			continue;
+		if (!commands[i].run)
+			die(EXIT_UNKNOWN_COMMAND, "kvmtool's %s is not supported: %s", name,
+			    commands[i].summary);
+		return commands[i].run(argc, argv);
+	}
+	diag(DIAG_ERROR, DIAG_ERROR, "there is no command '%s'", name);
+	print_commands(stderr);
+	return EXIT_UNKNOWN_COMMAND;
+}
+
+static int command_help(int argc, char **argv)
+{
+	if (argc > 1 && argv[1][0] != '-')
+		return dispatch(argv[1], 2, (char *[]){ argv[1], "-h", NULL });
+	print_commands(stdout);
+	return 0;
+}
+
+static int command_version(int argc, char **argv)
+{
+	(void)argc, (void)argv;
+	puts("kvm tool " VERSION);
+	return 0;
+}
+
+int main(int argc, char **argv)
+{
+	const char *name = argc > 1 ? argv[1] : "help";
+	int status;
+
+	/* Otherwise the next file to be opened would take the closed stream's place. */
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0)
+			fd_silence(fd);
+	if (!strcmp(name, "--version"))
+		name = "version";
+	if (!strcmp(name, "-h") || !strcmp(name, "--help"))
+		name = "help";
+	status = dispatch(name, argc - 1, argv + 1);
+	if (fflush(stdout) != 0 || ferror(stdout))
+		die(EXIT_FATAL, "cannot write to stdout: %s", strerror(errno));
+	return status;
+}

@@ -1,0 +1,135 @@
+#include "cli/options.h"
+
+#include <getopt.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/diag.h"
+
+/* getopt_long() returns LONG_FLAG plus a flag's index, or NEGATED plus it for the --no- form. */
+enum { MAX_FLAGS = 64, LONG_FLAG = 0x100, NEGATED = 0x200 };
+
+struct tables {
+	char letters[2 * MAX_FLAGS + 3];
+	char negations[MAX_FLAGS][32];
+	struct option longs[2 * MAX_FLAGS + 2];
+};
+
+void usage_error(const struct syntax *syntax, const char *format, ...)
+{
+	char problem[512];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(problem, sizeof(problem), format, arguments);
+	va_end(arguments);
+	diag(DIAG_ERROR, DIAG_ERROR, "%s; see lkvm help %s", problem, syntax->command);
+	exit(EXIT_USAGE);
+}
+
+static noreturn void print_help(const struct syntax *syntax)
+{
+	printf("usage: lkvm %s %s\n\n", syntax->command, syntax->arguments);
+	for (const struct flag *flag = syntax->flags; flag->name; flag++) {
+		char letter[] = { '-', flag->letter, ',', '\0' }, form[64];
+
+		snprintf(form, sizeof(form), "--%s %s", flag->name, flag->value ? flag->value : "");
+		if (!flag->refusal)
+			printf("  %3s %-22s %s\n", flag->letter ? letter : "", form, flag->help);
+	}
+	exit(EXIT_USAGE);
+}
+
+static void fill_tables(const struct flag *flags, struct tables *tables)
+{
+	char *letter = stpcpy(tables->letters, ":h");
+	struct option *option = tables->longs;
+
+	*option++ = (struct option){ "help", no_argument, NULL, 'h' };
+	for (int i = 0; flags[i].name; i++) {
+		const struct flag *flag = &flags[i];
+		int has_value = flag->refusal ? optional_argument
+		                : flag->value ? required_argument
+		                              : no_argument;
+
+		*option++ = (struct option){ flag->name, has_value, NULL, LONG_FLAG + i };
+		if (flag->on) {
+			snprintf(tables->negations[i], sizeof(tables->negations[i]), "no-%s", flag->name);
+			*option++ = (struct option){ tables->negations[i], no_argument, NULL, NEGATED + i };
+		}
+		if (flag->letter)
+			*letter++ = flag->letter;
+		if (flag->letter && flag->value)
+			*letter++ = ':';
+	}
+}
+
+static const struct flag *find_flag(const struct flag *flag, int code)
+{
+	if (code >= LONG_FLAG)
+		return &flag[code % LONG_FLAG];
+	while (flag->letter != code)
+		flag++;
+	return flag;
+}
+
+static long parse_integer(const struct syntax *syntax, const struct flag *flag)
+{
+	char *end;
+	long value = strtol(optarg, &end, 0);
+
+	if (end == optarg || *end || value < flag->min || value > flag->max)
+		usage_error(syntax, "--%s takes a number from %ld to %ld, not '%s'", flag->name, flag->min,
+		            flag->max, optarg);
+	return value;
+}
+
+static void apply(const struct syntax *syntax, int code)
+{
+	const struct flag *flag = find_flag(syntax->flags, code);
+
+	if (flag->refusal) {
+		diag(DIAG_ERROR, DIAG_ERROR, "--%s is not supported: %s", flag->name, flag->refusal);
+		exit(EXIT_USAGE);
+	}
+	if (flag->on)
+		*flag->on = code < NEGATED;
+	else if (flag->text)
+		*flag->text = optarg;
+	else if (flag->integer)
+		*flag->integer = parse_integer(syntax, flag);
+	else
+		*flag->bits |= 1U << parse_integer(syntax, flag);
+}
+
+static noreturn void reject(const struct syntax *syntax, int code, const char *word)
+{
+	if (code == ':')
+		usage_error(syntax, "--%s needs a value", find_flag(syntax->flags, optopt)->name);
+	if (optopt >= LONG_FLAG)
+		usage_error(syntax, "--%s takes no value", find_flag(syntax->flags, optopt)->name);
+	if (optopt)
+		usage_error(syntax, "there is no flag -%c", optopt);
+	usage_error(syntax, "the flag %s is unknown, or short for more than one", word);
+}
+
+void options_parse(const struct syntax *syntax, int argc, char **argv)
+{
+	struct tables tables = { 0 };
+	int code;
+
+	fill_tables(syntax->flags, &tables);
+	while ((code = getopt_long(argc, argv, tables.letters, tables.longs, NULL)) != -1) {
+		if (code == 'h')
+			print_help(syntax);
+		if (code == ':' || code == '?')
+			reject(syntax, code, argv[optind - 1]);
+		apply(syntax, code);
+	}
+	if (optind < argc && syntax->positional && !*syntax->positional)
+		*syntax->positional = argv[optind++];
+	if (optind < argc)
+		usage_error(syntax, "the argument '%s' is not expected", argv[optind]);
+}

@@ -1,0 +1,33 @@
+/* kvmtool's flag syntax, from one table for each command that also gives its help. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdnoreturn.h>
+
+/* Exactly one of the last five is set. */
+struct flag {
+	char letter;
+	const char *name;
+	const char *value; /* what the help calls its value; NULL if it takes none */
+	const char *help;
+	long min, max;
+
+	bool *on; /* --no-NAME turns it off */
+	const char **text;
+	long *integer;
+	unsigned int *bits;  /* repeatable: sets the bit with the number given */
+	const char *refusal; /* why a kvmtool or HyperFork flag is not accepted */
+};
+
+struct syntax {
+	const char *command;
+	const char *arguments;
+	const struct flag *flags; /* ends with an empty one */
+	const char **positional;  /* where one plain argument goes, or NULL if there may be none */
+};
+
+/* Exits on a bad flag, and after -h. */
+void options_parse(const struct syntax *syntax, int argc, char **argv);
+
+noreturn void usage_error(const struct syntax *syntax, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));

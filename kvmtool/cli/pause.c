@@ -1,0 +1,75 @@
+/* pause and resume. */
+#include <errno.h>
+#include <stdio.h>
+
+#include "cli/commands.h"
+#include "control/client.h"
+
+struct change {
+	const char *command, *done, *needless;
+	enum message_type message;
+	int32_t state;
+
+	int home, status;
+	bool all;
+};
+
+/* A VM serves a connection in order, so the second answer shows that the message has taken effect. */
+static int apply(const struct change *change, const struct client *client, struct error *error)
+{
+	int32_t before, after;
+
+	if (client_ask(client, MESSAGE_STATE, &before, error) < 0 ||
+	    client_tell(client, change->message, error) < 0 ||
+	    client_ask(client, MESSAGE_STATE, &after, error) < 0)
+		return -1;
+	printf("Guest %s %s\n", client->name, before == change->state ? change->needless : change->done);
+	return 0;
+}
+
+static void change_one(const char *name, void *context)
+{
+	struct change *change = context;
+	struct client client;
+	struct error error;
+
+	if (client_open(&client, change->home, name, PATIENCE_MS, &error) < 0 ||
+	    apply(change, &client, &error) < 0) {
+		if (!change->all)
+			die_of(&error);
+		if (error.code != ENOENT)
+			change->status = complain(&error);
+	}
+	client_close(&client);
+}
+
+static int run_change(struct change change, int argc, char **argv)
+{
+	const char *name = NULL;
+	const struct flag flags[] = { NAME_FLAG(&name), ALL_FLAG(&change.all), { 0 } };
+	const struct syntax syntax = { change.command, "-n NAME | --all", flags, NULL };
+	struct error error;
+
+	options_parse(&syntax, argc, argv);
+	require_name_or_all(&syntax, name, change.all);
+	change.home = open_home_or_die();
+	if (name)
+		change_one(name, &change);
+	else if (home_scan(change.home, SOCKET_SUFFIX, change_one, &change, &error) < 0)
+		die_of(&error);
+	return change.status;
+}
+
+int command_pause(int argc, char **argv)
+{
+	return run_change((struct change){ "pause", "paused", "is already paused.", MESSAGE_PAUSE,
+	                                   .state = STATE_PAUSED },
+	                  argc, argv);
+}
+
+int command_resume(int argc, char **argv)
+{
+	return run_change((struct change){ "resume", "resumed", "is still running.", MESSAGE_RESUME,
+	                                   .state = STATE_RUNNING },
+	                  argc, argv);
+}

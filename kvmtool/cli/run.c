@@ -1,0 +1,204 @@
+/*
+ * `run` starts a keeper, which starts the VM, and stays as the VM's console. So it can exit with that VM's
+ * status while the keeper and the clones live on.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <pty.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/util.h"
+#include "cli/commands.h"
+#include "cli/relay.h"
+#include "cli/run_flags.h"
+#include "family/keeper.h"
+#include "vm/vm.h"
+
+static const char *find_kernel(char path[PATH_MAX])
+{
+	static const char *const places[] = {
+		"./bzImage",      "arch/x86/boot/bzImage", "../../arch/x86/boot/bzImage",
+		"/boot/vmlinuz-", "/boot/bzImage-",
+	};
+	struct utsname host;
+
+	uname(&host);
+	for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
+		snprintf(path, PATH_MAX, "%s%s", places[i], places[i][0] == '/' ? host.release : "");
+		if (access(path, R_OK) == 0)
+			return path;
+	}
+	die(EXIT_NO_KERNEL,
+	    "no kernel was found here or in /boot; name one with -k, such as build/guest/bzImage");
+}
+
+static int open_image(const char *path, const char *kind, char flag)
+{
+	int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	struct stat file;
+
+	if (fd < 0 || fstat(fd, &file) < 0)
+		die(EXIT_FATAL, "cannot open the %s %s: %s; check the path given to -%c", kind, path,
+		    strerror(errno), flag);
+	if (!S_ISREG(file.st_mode) || !file.st_size)
+		die(EXIT_FATAL, "the %s %s is %s; give -%c a whole file", kind, path,
+		    S_ISREG(file.st_mode) ? "empty" : "not a regular file", flag);
+	return fd;
+}
+
+/* The VM keeps the other end open too, so that readers may come and go. */
+static int open_pty(unsigned int unit, enum diag_level verbosity, int *slave)
+{
+	struct termios raw = { .c_cflag = B115200 | CREAD };
+	char path[PATH_MAX];
+	int master;
+
+	cfmakeraw(&raw);
+	if (openpty(&master, slave, path, &raw, NULL) < 0 || fcntl(master, F_SETFL, O_NONBLOCK) < 0)
+		die(EXIT_FATAL, "cannot make a pty for --tty: %s; see that /dev/pts is mounted",
+		    strerror(errno));
+	diag(verbosity, DIAG_INFO, "Assigned terminal %u to pty %s", unit, path);
+	return master;
+}
+
+static void open_files(struct run_settings *settings)
+{
+	struct boot_config *boot = &settings->boot;
+	struct boot_image *image = &boot->image;
+	struct error error;
+
+	image->kernel = open_image(image->kernel_path, "kernel", 'k');
+	image->initrd = image->initrd_path ? open_image(image->initrd_path, "initrd", 'i') : -1;
+	boot->kvm = machine_open_kvm(settings->kvm_path, &error);
+	if (boot->kvm < 0)
+		die_of(&error);
+	for (unsigned int unit = 0; unit < UART_COUNT; unit++) {
+		boot->ptys[unit] = boot->pty_slaves[unit] = -1;
+		if (settings->ttys & 1U << unit)
+			boot->ptys[unit] = open_pty(unit, boot->verbosity, &boot->pty_slaves[unit]);
+	}
+}
+
+/* The keeper holds a descriptor for each live VM. */
+static void raise_descriptor_limit(void)
+{
+	struct rlimit limit;
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+static noreturn void start_family(const struct run_settings *settings, int home)
+{
+	const struct boot_config *config = &settings->boot;
+	struct keeper_config keeper = { home, settings->max_clones };
+	int keep[6 + 2 * UART_COUNT] = {
+		home, config->kvm, config->image.kernel, config->image.initrd, config->owner, config->console,
+	};
+	struct error error;
+	sigset_t signals;
+	int line;
+
+	memcpy(mempcpy(&keep[6], config->ptys, sizeof(config->ptys)), config->pty_slaves,
+	       sizeof(config->ptys));
+	fd_close_others(keep, ARRAY_SIZE(keep));
+	raise_descriptor_limit();
+	signal(SIGCHLD, SIG_DFL);
+	vm_signals(&signals);
+	sigprocmask(SIG_SETMASK, &signals, NULL);
+	line = keeper_start(&keeper, &error);
+	if (line < 0)
+		die_of(&error);
+	boot(config, line);
+}
+
+/* Returns our end of the owner socket, with the relay ready. If the VM cannot start, it has said why. */
+static int launch(struct run_settings *settings, struct relay *relay)
+{
+	struct boot_config *boot = &settings->boot;
+	int home = open_home_or_die(), owner[2], console[2];
+	bool on_pty = boot->ptys[0] >= 0;
+	struct fd_parcel parcel;
+	pid_t keeper = -1;
+	char byte;
+
+	if (socketpair(AF_UNIX, SOCK_STREAM, 0, owner) == 0 &&
+	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, console) == 0)
+		keeper = fork();
+	if (keeper < 0)
+		die(EXIT_FATAL,
+		    "cannot start the VM's process: %s; raise the limits on processes and open files",
+		    strerror(errno));
+	if (keeper == 0) {
+		boot->owner = owner[1];
+		boot->console = on_pty ? -1 : console[1];
+		start_family(settings, home);
+	}
+	fd_close_others((int[]){ owner[0], console[0] }, 2);
+	if (fd_receive(owner[0], &byte, 1, &parcel, 0) != 1)
+		die(EXIT_FATAL,
+		    "the VM was killed while it was loading; see that the host has memory to spare");
+	if (parcel.count != 1)
+		exit(EXIT_FATAL);
+	*relay = (struct relay){ on_pty ? owner[0] : console[0], parcel.fds[0], .input = !on_pty,
+		                 .output = !on_pty };
+	return owner[0];
+}
+
+static int see_it_through(struct relay *relay, int owner, enum diag_level verbosity)
+{
+	enum relay_end end = relay_run(relay);
+	struct record record;
+	struct error error;
+
+	if (end != RELAY_VM_ENDED)
+		send(owner, &(uint8_t){ relay->signal }, 1, MSG_NOSIGNAL);
+	if (record_wait(relay->record, &record, &error) < 0)
+		die_of(&error);
+	if (end == RELAY_SIGNALLED)
+		die_by_signal(relay->signal);
+	if (record.ending.status == 0)
+		diag(verbosity, DIAG_INFO, "KVM session ended normally.");
+	else if (strcmp(record.ending.reason, REASON_DONE) != 0)
+		diag(verbosity, DIAG_ERROR, "%s ended: %s", record.name, record.ending.reason);
+	return record.ending.status;
+}
+
+int command_run(int argc, char **argv)
+{
+	char default_name[NAME_SIZE], default_kernel[PATH_MAX];
+	struct run_settings settings;
+	struct boot_config *boot = &settings.boot;
+	struct relay relay;
+	struct error error;
+	sigset_t signals;
+	int owner;
+
+	run_flags_parse(&settings, argc, argv);
+	snprintf(default_name, sizeof(default_name), "guest-%d", getpid());
+	if (!boot->name)
+		boot->name = default_name;
+	if (name_check(boot->name, &error) < 0)
+		die_of(&error);
+	if (!boot->image.kernel_path)
+		boot->image.kernel_path = find_kernel(default_kernel);
+	open_files(&settings);
+	if (boot->ram.size > (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE))
+		diag(boot->verbosity, DIAG_WARNING, "the guest has more RAM than the host");
+	relay_signals(&signals);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	owner = launch(&settings, &relay);
+	diag(boot->verbosity, DIAG_INFO, "# lkvm run -k %s -m %" PRIu64 " -c %u --name %s",
+	     boot->image.kernel_path, boot->ram.size / MIB, boot->cpus, boot->name);
+	return see_it_through(&relay, owner, boot->verbosity);
+}

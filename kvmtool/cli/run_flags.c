@@ -1,0 +1,125 @@
+#include "cli/run_flags.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "cli/options.h"
+#include "clone/fork.h"
+#include "vm/vcpu.h"
+
+#define RAM_MIN (2 * MIB)
+#define RAM_MAX (1000 * GIB)
+
+#define NO_DISKS "there are no disks or shared folders; put the files in an initrd and give it with -i"
+#define NO_DEVICE "there are no virtio devices"
+#define NO_GRAPHICS "there is no display; use the serial console"
+#define NO_FIRMWARE "there is no firmware; give a kernel with -k"
+#define NO_DEBUGGER "there is no such aid; --loglevel debug logs accesses that no device claims"
+#define NO_FORK_MODES                                                                                        \
+	"source and clone always both run; make many with lkvm fork --count, or the guest's fork N"
+
+static uint64_t parse_size(const char *text)
+{
+	static const char units[] = "BKMGTP";
+	char *end;
+	uint64_t number = strtoull(text, &end, 10), size;
+	const char *unit = strchr(units, *end ? toupper((unsigned char)*end) : 'M');
+
+	if (!isdigit((unsigned char)*text) || !unit || (*end && end[1]))
+		die(EXIT_FATAL,
+		    "'%s' is not a size; give --mem a number of MiB, or one followed by K, M, G or T", text);
+	if (__builtin_mul_overflow(number, UINT64_C(1) << 10 * (unit - units), &size) || size < RAM_MIN ||
+	    size > RAM_MAX || size % (4 * KIB))
+		die(EXIT_FATAL, "RAM cannot have the size '%s'; give --mem a multiple of 4K from 2M to 1000G",
+		    text);
+	return size;
+}
+
+static enum diag_level parse_level(const struct syntax *syntax, const char *text)
+{
+	static const char *const names[] = { "error", "warning", "info", "debug" };
+
+	for (size_t level = 0; level < ARRAY_SIZE(names); level++)
+		if (!strcmp(text, names[level]))
+			return DIAG_ERROR + level;
+	usage_error(syntax, "--loglevel takes error, warning, info or debug, not '%s'", text);
+}
+
+void run_flags_parse(struct run_settings *settings, int argc, char **argv)
+{
+	struct boot_config *boot = &settings->boot;
+	const char *size = "256", *level = "info", *network = "mode=none", *console = "serial";
+	bool debug = false;
+	long cpus = 1;
+	const struct flag flags[] = {
+		{ 0, "name", "NAME", "the VM's name (default guest-PID)", .text = &boot->name },
+		{ 'c', "cpus", "N", "vCPUs (default 1)", 1, VCPU_MAX, .integer = &cpus },
+		{ 'm', "mem", "SIZE", "RAM, in MiB or with K, M, G or T (default 256)", .text = &size },
+		{ 'k', "kernel", "FILE", "a bzImage, an ELF vmlinux or a flat binary",
+		  .text = &boot->image.kernel_path },
+		{ 'i', "initrd", "FILE", "the initial RAM disk", .text = &boot->image.initrd_path },
+		{ 'p', "params", "TEXT", "added to the kernel command line", .text = &boot->image.params },
+		{ 0, "nodefaults", NULL, "make the command line exactly -p", .on = &boot->image.no_defaults },
+		{ 0, "max-clones", "N", "the most live descendants (default 4096)", 0, CLONES_MAX,
+		  .integer = &settings->max_clones },
+		{ 0, "tty", "N", "put serial port N on a new pty; repeatable", 0, UART_COUNT - 1,
+		  .bits = &settings->ttys },
+		{ 0, "console", "serial", "the only kind of console", .text = &console },
+		{ 'n', "network", "mode=none", "the only kind of network", .text = &network },
+		{ 0, "dev", "FILE", "the KVM device (default /dev/kvm)", .text = &settings->kvm_path },
+		{ 0, "hugetlbfs", "DIR", "take RAM from this hugetlbfs mount", .text = &boot->ram.hugetlbfs },
+		{ 0, "thp", NULL, "transparent huge pages (default); --no-thp gives 4 KiB pages",
+		  .on = &boot->ram.huge_pages },
+		{ 0, "loglevel", "LEVEL", "error, warning, info (default) or debug", .text = &level },
+		{ 0, "debug", NULL, "the same as --loglevel debug", .on = &debug },
+		{ 'd', "disk", .refusal = NO_DISKS },
+		{ 0, "9p", .refusal = NO_DISKS },
+		{ 0, "sandbox", .refusal = "give the command with -p '-- COMMAND'" },
+		{ 0, "no-dhcp", .refusal = "there is no network, and ip=dhcp is never added" },
+		{ 0, "balloon", .refusal = NO_DEVICE },
+		{ 0, "rng", .refusal = NO_DEVICE "; a guest has RDRAND, and each clone a new VMGENID" },
+		{ 0, "vsock", .refusal = NO_DEVICE "; talk to the guest with lkvm console" },
+		{ 0, "virtio-transport", .refusal = NO_DEVICE },
+		{ 0, "virtio-legacy", .refusal = NO_DEVICE },
+		{ 0, "vnc", .refusal = NO_GRAPHICS },
+		{ 0, "gtk", .refusal = NO_GRAPHICS },
+		{ 0, "sdl", .refusal = NO_GRAPHICS },
+		{ 0, "vidmode", .refusal = NO_GRAPHICS },
+		{ 'f', "firmware", .refusal = NO_FIRMWARE },
+		{ 'F', "flash", .refusal = NO_FIRMWARE },
+		{ 0, "vfio-pci", .refusal = "a host device cannot be cloned" },
+		{ 0, "debug-single-step", .refusal = NO_DEBUGGER },
+		{ 0, "debug-ioport", .refusal = NO_DEBUGGER },
+		{ 0, "debug-mmio", .refusal = NO_DEBUGGER },
+		{ 0, "debug-iodelay", .refusal = NO_DISKS },
+		{ 0, "hugetlbmmap",
+		  .refusal = "huge pages are the default; for reserved ones use --hugetlbfs" },
+		{ 0, "cleargmap", .refusal = "huge pages, the default, keep a fork fast without it" },
+		{ 0, "forkmode", .refusal = NO_FORK_MODES },
+		{ 0, "forkcount", .refusal = NO_FORK_MODES },
+		{ 0, "forksimul", .refusal = NO_FORK_MODES },
+		{ 0, "aslrcap", .refusal = NO_FORK_MODES },
+		{ 0 },
+	};
+	const struct syntax syntax = { "run", "[FLAGS] [KERNEL]", flags, &boot->image.kernel_path };
+
+	*settings = (struct run_settings){ .boot.ram.huge_pages = true,
+		                           .kvm_path = "/dev/kvm",
+		                           .max_clones = 4096 };
+	options_parse(&syntax, argc, argv);
+	if (strcmp(network, "mode=none") != 0)
+		usage_error(&syntax,
+		            "--network %s is not supported: there is no network device, so only mode=none",
+		            network);
+	if (strcmp(console, "serial") != 0)
+		usage_error(&syntax, "--console %s is not supported: use serial", console);
+	if (boot->ram.hugetlbfs && !boot->ram.huge_pages)
+		usage_error(&syntax, "--hugetlbfs and --no-thp ask for different page sizes; give one");
+	boot->cpus = cpus;
+	boot->ram.size = parse_size(size);
+	boot->verbosity = parse_level(&syntax, level);
+	if (debug)
+		boot->verbosity = DIAG_DEBUG;
+}

@@ -1,0 +1,150 @@
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/commands.h"
+#include "control/client.h"
+#include "family/lineage.h"
+
+struct stopping {
+	int home;
+	const char *name, *except;
+	bool tree;
+	struct record top;
+	json_t *targets;  /* the names still to stop, as an object's keys */
+	json_t *given_up; /* those that could not be stopped */
+};
+
+/* Returns once the name is free again. */
+static int stop_one(int home, const char *name, struct error *error)
+{
+	struct record record;
+	struct client client;
+	int fd, result;
+
+	if (client_open(&client, home, name, PATIENCE_MS, error) < 0)
+		return -1;
+	fd = record_open(home, name, &record, error);
+	result = client_tell(&client, MESSAGE_STOP, error) < 0 ? -1 : client_await_end(&client, error);
+	client_close(&client);
+	if (fd >= 0 && result == 0)
+		result = record_wait(fd, &record, error);
+	if (fd >= 0)
+		close(fd);
+	return result;
+}
+
+static int pause_one(int home, const char *name, struct error *error)
+{
+	struct client client;
+	int32_t state;
+	int result = client_open(&client, home, name, PATIENCE_MS, error);
+
+	if (result == 0)
+		result = client_tell(&client, MESSAGE_PAUSE, error);
+	if (result == 0)
+		result = client_ask(&client, MESSAGE_STATE, &state, error);
+	client_close(&client);
+	return result;
+}
+
+static void give_up(struct stopping *stopping, const char *name, const struct error *error)
+{
+	if (error->code != ENOENT) {
+		complain(error);
+		json_object_set_new_nocheck(stopping->given_up, name, json_null());
+	}
+}
+
+static void add_target(const char *name, void *context)
+{
+	struct stopping *stopping = context;
+	struct error error;
+
+	if ((stopping->except && !strcmp(name, stopping->except)) ||
+	    json_object_get(stopping->targets, name) || json_object_get(stopping->given_up, name))
+		return;
+	if (pause_one(stopping->home, name, &error) == 0)
+		json_object_set_new_nocheck(stopping->targets, name, json_null());
+	else
+		give_up(stopping, name, &error);
+}
+
+static void find_targets(struct stopping *stopping)
+{
+	struct record_list tree;
+	struct error error;
+
+	if (!stopping->tree) {
+		if (home_scan(stopping->home, SOCKET_SUFFIX, add_target, stopping, &error) < 0)
+			die_of(&error);
+		return;
+	}
+	if (lineage_list_tree(stopping->home, &stopping->top, &tree, &error) < 0)
+		die_of(&error);
+	for (size_t i = 0; i < tree.count; i++)
+		if (!tree.items[i].ending.at)
+			add_target(tree.items[i].name, stopping);
+	free(tree.items);
+}
+
+/*
+ * A guest that keeps forking would refill each place that a stop frees. So all are paused first, until no new
+ * one turns up; and a fork that was under way even then is caught by the next round.
+ */
+static int stop_many(struct stopping *stopping)
+{
+	struct error error;
+	const char *name;
+	json_t *unused;
+	size_t known;
+
+	stopping->targets = json_object();
+	stopping->given_up = json_object();
+	do {
+		json_object_clear(stopping->targets);
+		do {
+			known = json_object_size(stopping->targets);
+			find_targets(stopping);
+		} while (json_object_size(stopping->targets) > known);
+		json_object_foreach (stopping->targets, name, unused)
+			if (stop_one(stopping->home, name, &error) < 0)
+				give_up(stopping, name, &error);
+	} while (known);
+	return json_object_size(stopping->given_up) ? EXIT_FATAL : 0;
+}
+
+int command_stop(int argc, char **argv)
+{
+	struct stopping stopping = { 0 };
+	bool all = false;
+	const struct flag flags[] = {
+		NAME_FLAG(&stopping.name),
+		ALL_FLAG(&all),
+		{ 0, "tree", NULL, "the VM, live or ended, and all its descendants", .on = &stopping.tree },
+		{ 0, "except", "NAME", "with --tree or --all, spare this one VM", .text = &stopping.except },
+		{ 0 },
+	};
+	const struct syntax syntax = { "stop", "(-n NAME [--tree] | --all) [--except NAME]", flags, NULL };
+	struct record spared;
+	struct error error;
+
+	options_parse(&syntax, argc, argv);
+	require_name_or_all(&syntax, stopping.name, all);
+	if (all && stopping.tree)
+		usage_error(&syntax, "--tree goes with -n, not --all");
+	if (stopping.except && !all && !stopping.tree)
+		usage_error(&syntax, "--except goes with --tree or --all");
+	stopping.home = open_home_or_die();
+	/* A misspelt name must not cost the VM that was to be kept. */
+	if (stopping.except)
+		close(open_record_or_die(stopping.home, stopping.except, &spared));
+	if (stopping.tree)
+		close(open_record_or_die(stopping.home, stopping.name, &stopping.top));
+	if (all || stopping.tree)
+		return stop_many(&stopping);
+	if (stop_one(stopping.home, stopping.name, &error) < 0)
+		die_of(&error);
+	return 0;
+}

@@ -1,0 +1,97 @@
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cli/commands.h"
+#include "family/lineage.h"
+
+/* The oldest VM to have failed. */
+struct verdict {
+	uint32_t serial;
+	int status;
+};
+
+static void judge(struct verdict *verdict, const struct record *ended)
+{
+	if (ended->ending.status && (!verdict->status || ended->serial < verdict->serial))
+		*verdict = (struct verdict){ ended->serial, ended->ending.status };
+}
+
+static void wait_or_die(int fd, struct record *record)
+{
+	struct error error;
+
+	if (record_wait(fd, record, &error) < 0)
+		die_of(&error);
+	close(fd);
+}
+
+/* Returns at once if the name has since gone to another VM. */
+static void wait_for_member(int home, const struct record *listed, struct verdict *verdict)
+{
+	struct record record;
+	struct error error;
+	int fd = record_open(home, listed->name, &record, &error);
+
+	if (fd < 0)
+		return;
+	if (record.family != listed->family || record.serial != listed->serial) {
+		close(fd);
+		return;
+	}
+	wait_or_die(fd, &record);
+	judge(verdict, &record);
+}
+
+/*
+ * A VM ends only after its clones have their records. Listing is not atomic, though, so the tree is finished
+ * only when two listings in a row show the same VMs, all ended.
+ */
+static void wait_for_descendants(int home, const struct record *top, struct verdict *verdict)
+{
+	size_t settled = SIZE_MAX;
+
+	for (;;) {
+		struct record_list tree;
+		struct error error;
+		bool any_live = false;
+
+		if (lineage_list_tree(home, top, &tree, &error) < 0)
+			die_of(&error);
+		for (const struct record *member = tree.items; member < tree.items + tree.count; member++) {
+			any_live |= !member->ending.at;
+			if (member->ending.at)
+				judge(verdict, member);
+			else
+				wait_for_member(home, member, verdict);
+		}
+		free(tree.items);
+		if (!any_live && tree.count == settled)
+			return;
+		settled = any_live ? SIZE_MAX : tree.count;
+	}
+}
+
+int command_wait(int argc, char **argv)
+{
+	const char *name = NULL;
+	bool tree = false;
+	const struct flag flags[] = {
+		NAME_FLAG(&name),
+		{ 0, "tree", NULL, "its descendants too; the status is that of the oldest to fail",
+		  .on = &tree },
+		{ 0 },
+	};
+	const struct syntax syntax = { "wait", "-n NAME [--tree]", flags, NULL };
+	struct verdict verdict = { 0 };
+	struct record record;
+	int home;
+
+	options_parse(&syntax, argc, argv);
+	require_name(&syntax, name);
+	home = open_home_or_die();
+	wait_or_die(open_record_or_die(home, name, &record), &record);
+	judge(&verdict, &record);
+	if (tree)
+		wait_for_descendants(home, &record, &verdict);
+	return verdict.status;
+}

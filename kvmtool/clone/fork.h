@@ -1,0 +1,65 @@
+/* The source's side of a fork: taking orders, copying the process, and collecting the outcome. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "clone/timing.h"
+#include "family/home.h"
+#include "vm/loop.h"
+
+struct vcpu;
+
+/* The most that --max-clones can allow. */
+enum { CLONES_MAX = 65536 };
+
+struct fork_order {
+	uint32_t count;
+	char name[NAME_SIZE]; /* empty for default names */
+	bool numbered;        /* the clones are NAME-1 to NAME-count */
+	bool detach;
+	int64_t requested;
+};
+
+/* What each clone sends its source, once it runs or has failed. */
+struct clone_report {
+	uint32_t index;
+	int32_t pid;
+	bool failed;
+	char name[NAME_SIZE];
+	struct timing timing;
+	struct error error;
+};
+
+/* Either all the clones run, or there is an error and none does. */
+struct fork_outcome {
+	const struct error *error;
+	const struct clone_report *clones;
+	uint32_t count;
+	int64_t pause_ns;
+};
+
+typedef void fork_answer(struct vm *vm, void *asker, const struct fork_outcome *outcome);
+
+struct fork_queue {
+	TAILQ_HEAD(, fork_job) waiting, underway;
+	bool serving_guest;
+};
+
+void fork_queue_attach(struct vm *vm);
+void fork_queue_forget(struct vm *vm);
+
+/* Unless this fails, `answer` is called later from the event loop, in the source alone. */
+int fork_queue_add(struct vm *vm, const struct fork_order *order, fork_answer *answer, void *asker,
+                   struct error *error);
+
+/* For a vCPU that is serving an exit. The whole VM stops until the request has its answer. */
+void fork_queue_add_guest(struct vcpu *vcpu, uint32_t count, bool classic);
+
+/*
+ * Starts what is waiting. Like fork(2) it returns in each clone too, as that running clone; so it is called
+ * between turns of the event loop, where no handler is under way.
+ */
+void fork_queue_serve(struct vm *vm);
+
+bool fork_queue_is_busy(const struct vm *vm);

@@ -1,0 +1,35 @@
+/* The client's side of the control socket. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "control/protocol.h"
+#include "family/home.h"
+
+enum { CLIENT_WAIT_FOR_EVER = -1 };
+
+struct client {
+	int fd;
+	int timeout_ms; /* for each step */
+	const char *name;
+};
+
+/*
+ * In all of these, the error's code is ENOENT if no live VM has the name or it ends before it answers, and
+ * ETIMEDOUT if it does not answer in time.
+ */
+
+/* Deletes a socket that nothing listens on. */
+int client_open(struct client *client, int home, const char *name, int timeout_ms, struct error *error);
+void client_close(struct client *client);
+
+/* Sends one of kvmtool's messages that has no payload, and for the second reads its 32-bit reply. */
+int client_tell(const struct client *client, enum message_type type, struct error *error);
+int client_ask(const struct client *client, enum message_type type, int32_t *reply, struct error *error);
+
+/* Takes over `request`. Returns the reply, or NULL if that is an error or none came. */
+json_t *client_call(const struct client *client, json_t *request, struct error *error);
+
+/* Waits for the VM to close the connection. */
+int client_await_end(const struct client *client, struct error *error);

@@ -1,0 +1,212 @@
+#include "control/requests.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "control/json_message.h"
+#include "vm/vm.h"
+
+static void reply_word(struct vm *vm, struct connection *connection, int32_t value)
+{
+	int32_t *reply = malloc(sizeof(*reply));
+
+	if (reply)
+		*reply = value;
+	connection_finish(vm, connection, reply, sizeof(*reply));
+}
+
+static void reply_json(struct vm *vm, struct connection *connection, json_t *object)
+{
+	size_t size;
+	void *reply = json_message_encode(object, &size);
+
+	connection_finish(vm, connection, reply, size);
+}
+
+/* For a socket that is leaving the server. */
+static void send_json_now(int socket, json_t *object)
+{
+	size_t size;
+	void *reply = json_message_encode(object, &size);
+
+	if (reply)
+		send(socket, reply, size, MSG_NOSIGNAL);
+	free(reply);
+}
+
+/* The text is not UTF-8 if a long one was cut in the middle of a character. */
+static json_t *describe_error(const struct error *error)
+{
+	json_t *reply = json_pack("{ss}", "error", error->text);
+
+	return reply ? reply : json_pack("{ss}", "error", "the request is not valid");
+}
+
+static json_t *describe_clones(const struct vm *vm, const struct fork_outcome *outcome)
+{
+	json_t *clones = json_array();
+
+	for (const struct clone_report *clone = outcome->clones; clone < outcome->clones + outcome->count;
+	     clone++) {
+		json_t *item =
+			json_pack("{sssisi}", "name", clone->name, "pid", clone->pid, "index", clone->index);
+
+		timing_describe(&clone->timing, item);
+		json_array_append_new(clones, item);
+	}
+	return json_pack("{sssIso}", "source", vm->member.name, "pause_us",
+	                 (json_int_t)outcome->pause_ns / 1000, "clones", clones);
+}
+
+static void answer_fork(struct vm *vm, void *asker, const struct fork_outcome *outcome)
+{
+	reply_json(vm, asker, outcome->error ? describe_error(outcome->error) : describe_clones(vm, outcome));
+}
+
+static int serve_fork(struct vm *vm, struct connection *connection, json_t *request, int64_t requested,
+                      struct error *error)
+{
+	struct fork_order order = { .numbered = json_object_get(request, "count"), .requested = requested };
+	const char *operation, *name = NULL;
+	json_int_t count = 1;
+	json_error_t problem;
+	int detach = false;
+
+	if (json_unpack_ex(request, &problem, JSON_STRICT, "{sss?ss?Is?b}", "op", &operation, "name", &name,
+	                   "count", &count, "detach", &detach) < 0)
+		return fail(error, "a fork takes a string name, an integer count and a boolean detach: %s",
+		            problem.text);
+	if (count < 1 || count > CLONES_MAX)
+		return fail(error, "the count must be from 1 to %d", CLONES_MAX);
+	if (name && name_check(name, error) < 0)
+		return -1;
+	copy_text(order.name, name ? name : "");
+	order.count = count;
+	order.detach = detach;
+	return fork_queue_add(vm, &order, answer_fork, connection, error);
+}
+
+static int serve_console(struct vm *vm, struct connection *connection, const json_t *request,
+                         struct error *error)
+{
+	int socket;
+
+	if (json_object_size(request) != 1)
+		return fail(error, "a console request takes no key but op");
+	socket = connection_take_socket(vm, connection);
+	if (console_add_client(vm, socket, error) == 0) {
+		send_json_now(socket, json_pack("{sisb}", "pid", getpid(), "input", !vm->console.detached));
+	} else {
+		send_json_now(socket, describe_error(error));
+		close(socket);
+	}
+	return 0;
+}
+
+static void serve_json(struct vm *vm, struct connection *connection, const char *payload, size_t size)
+{
+	int64_t requested = now_ns();
+	json_error_t problem;
+	json_t *request = json_loadb(payload, size, JSON_REJECT_DUPLICATES, &problem);
+	const char *operation = json_string_value(json_object_get(request, "op"));
+	struct error error;
+	int result;
+
+	if (!request)
+		result = fail(&error, "the request is not JSON: %s", problem.text);
+	else if (operation && !strcmp(operation, "fork"))
+		result = serve_fork(vm, connection, request, requested, &error);
+	else if (operation && !strcmp(operation, "console"))
+		result = serve_console(vm, connection, request, &error);
+	else
+		result = fail(&error, "the request must be an object whose op is fork or console");
+	json_decref(request);
+	if (result < 0)
+		reply_json(vm, connection, describe_error(&error));
+}
+
+/* HyperFork's message has no reply, so a failure can only be logged. */
+static void answer_classic_fork(struct vm *vm, void *asker, const struct fork_outcome *outcome)
+{
+	if (outcome->error)
+		console_notice(vm, "Fork failed: %s", outcome->error->text);
+	connection_finish(vm, asker, NULL, 0);
+}
+
+static int parse_classic_fork(const char *payload, size_t size, struct fork_order *order, struct error *error)
+{
+	struct classic_fork fork = { 0 };
+
+	memcpy(&fork, payload, MIN(size, sizeof(fork)));
+	if (size < sizeof(fork) || fork.name_size > size - sizeof(fork))
+		return fail(error, "the request is shorter than it says");
+	if (fork.name_size > NAME_MAX_BYTES || memchr(payload + sizeof(fork), '\0', fork.name_size))
+		return fail(error, "the name is over %d bytes or has a zero byte; choose another",
+		            NAME_MAX_BYTES);
+	memcpy(order->name, payload + sizeof(fork), fork.name_size);
+	order->detach = fork.detach;
+	return fork.name_size ? name_check(order->name, error) : 0;
+}
+
+static void serve_classic_fork(struct vm *vm, struct connection *connection, const char *payload, size_t size)
+{
+	struct fork_order order = { .count = 1, .requested = now_ns() };
+	struct error error;
+
+	if (parse_classic_fork(payload, size, &order, &error) < 0 ||
+	    fork_queue_add(vm, &order, answer_classic_fork, connection, &error) < 0)
+		answer_classic_fork(vm, connection, &(struct fork_outcome){ .error = &error });
+}
+
+void request_serve(struct vm *vm, struct connection *connection, const struct message_header *header,
+                   const char *payload)
+{
+	switch (header->type) {
+	case MESSAGE_JSON:
+		serve_json(vm, connection, payload, header->size);
+		return;
+	case MESSAGE_FORK:
+		serve_classic_fork(vm, connection, payload, header->size);
+		return;
+	case MESSAGE_PID:
+		reply_word(vm, connection, getpid());
+		return;
+	case MESSAGE_STATE:
+		reply_word(vm, connection, vm->control.holds & HOLD_PAUSED ? STATE_PAUSED : STATE_RUNNING);
+		return;
+	case MESSAGE_DEBUG:
+	case MESSAGE_STAT:
+		/* These are not built, and their clients would wait for ever. */
+		connection_close(vm, connection);
+		return;
+	case MESSAGE_PAUSE:
+		vcpus_hold(vm, HOLD_PAUSED);
+		vcpus_await_parked(vm);
+		break;
+	case MESSAGE_RESUME:
+		vcpus_release(vm, HOLD_PAUSED);
+		break;
+	case MESSAGE_STOP:
+		vm_end_by_signal(vm, 0);
+		break;
+	default:
+		break;
+	}
+	connection_finish(vm, connection, NULL, 0);
+}
+
+void request_refuse_oversize(struct vm *vm, struct connection *connection,
+                             const struct message_header *header)
+{
+	struct message_header refused = *header;
+	int socket = connection_take_socket(vm, connection);
+	struct error error;
+
+	error_set(&error, "a request of %u bytes is over the limit of %d", refused.size, REQUEST_MAX_BYTES);
+	if (refused.type == MESSAGE_JSON)
+		send_json_now(socket, describe_error(&error));
+	close(socket);
+}

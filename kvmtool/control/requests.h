@@ -1,0 +1,11 @@
+/* What each control message does. Both functions see to it that the request is finished. */
+#pragma once
+
+#include "control/server.h"
+
+void request_serve(struct vm *vm, struct connection *connection, const struct message_header *header,
+                   const char *payload);
+
+/* The payload has not been read, so the connection is closed. */
+void request_refuse_oversize(struct vm *vm, struct connection *connection,
+                             const struct message_header *header);

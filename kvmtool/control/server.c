@@ -1,0 +1,200 @@
+#include "control/server.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/util.h"
+#include "control/requests.h"
+#include "vm/vm.h"
+
+/* It waits for input while reading a request, for nothing while that is served, then for room to reply. */
+struct connection {
+	struct watch watch;
+	LIST_ENTRY(connection) link;
+	struct message_header header;
+	char *buffer; /* the payload, and later the reply */
+	size_t size, done;
+};
+
+static void free_connection(struct connection *connection)
+{
+	free(connection->buffer);
+	free(connection);
+}
+
+void connection_close(struct vm *vm, struct connection *connection)
+{
+	loop_remove(&vm->loop, &connection->watch);
+	LIST_REMOVE(connection, link);
+	free_connection(connection);
+	vm->server.count--;
+}
+
+int connection_take_socket(struct vm *vm, struct connection *connection)
+{
+	int socket = connection->watch.fd;
+
+	connection->watch.fd = -1;
+	connection_close(vm, connection);
+	return socket;
+}
+
+static void set_buffer(struct connection *connection, void *buffer, size_t size, short events)
+{
+	free(connection->buffer);
+	connection->buffer = buffer;
+	connection->size = size;
+	connection->done = 0;
+	connection->watch.events = events;
+}
+
+/* A client that has gone may have sent more requests first, so a reply that cannot be sent is only dropped.
+ */
+static void send_reply(struct connection *connection)
+{
+	while (connection->done < connection->size) {
+		ssize_t sent = send(connection->watch.fd, connection->buffer + connection->done,
+		                    connection->size - connection->done, MSG_NOSIGNAL);
+
+		if (sent < 0 && errno == EAGAIN)
+			return;
+		if (sent < 0)
+			break;
+		connection->done += sent;
+	}
+	set_buffer(connection, NULL, 0, POLLIN);
+}
+
+void connection_finish(struct vm *vm, struct connection *connection, void *reply, size_t size)
+{
+	if (size && !reply) {
+		connection_close(vm, connection);
+		return;
+	}
+	set_buffer(connection, reply, size, POLLOUT);
+	send_reply(connection);
+}
+
+/* Returns 1 when `size` bytes are there, 0 if more are to come, and -1 if they never will. */
+static int receive(struct connection *connection, void *buffer, size_t size)
+{
+	while (connection->done < size) {
+		ssize_t count = read(connection->watch.fd, (char *)buffer + connection->done,
+		                     size - connection->done);
+
+		if (count <= 0)
+			return count < 0 && errno == EAGAIN ? 0 : -1;
+		connection->done += count;
+	}
+	return 1;
+}
+
+static int receive_request(struct connection *connection)
+{
+	struct message_header *header = &connection->header;
+
+	if (!connection->buffer) {
+		int result = receive(connection, header, sizeof(*header));
+
+		if (result <= 0 || header->size > REQUEST_MAX_BYTES)
+			return result;
+		set_buffer(connection, malloc(header->size + 1), header->size, POLLIN);
+	}
+	return connection->buffer ? receive(connection, connection->buffer, connection->size) : -1;
+}
+
+static void serve_connection(struct vm *vm, struct watch *watch)
+{
+	struct connection *connection = container_of(watch, struct connection, watch);
+	int result;
+
+	if (watch->events == POLLOUT) {
+		send_reply(connection);
+		return;
+	}
+	result = receive_request(connection);
+	if (result < 0) {
+		connection_close(vm, connection);
+	} else if (result > 0 && !connection->buffer) {
+		request_refuse_oversize(vm, connection, &connection->header);
+	} else if (result > 0) {
+		watch->events = 0;
+		request_serve(vm, connection, &connection->header, connection->buffer);
+	}
+}
+
+static int accept_client(struct server *server)
+{
+	int fd = accept4(server->listener.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+	if (fd < 0 && errno == EMFILE && server->spare >= 0) {
+		fd_close(&server->spare);
+		fd = accept4(server->listener.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	}
+	server->starved = fd < 0 && errno != EAGAIN;
+	return fd;
+}
+
+static void add_connection(struct vm *vm, struct watch *watch)
+{
+	int fd = accept_client(&vm->server);
+	struct connection *connection = fd < 0 ? NULL : calloc(1, sizeof(*connection));
+
+	(void)watch;
+	if (!connection) {
+		fd_close(&fd);
+		return;
+	}
+	loop_add(&vm->loop, &connection->watch, fd, serve_connection);
+	LIST_INSERT_HEAD(&vm->server.connections, connection, link);
+	vm->server.count++;
+	serve_connection(vm, &connection->watch);
+}
+
+bool server_is_starved(const struct vm *vm)
+{
+	return !vm->server.listener.events;
+}
+
+/* A listener that cannot accept would make the loop spin, so it sits out one turn. */
+void server_serve(struct vm *vm)
+{
+	struct server *server = &vm->server;
+
+	if (server->spare < 0 && !server->count)
+		server->spare = fcntl(vm->kvm, F_DUPFD_CLOEXEC, 0);
+	server->listener.events = server->starved || server->count == SERVER_MAX_CONNECTIONS ? 0 : POLLIN;
+	server->starved = false;
+}
+
+bool server_is_replying(const struct vm *vm)
+{
+	const struct connection *connection;
+
+	LIST_FOREACH (connection, &vm->server.connections, link)
+		if (connection->watch.events == POLLOUT)
+			return true;
+	return false;
+}
+
+int server_attach(struct vm *vm, struct error *error)
+{
+	vm->server = (struct server){ .spare = fcntl(vm->kvm, F_DUPFD_CLOEXEC, 0) };
+	if (vm->server.spare < 0)
+		return fail_errno(error, "cannot set up the control socket");
+	loop_add(&vm->loop, &vm->server.listener, vm->member.listener, add_connection);
+	return 0;
+}
+
+void server_forget(struct vm *vm)
+{
+	for (struct connection *connection = LIST_FIRST(&vm->server.connections), *next; connection;
+	     connection = next) {
+		next = LIST_NEXT(connection, link);
+		free_connection(connection);
+	}
+}

@@ -1,0 +1,144 @@
+#include "devices/console.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "vm/vm.h"
+
+static void remove_peer(struct vm *vm, struct console_peer *peer)
+{
+	vm->console.clients -= !peer->is_pty;
+	loop_remove(&vm->loop, &peer->watch);
+	LIST_REMOVE(peer, link);
+	free(peer);
+}
+
+static void take_input(struct vm *vm, struct watch *watch)
+{
+	struct console_peer *peer = container_of(watch, struct console_peer, watch);
+	size_t room = uart_room(vm, peer->unit);
+	uint8_t bytes[UART_INPUT_SIZE];
+	ssize_t count;
+
+	if (!room)
+		return;
+	count = read(watch->fd, bytes, room);
+	if (count > 0 && !vm->console.detached)
+		uart_receive(vm, peer->unit, bytes, count);
+	else if (count == 0 || (count < 0 && errno != EAGAIN))
+		remove_peer(vm, peer);
+}
+
+static int add_peer(struct vm *vm, int fd, unsigned int unit, bool is_pty, struct error *error)
+{
+	struct console_peer *peer = malloc(sizeof(*peer));
+
+	if (!peer)
+		return fail_errno(error, "cannot attach the console");
+	*peer = (struct console_peer){ .unit = unit, .is_pty = is_pty };
+	loop_add(&vm->loop, &peer->watch, fd, take_input);
+	LIST_INSERT_HEAD(&vm->console.peers, peer, link);
+	vm->console.clients += !is_pty;
+	return 0;
+}
+
+int console_add_client(struct vm *vm, int socket, struct error *error)
+{
+	if (vm->console.clients == CONSOLE_MAX_CLIENTS)
+		return fail(error, "%d consoles are attached already; detach one", CONSOLE_MAX_CLIENTS);
+	return add_peer(vm, socket, 0, false, error);
+}
+
+int console_connect_run(struct vm *vm, int client, const int ptys[UART_COUNT], struct error *error)
+{
+	for (unsigned int unit = 0; unit < UART_COUNT; unit++)
+		if (ptys[unit] >= 0 && add_peer(vm, ptys[unit], unit, true, error) < 0)
+			return -1;
+	if (client >= 0)
+		return console_add_client(vm, client, error);
+	vm->console.notices = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+	return vm->console.notices < 0 ? fail_errno(error, "cannot keep stdout") : 0;
+}
+
+/* A client whose socket is full has been told already. */
+static void log_and_tell(struct vm *vm, const void *bytes, size_t size)
+{
+	struct console_peer *peer;
+
+	log_append(vm->member.record, &vm->console.log_end, bytes, size);
+	vm->console.mid_line = ((const char *)bytes)[size - 1] != '\n';
+	LIST_FOREACH (peer, &vm->console.peers, link)
+		if (!peer->is_pty)
+			send(peer->watch.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+/* A pty that is full drops the byte. */
+void console_output(struct vm *vm, unsigned int unit, uint8_t byte)
+{
+	struct console_peer *peer;
+
+	if (unit == 0)
+		log_and_tell(vm, &byte, 1);
+	LIST_FOREACH (peer, &vm->console.peers, link)
+		if (peer->is_pty && peer->unit == unit)
+			(void)!write(peer->watch.fd, &byte, 1);
+}
+
+void console_notice(struct vm *vm, const char *format, ...)
+{
+	struct pollfd notices = { vm->console.notices, POLLOUT, 0 };
+	char line[512];
+	va_list arguments;
+	size_t length;
+
+	va_start(arguments, format);
+	vsnprintf(line, sizeof(line), format, arguments);
+	va_end(arguments);
+	length = strlen(line);
+	line[length++] = '\n';
+	if (vm->console.mid_line)
+		log_and_tell(vm, "\n", 1);
+	log_and_tell(vm, line, length);
+	if (notices.fd >= 0 && poll(&notices, 1, 0) > 0)
+		(void)!write(notices.fd, line, length);
+}
+
+void console_input_drained(struct vm *vm)
+{
+	if (vm->console.input_waiting)
+		loop_wake(&vm->loop);
+}
+
+void console_serve(struct vm *vm)
+{
+	struct console_peer *peer;
+
+	vm->console.input_waiting = false;
+	LIST_FOREACH (peer, &vm->console.peers, link) {
+		peer->watch.events = uart_room(vm, peer->unit) ? POLLIN : 0;
+		vm->console.input_waiting |= !peer->watch.events;
+	}
+}
+
+void console_forget(struct vm *vm)
+{
+	for (struct console_peer *peer = LIST_FIRST(&vm->console.peers), *next; peer; peer = next) {
+		next = LIST_NEXT(peer, link);
+		free(peer);
+	}
+}
+
+static int console_attach(struct vm *vm, enum attach_reason reason, struct error *error)
+{
+	(void)reason, (void)error;
+	vm->console = (struct console){ .notices = -1 };
+	return 0;
+}
+
+const struct device console_device = { .attach = console_attach };

@@ -1,0 +1,112 @@
+#include "devices/fork_port.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "devices/fork_port_abi.h"
+#include "vm/vm.h"
+
+static void note_access(struct vm *vm)
+{
+	if (vm->timing.first_exit || !vm->timing.requested)
+		return;
+	vm->timing.first_exit = now_ns();
+	record_set_timing(vm->member.record, &vm->timing);
+}
+
+static void done(struct vm *vm, int status)
+{
+	if (!vm->ending.at)
+		console_notice(vm, "Exit: %d", getpid());
+	vm_end(vm, status, REASON_DONE);
+}
+
+static void reset_timer(struct vm *vm)
+{
+	struct fork_port_state *port = &vm->devices.fork_port;
+	int64_t now = clock_ns(CLOCK_REALTIME);
+
+	console_notice(vm, "Counter %u: %" PRId64, ++port->timer_resets, (now - port->timer_started) / 1000);
+	port->timer_started = now;
+}
+
+static uint64_t classic_read(struct vm *vm, const struct access *access)
+{
+	(void)access;
+	note_access(vm);
+	return CLASSIC_SIGNATURE;
+}
+
+static void classic_write(struct vm *vm, const struct access *access, uint64_t value)
+{
+	note_access(vm);
+	if ((uint8_t)value == CLASSIC_FORK)
+		fork_queue_add_guest(access->vcpu, 1, true);
+	else if ((uint8_t)value == CLASSIC_TIMER_RESET)
+		reset_timer(vm);
+	else
+		done(vm, 0);
+}
+
+/* A fork is answered with the source's 0 here. The answer is changed later, in a clone or after a failure. */
+static int32_t answer(struct vcpu *vcpu, uint32_t request, uint32_t argument)
+{
+	switch (request) {
+	case REQUEST_VERSION:
+		return REQUEST_SIGNATURE << 16 | REQUEST_CURRENT_VERSION;
+	case REQUEST_FORK:
+		if (argument == 0)
+			return -EINVAL;
+		fork_queue_add_guest(vcpu, argument, false);
+		return 0;
+	case REQUEST_DONE:
+		if (argument > UINT8_MAX)
+			return -EINVAL;
+		done(vcpu->vm, (int)argument);
+		return 0;
+	default:
+		return -EOPNOTSUPP;
+	}
+}
+
+static uint64_t request_read(struct vm *vm, const struct access *access)
+{
+	uint32_t request, argument;
+
+	note_access(vm);
+	if (access->size != sizeof(request) || cpu_get_request(access->vcpu, &request, &argument) < 0)
+		return (uint32_t)-EINVAL;
+	return (uint32_t)answer(access->vcpu, request, argument);
+}
+
+static uint64_t seed_read(struct vm *vm, const struct access *access)
+{
+	uint64_t seed = 0;
+
+	note_access(vm);
+	if (getrandom(&seed, access->size, 0) != access->size)
+		vm_end(vm, EXIT_FATAL, "the host has no random bytes to seed the guest with");
+	return seed;
+}
+
+static int fork_port_attach(struct vm *vm, enum attach_reason reason, struct error *error)
+{
+	(void)error;
+	if (reason == ATTACH_BOOT)
+		vm->devices.fork_port.timer_started = clock_ns(CLOCK_REALTIME);
+	return 0;
+}
+
+const struct device fork_port_device = {
+	.attach = fork_port_attach,
+	.ranges =
+		(const struct io_range[]){
+			{ SPACE_PORT, CLASSIC_PORT, 1, classic_read, classic_write, 0 },
+			{ SPACE_PORT, REQUEST_PORT, 1, request_read, NULL, 0 },
+			{ SPACE_PORT, SEED_PORT, 1, seed_read, NULL, 0 },
+			{ 0 },
+		},
+};

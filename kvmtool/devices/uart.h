@@ -1,0 +1,24 @@
+/* Four 16550A UARTs. Transmission is instant, and input waits on the host until the guest takes it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct vm;
+
+enum { UART_COUNT = 4, UART_INPUT_SIZE = 256 };
+
+struct uart_state {
+	uint8_t ier, fcr, lcr, mcr, scr, dll, dlm;
+	bool transmitter_interrupt, interrupt_line;
+	bool last_access_was_lsr;
+	bool input_announced; /* the guest was told that input is ready */
+	uint16_t input_count;
+	uint8_t input[UART_INPUT_SIZE];
+};
+
+size_t uart_room(const struct vm *vm, unsigned int unit);
+
+/* `count` must not exceed the room. */
+void uart_receive(struct vm *vm, unsigned int unit, const uint8_t *bytes, size_t count);

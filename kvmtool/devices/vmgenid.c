@@ -1,0 +1,19 @@
+/* The VM generation ID: 16 bytes that differ in every VM, and an interrupt that tells a clone to look. */
+#include <sys/random.h>
+
+#include "vm/vm.h"
+#include "x86/layout.h"
+
+enum { VMGENID_SIZE = 16 };
+
+static int vmgenid_attach(struct vm *vm, enum attach_reason reason, struct error *error)
+{
+	if (getrandom(ram_at(&vm->ram, VMGENID_ADDRESS, VMGENID_SIZE), VMGENID_SIZE, 0) != VMGENID_SIZE)
+		return fail_errno(error,
+		                  "cannot write a new VMGENID; the host may be out of memory or huge pages");
+	if (reason == ATTACH_CLONE)
+		ioapic_pulse(vm, VMGENID_PIN);
+	return 0;
+}
+
+const struct device vmgenid_device = { .attach = vmgenid_attach };

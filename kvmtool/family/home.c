@@ -1,0 +1,127 @@
+#include "family/home.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <jansson.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/util.h"
+
+int name_check(const char *name, struct error *error)
+{
+	json_t *as_json;
+
+	if (!*name || strlen(name) > NAME_MAX_BYTES)
+		return fail(error, "a name of %zu bytes cannot be used; give one of 1 to %d", strlen(name),
+		            NAME_MAX_BYTES);
+	if (strchr(name, '/'))
+		return fail(error, "the name '%s' has a slash; choose one without", name);
+	if (*name == '.')
+		return fail(error, "the name '%s' starts with a dot; choose one that does not", name);
+	for (const char *at = name; *at; at++)
+		if (iscntrl((unsigned char)*at))
+			return fail(error, "the name has a control character; choose one without");
+	as_json = json_string(name);
+	if (!as_json)
+		return fail(error, "the name is not UTF-8; choose one that is");
+	json_decref(as_json);
+	return 0;
+}
+
+struct file_name home_file(const char *name, const char *suffix)
+{
+	struct file_name file;
+
+	snprintf(file.text, sizeof(file.text), "%.*s%s", NAME_MAX_BYTES, name, suffix);
+	return file;
+}
+
+int home_open(struct error *error)
+{
+	const char *user_home = getenv("HOME");
+	char path[PATH_MAX];
+	int home;
+
+	if (!user_home || !*user_home)
+		return fail(error, "HOME is not set; set it to the folder that is to hold .lkvm");
+	snprintf(path, sizeof(path), "%s/.lkvm", user_home);
+	if (mkdir(path, 0700) < 0 && errno != EEXIST)
+		return fail_errno(error, "HOME must name a writable folder: cannot make %s", path);
+	home = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	return home < 0 ? fail_errno(error, "cannot open %s", path) : home;
+}
+
+void home_lock(int home)
+{
+	TEMP_FAILURE_RETRY(flock(home, LOCK_EX));
+}
+
+void home_unlock(int home)
+{
+	flock(home, LOCK_UN);
+}
+
+int home_scan(int home, const char *suffix, void (*visit)(const char *name, void *context), void *context,
+              struct error *error)
+{
+	struct dirent **entries;
+	int count = scandirat(home, ".", &entries, NULL, versionsort);
+
+	if (count < 0)
+		return fail_errno(error, "cannot read $HOME/.lkvm");
+	for (int i = 0; i < count; i++) {
+		char *name = entries[i]->d_name;
+		ptrdiff_t stem = (ptrdiff_t)strlen(name) - (ptrdiff_t)strlen(suffix);
+
+		if (stem > 0 && stem <= NAME_MAX_BYTES && !strcmp(name + stem, suffix)) {
+			name[stem] = '\0';
+			visit(name, context);
+		}
+		free(entries[i]);
+	}
+	free(entries);
+	return 0;
+}
+
+/* Going through the descriptor keeps the path within a socket address, however long HOME is. */
+static int open_socket(int home, const char *name, struct sockaddr_un *address)
+{
+	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
+	snprintf(address->sun_path, sizeof(address->sun_path), "/proc/self/fd/%d/%s", home,
+	         home_file(name, SOCKET_SUFFIX).text);
+	return socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+}
+
+int home_connect(int home, const char *name)
+{
+	struct sockaddr_un address;
+	int fd = open_socket(home, name, &address);
+
+	if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
+		return fd;
+	close(fd);
+	return -1;
+}
+
+int home_listen(int home, const char *name, struct error *error)
+{
+	struct sockaddr_un address;
+	int fd = open_socket(home, name, &address);
+
+	if (fd >= 0 && bind(fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
+	    listen(fd, SOMAXCONN) == 0)
+		return fd;
+	error_set_errno(error, "cannot make the socket $HOME/.lkvm/%s" SOCKET_SUFFIX, name);
+	if (fd >= 0)
+		close(fd);
+	return -1;
+}

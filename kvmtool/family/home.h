@@ -1,0 +1,33 @@
+/* The state folder, $HOME/.lkvm. A VM has NAME.sock there while it lives, and NAME.record for longer. */
+#pragma once
+
+#include "base/error.h"
+
+enum { NAME_MAX_BYTES = 64, NAME_SIZE = NAME_MAX_BYTES + 1 };
+
+#define SOCKET_SUFFIX ".sock"
+#define RECORD_SUFFIX ".record"
+
+struct file_name {
+	char text[NAME_SIZE + 16];
+};
+
+int name_check(const char *name, struct error *error);
+struct file_name home_file(const char *name, const char *suffix);
+
+/* Returns the folder's descriptor, making the folder if need be. */
+int home_open(struct error *error);
+
+/* Held, briefly, by whoever adds or removes a name's files. Locks belong to each home_open() call. */
+void home_lock(int home);
+void home_unlock(int home);
+
+/* Calls `visit` with each file name that ends in `suffix`, less the suffix, in natural order. */
+int home_scan(int home, const char *suffix, void (*visit)(const char *name, void *context), void *context,
+              struct error *error);
+
+/* Returns a socket, or -1 with errno set: ENOENT or ECONNREFUSED if no VM has the name. Never blocks. */
+int home_connect(int home, const char *name);
+
+/* Returns a listening socket for a name that the caller has found free under the lock. */
+int home_listen(int home, const char *name, struct error *error);

@@ -1,0 +1,27 @@
+/*
+ * The keeper: one small process for each family, ancestor and subreaper of all its VMs. It alone creates
+ * and removes their files, counts them against the limit, and records the end of those that are killed.
+ */
+#pragma once
+
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/error.h"
+
+struct keeper_config {
+	int home;
+	uint32_t max_clones;
+};
+
+/*
+ * Makes the calling process a keeper, and forks the family's first member. Returns only in that member,
+ * with its line; or in the caller, with -1. SIGCHLD must be blocked.
+ */
+int keeper_start(const struct keeper_config *config, struct error *error);
+
+/*
+ * Returns a dead child without reaping it, with its wait status; or 0 if all children live, or -1 if there
+ * are none.
+ */
+pid_t peek_dead_child(int32_t *status);

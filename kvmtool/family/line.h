@@ -1,0 +1,59 @@
+/*
+ * The line to the keeper: one packet socket that the whole family inherits. The kernel tells the keeper
+ * who sent each message, and a question brings along the socket for its answer.
+ */
+#pragma once
+
+#include "family/record.h"
+
+enum line_kind {
+	LINE_CHECK,    /* could `count` clones with these names join now? */
+	LINE_JOIN,     /* give the sender a name, a record and a control socket */
+	LINE_WITHDRAW, /* the sender never ran; remove all trace of it */
+	LINE_LEAVE,    /* the sender has written its ending */
+	LINE_REAPED,   /* the sender's child `pid` has died with `status` */
+};
+
+struct line_message {
+	uint32_t kind;
+	uint32_t count;
+	uint32_t source_serial;
+	int32_t pid, status;
+	char name[NAME_SIZE]; /* empty for the default */
+	char source[NAME_SIZE];
+};
+
+struct line_answer {
+	uint32_t refused;
+	uint32_t serial;
+	char name[NAME_SIZE];
+	struct error error;
+};
+
+/* A VM's place in its family. */
+struct member {
+	int line;
+	int record;
+	int listener;
+	uint32_t serial;
+	char name[NAME_SIZE];
+};
+
+/* Writes "BASE-INDEX", or fails if that is too long for a name. */
+int name_numbered(char name[NAME_SIZE], const char *base, uint32_t index, struct error *error);
+
+/* `base` is empty for default names. The error's code is EDQUOT if the family's limit is the cause. */
+int member_check_room(const struct member *member, const char *base, uint32_t count, struct error *error);
+
+/*
+ * Joining has two halves, so that the keeper can work while the VM is built. The first returns the socket
+ * to hand to the second, and takes what `member` held until then as the source.
+ */
+int member_join_begin(const struct member *member, const char *name, struct error *error);
+int member_join_finish(struct member *member, int pending, struct error *error);
+
+void member_withdraw(struct member *member);
+void member_leave(struct member *member, const struct ending *ending);
+
+/* Reaps the caller's dead children, and tells the keeper of each before its pid is free for reuse. */
+void member_reap(const struct member *member);

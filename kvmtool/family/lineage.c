@@ -1,0 +1,85 @@
+#include "family/lineage.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/util.h"
+
+static struct file_name lineage_file(uint64_t family)
+{
+	struct file_name file;
+
+	snprintf(file.text, sizeof(file.text), ".%016" PRIx64 LINEAGE_SUFFIX, family);
+	return file;
+}
+
+uint64_t lineage_family(const char *stem)
+{
+	return strtoull(stem + 1, NULL, 16);
+}
+
+int lineage_add(int home, int *fd, const struct record *clone, uint32_t source, struct error *error)
+{
+	if (*fd < 0)
+		*fd = openat(home, lineage_file(clone->family).text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+	if (*fd < 0 || pwrite(*fd, &source, sizeof(source), (off_t)(clone->serial * sizeof(source))) < 0)
+		return fail_errno(error, "cannot write $HOME/.lkvm/%s", lineage_file(clone->family).text);
+	return 0;
+}
+
+/* Sets in_tree[i] for each of the first `count` serials that is `top` or descends from it. */
+static int mark_tree(int home, const struct record *top, bool *in_tree, size_t count, struct error *error)
+{
+	int fd = openat(home, lineage_file(top->family).text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+	size_t serial = 0;
+	uint32_t source;
+
+	if (!file)
+		return fail_errno(error, "cannot tell what descends from '%s': $HOME/.lkvm/%s", top->name,
+		                  lineage_file(top->family).text);
+	for (; serial < count && fread(&source, sizeof(source), 1, file) == 1; serial++)
+		in_tree[serial] = serial == top->serial || (source < serial && in_tree[source]);
+	fclose(file);
+	if (serial < count)
+		return fail(error, "$HOME/.lkvm/%s is cut short; name the VMs one by one",
+		            lineage_file(top->family).text);
+	return 0;
+}
+
+static int by_serial(const void *a, const void *b)
+{
+	uint32_t left = ((const struct record *)a)->serial, right = ((const struct record *)b)->serial;
+
+	return (left > right) - (left < right);
+}
+
+int lineage_list_tree(int home, const struct record *top, struct record_list *list, struct error *error)
+{
+	size_t serials = (size_t)top->serial + 1, kept = 0;
+	bool *in_tree;
+	int result = 0;
+
+	if (record_list_all(home, list, error) < 0)
+		return -1;
+	for (size_t i = 0; i < list->count; i++)
+		if (list->items[i].family == top->family)
+			serials = MAX(serials, (size_t)list->items[i].serial + 1);
+	in_tree = calloc(serials, sizeof(*in_tree));
+	if (!in_tree)
+		return fail_errno(error, "cannot list what descends from '%s'", top->name);
+	in_tree[top->serial] = true;
+	if (serials > (size_t)top->serial + 1)
+		result = mark_tree(home, top, in_tree, serials, error);
+	for (size_t i = 0; i < list->count; i++)
+		if (list->items[i].family == top->family && in_tree[list->items[i].serial])
+			list->items[kept++] = list->items[i];
+	free(in_tree);
+	list->count = kept;
+	if (kept)
+		qsort(list->items, kept, sizeof(*list->items), by_serial);
+	return result;
+}

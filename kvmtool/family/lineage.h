@@ -1,0 +1,18 @@
+/*
+ * Who forked whom: a file for each family, holding at each member's serial the serial of its source.
+ * Records alone would not do, since a source's is replaced when its name is used again.
+ */
+#pragma once
+
+#include "family/record.h"
+
+#define LINEAGE_SUFFIX ".lineage"
+
+/* `*fd` starts at -1; the file is made for the first clone. */
+int lineage_add(int home, int *fd, const struct record *clone, uint32_t source, struct error *error);
+
+/* Lists the records of `top` and its descendants, oldest first. The caller frees `list->items`. */
+int lineage_list_tree(int home, const struct record *top, struct record_list *list, struct error *error);
+
+/* The family that a lineage file's name, less its suffix, stands for. */
+uint64_t lineage_family(const char *stem);

@@ -1,0 +1,221 @@
+#include "family/record.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/diag.h"
+#include "base/util.h"
+
+#define MAGIC "lkvmrec1"
+#define DRAFT ".draft"
+
+/* Readers stay this far clear of the writer, which moves log_end only after it has written. */
+enum { LOG_MARGIN = 4096 };
+
+static_assert(sizeof(struct record) <= LOG_OFFSET, "the header runs into the log");
+
+static int set_lock(int fd, int command, short type)
+{
+	struct flock lock = { .l_type = type };
+
+	return (int)TEMP_FAILURE_RETRY(fcntl(fd, command, &lock));
+}
+
+static bool is_locked(int fd)
+{
+	struct flock lock = { .l_type = F_RDLCK };
+
+	return fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+/* The header's block exists from the start, so this cannot run out of space; nor has a caller a remedy. */
+static void set_field(int fd, size_t offset, const void *value, size_t size)
+{
+	(void)!pwrite(fd, value, size, (off_t)offset);
+}
+
+int record_create(int home, struct record *record, struct error *error)
+{
+	int fd = openat(home, DRAFT, O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+
+	memcpy(record->magic, MAGIC, sizeof(record->magic));
+	errno = fd < 0 ? errno : ENOSPC;
+	if (fd >= 0 && set_lock(fd, F_OFD_SETLK, F_WRLCK) == 0 &&
+	    write(fd, record, sizeof(*record)) == sizeof(*record) &&
+	    renameat(home, DRAFT, home, home_file(record->name, RECORD_SUFFIX).text) == 0)
+		return fd;
+	error_set_errno(error, "cannot write $HOME/.lkvm/%s" RECORD_SUFFIX, record->name);
+	unlinkat(home, DRAFT, 0);
+	if (fd >= 0)
+		close(fd);
+	return -1;
+}
+
+void record_unlock(int fd)
+{
+	set_lock(fd, F_OFD_SETLK, F_UNLCK);
+}
+
+void record_set_timing(int fd, const struct timing *timing)
+{
+	set_field(fd, offsetof(struct record, timing), timing, sizeof(*timing));
+}
+
+void record_set_ending(int fd, const struct ending *ending)
+{
+	set_field(fd, offsetof(struct record, ending), ending, sizeof(*ending));
+}
+
+bool record_has_ending(int fd)
+{
+	int64_t at;
+
+	return pread(fd, &at, sizeof(at), offsetof(struct record, ending.at)) == sizeof(at) && at;
+}
+
+int record_read(int fd, struct record *record, struct error *error)
+{
+	bool live = is_locked(fd);
+	struct stat file;
+
+	if (fstat(fd, &file) < 0 || pread(fd, record, sizeof(*record), 0) != sizeof(*record) ||
+	    memcmp(record->magic, MAGIC, sizeof(record->magic)) != 0)
+		return fail(error, "the VM's record in $HOME/.lkvm is damaged; delete it");
+	terminate_text(record->name);
+	terminate_text(record->source);
+	terminate_text(record->ending.reason);
+	text_make_printable(record->source);
+	text_make_printable(record->ending.reason);
+	if (live)
+		record->ending = (struct ending){ 0 };
+	else if (!record->ending.at)
+		record->ending = (struct ending){
+			.at = file.st_mtime * NS_PER_SECOND + 1,
+			.status = EXIT_SIGNAL_BASE + SIGKILL,
+			.reason = "killed along with its keeper",
+		};
+	return 0;
+}
+
+int record_open(int home, const char *name, struct record *record, struct error *error)
+{
+	int fd;
+
+	if (name_check(name, error) < 0)
+		return -1;
+	fd = openat(home, home_file(name, RECORD_SUFFIX).text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	if (fd < 0 && errno == ENOENT) {
+		error_set(error, "no VM is or was named '%s'; see lkvm list and lkvm list --ended", name);
+		error->code = ENOENT;
+		return -1;
+	}
+	if (fd < 0)
+		return fail_errno(error, "cannot open $HOME/.lkvm/%s" RECORD_SUFFIX, name);
+	if (record_read(fd, record, error) < 0) {
+		close(fd);
+		return -1;
+	}
+	copy_text(record->name, name);
+	return fd;
+}
+
+int record_wait(int fd, struct record *record, struct error *error)
+{
+	if (set_lock(fd, F_OFD_SETLKW, F_RDLCK) < 0)
+		return fail_errno(error, "cannot wait on the VM's record");
+	return record_read(fd, record, error);
+}
+
+struct listing {
+	int home;
+	struct record_list *list;
+};
+
+static void add_to_listing(const char *name, void *context)
+{
+	struct listing *listing = context;
+	struct record_list *list = listing->list;
+	struct error ignored;
+	int fd;
+
+	list->items = reallocarray(list->items, list->count + 1, sizeof(*list->items));
+	if (!list->items)
+		die(EXIT_FATAL, "out of memory while reading $HOME/.lkvm; free some");
+	fd = record_open(listing->home, name, &list->items[list->count], &ignored);
+	if (fd < 0)
+		return;
+	list->count++;
+	close(fd);
+}
+
+int record_list_all(int home, struct record_list *list, struct error *error)
+{
+	struct listing listing = { home, list };
+
+	*list = (struct record_list){ 0 };
+	return home_scan(home, RECORD_SUFFIX, add_to_listing, &listing, error);
+}
+
+void log_append(int fd, uint64_t *end, const void *bytes, size_t size)
+{
+	for (size_t done = 0; done < size;) {
+		size_t at = *end % LOG_CAPACITY;
+		ssize_t written = pwrite(fd, (const char *)bytes + done, MIN(size - done, LOG_CAPACITY - at),
+		                         (off_t)(LOG_OFFSET + at));
+
+		if (written <= 0)
+			break;
+		done += written;
+		*end += written;
+	}
+	if (*end > LOG_CAPACITY)
+		set_field(fd, offsetof(struct record, log_end), end, sizeof(*end));
+}
+
+uint64_t log_end(int fd)
+{
+	uint64_t end = 0, again;
+	off_t size = lseek(fd, 0, SEEK_END);
+
+	if (size < LOG_OFFSET + LOG_CAPACITY)
+		return MAX(size - LOG_OFFSET, 0);
+	/* A read may overlap the writer's update, so take a value only when it comes twice. */
+	do {
+		again = end;
+		if (pread(fd, &end, sizeof(end), offsetof(struct record, log_end)) != sizeof(end))
+			return 0;
+	} while (end != again);
+	return MAX(end, LOG_CAPACITY);
+}
+
+static uint64_t oldest_kept(uint64_t end)
+{
+	return end > LOG_CAPACITY - LOG_MARGIN ? end - (LOG_CAPACITY - LOG_MARGIN) : 0;
+}
+
+size_t log_read(int fd, uint64_t *cursor, void *bytes, size_t size)
+{
+	for (uint64_t end = log_end(fd); *cursor < end;) {
+		size_t at;
+		ssize_t count;
+
+		*cursor = MAX(*cursor, oldest_kept(end));
+		at = *cursor % LOG_CAPACITY;
+		count = pread(fd, bytes, MIN(MIN(size, end - *cursor), LOG_CAPACITY - at),
+		              (off_t)(LOG_OFFSET + at));
+		if (count <= 0)
+			break;
+		end = log_end(fd);
+		if (end - *cursor <= LOG_CAPACITY - LOG_MARGIN / 2) {
+			*cursor += count;
+			return count;
+		}
+	}
+	return 0;
+}

@@ -1,0 +1,66 @@
+/*
+ * NAME.record: who a VM is, how it ended, and its console log. The keeper and the VM share one open
+ * description of it, locked until the VM has ended, so waiting for a VM is waiting for that lock.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "clone/timing.h"
+#include "family/home.h"
+
+/* The log is a ring that follows the header. */
+enum { LOG_OFFSET = 1024, LOG_CAPACITY = 1 << 20 };
+
+#define REASON_DONE "done"
+
+struct ending {
+	int64_t at; /* wall time in nanoseconds, or 0 while the VM lives */
+	int32_t status;
+	char reason[200];
+};
+
+struct record {
+	char magic[8];
+	uint64_t family; /* random, and the same for a `run` and all its descendants */
+	uint32_t serial; /* order of birth in the family; the booted VM is 0 */
+	int32_t pid;
+	char name[NAME_SIZE];
+	char source[NAME_SIZE]; /* empty for a booted VM */
+	struct timing timing;
+	struct ending ending;
+	uint64_t log_end; /* kept only once the ring has wrapped; until then the file's size tells */
+};
+
+struct record_list {
+	struct record *items;
+	size_t count;
+};
+
+/* Returns the new record's locked descriptor. It replaces any older one. Needs the home lock. */
+int record_create(int home, struct record *record, struct error *error);
+void record_unlock(int fd);
+void record_set_timing(int fd, const struct timing *timing);
+void record_set_ending(int fd, const struct ending *ending);
+bool record_has_ending(int fd);
+
+/* Returns a descriptor and fills `record`. The error's code is ENOENT if no VM has had the name. */
+int record_open(int home, const char *name, struct record *record, struct error *error);
+
+/* `record->ending.at` is set if and only if the VM has ended and its name is free. */
+int record_read(int fd, struct record *record, struct error *error);
+
+/* Blocks until the VM has ended, then reads the record. */
+int record_wait(int fd, struct record *record, struct error *error);
+
+/* Reads every valid record, in the natural order of their names. The caller frees `list->items`. */
+int record_list_all(int home, struct record_list *list, struct error *error);
+
+/* Appends at `*end`, which counts all bytes ever logged. What a full disk refuses is dropped. */
+void log_append(int fd, uint64_t *end, const void *bytes, size_t size);
+uint64_t log_end(int fd);
+
+/* Reads from `*cursor` and advances it, skipping what has been overwritten. Returns 0 when up to date. */
+size_t log_read(int fd, uint64_t *cursor, void *bytes, size_t size);

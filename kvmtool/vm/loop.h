@@ -1,0 +1,40 @@
+/* The event loop. It has no kernel object but its wake-up counter, so a clone has next to nothing to rebuild.
+ */
+#pragma once
+
+#include <poll.h>
+#include <sys/queue.h>
+
+#include "base/error.h"
+
+struct vm;
+
+enum { LOOP_MAX_WATCHES = 1024 };
+
+/* The owner may change `events` at any time on the loop's thread; with none, the watch is not polled. */
+struct watch {
+	int fd;
+	short events;
+	void (*ready)(struct vm *vm, struct watch *watch);
+	TAILQ_ENTRY(watch) link;
+	struct watch **polled; /* its place in the current turn, if any */
+};
+
+struct loop {
+	TAILQ_HEAD(, watch) watches;
+	struct watch wake;
+};
+
+int loop_attach(struct loop *loop, struct error *error);
+
+/* Watches `fd` for input. Each kind of owner has a limit of its own, and together they stay under ours. */
+void loop_add(struct loop *loop, struct watch *watch, int fd, void (*ready)(struct vm *, struct watch *));
+
+/* Closes the watch's descriptor too, unless the caller has taken it and left -1. */
+void loop_remove(struct loop *loop, struct watch *watch);
+
+/* Ends the current or next wait. For any thread. */
+void loop_wake(struct loop *loop);
+
+/* Waits without the VM's lock, then runs with it the handlers of what is ready, oldest watch first. */
+void loop_turn(struct vm *vm, int timeout_ms);

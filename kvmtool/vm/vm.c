@@ -1,0 +1,140 @@
+#include "vm/vm.h"
+
+#include <signal.h>
+#include <stdarg.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "base/util.h"
+
+/* How long an ended VM waits for a client to take the rest of a long reply. */
+#define REPLY_GRACE_NS (2 * NS_PER_SECOND)
+
+enum { RETRY_MS = 100 };
+
+void vm_signals(sigset_t *set)
+{
+	static const int signals[] = { SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGXFSZ };
+
+	sigemptyset(set);
+	for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
+		sigaddset(set, signals[i]);
+}
+
+static void take_signal(struct vm *vm, struct watch *watch)
+{
+	struct signalfd_siginfo signal;
+
+	if (read(watch->fd, &signal, sizeof(signal)) != sizeof(signal))
+		return;
+	if (signal.ssi_signo == SIGCHLD)
+		member_reap(&vm->member);
+	else if (signal.ssi_signo != SIGPIPE && signal.ssi_signo != SIGXFSZ)
+		vm_end_by_signal(vm, (int)signal.ssi_signo);
+}
+
+static int watch_signals(struct vm *vm, struct error *error)
+{
+	sigset_t set;
+	int fd;
+
+	vm_signals(&set);
+	fd = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+	if (fd < 0)
+		return fail_errno(error, "cannot watch for signals");
+	loop_add(&vm->loop, &vm->signals, fd, take_signal);
+	return 0;
+}
+
+int vm_create(struct vm *vm, struct error *error)
+{
+	pthread_mutex_init(&vm->lock, NULL);
+	pthread_mutex_lock(&vm->lock);
+	if (machine_create(vm, error) < 0)
+		return -1;
+	return vcpus_create(vm, error);
+}
+
+int vm_save(struct vm *vm, struct error *error)
+{
+	for (unsigned int i = 0; i < vm->vcpu_count; i++)
+		if (cpu_save(&vm->vcpus[i], error) < 0)
+			return -1;
+	return machine_save_clock(vm, error);
+}
+
+/* KVM bases kvmclock on the TSCs only once they all agree, and timers are then set against both. */
+int vm_load(struct vm *vm, struct error *error)
+{
+	for (unsigned int i = 0; i < vm->vcpu_count; i++)
+		if (cpu_load_model(&vm->vcpus[i], error) < 0 || cpu_load_tsc(&vm->vcpus[i], error) < 0)
+			return -1;
+	if (machine_load_clock(vm, error) < 0)
+		return -1;
+	for (unsigned int i = 0; i < vm->vcpu_count; i++)
+		if (cpu_load(&vm->vcpus[i], error) < 0)
+			return -1;
+	return 0;
+}
+
+int vm_attach(struct vm *vm, enum attach_reason reason, struct error *error)
+{
+	if (loop_attach(&vm->loop, error) < 0 || watch_signals(vm, error) < 0 || server_attach(vm, error) < 0)
+		return -1;
+	fork_queue_attach(vm);
+	return devices_attach(vm, reason, error);
+}
+
+void vm_forget(struct vm *vm)
+{
+	fork_queue_forget(vm);
+	server_forget(vm);
+	console_forget(vm);
+}
+
+void vm_end(struct vm *vm, int status, const char *format, ...)
+{
+	va_list arguments;
+
+	if (vm->ending.at)
+		return;
+	vm->ending.at = clock_ns(CLOCK_REALTIME);
+	vm->ending.status = status;
+	va_start(arguments, format);
+	vsnprintf(vm->ending.reason, sizeof(vm->ending.reason), format, arguments);
+	va_end(arguments);
+	vcpus_hold(vm, HOLD_ENDED);
+	loop_wake(&vm->loop);
+}
+
+void vm_end_by_signal(struct vm *vm, int signal)
+{
+	if (signal)
+		vm_end(vm, EXIT_SIGNAL_BASE + signal, "stopped by signal %d", signal);
+	else
+		vm_end(vm, 0, "stopped");
+}
+
+static void take_turn(struct vm *vm)
+{
+	loop_turn(vm, vm->ending.at || server_is_starved(vm) ? RETRY_MS : -1);
+	fork_queue_serve(vm);
+	console_serve(vm);
+	server_serve(vm);
+}
+
+void vm_serve(struct vm *vm)
+{
+	int64_t deadline;
+
+	while (!vm->ending.at || fork_queue_is_busy(vm))
+		take_turn(vm);
+	for (deadline = now_ns() + REPLY_GRACE_NS; server_is_replying(vm) && now_ns() < deadline;)
+		take_turn(vm);
+	vcpus_await_parked(vm);
+	diag(vm->verbosity, DIAG_DEBUG, "%s ended: %s", vm->member.name, vm->ending.reason);
+	member_leave(&vm->member, &vm->ending);
+	/* Clients hear of the end now, not after the kernel has taken the VM apart. */
+	close_range(0, ~0U, 0);
+	_exit(vm->ending.status);
+}

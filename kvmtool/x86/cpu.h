@@ -1,0 +1,45 @@
+/* One vCPU's state in KVM, and its exits. */
+#pragma once
+
+#include <linux/kvm.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "x86/msr.h"
+
+struct vcpu;
+
+struct cpu_state {
+	struct kvm_mp_state mp_state;
+	struct kvm_regs regs;
+	struct kvm_sregs2 sregs;
+	uint32_t xsave[sizeof(struct kvm_xsave) /
+	               sizeof(uint32_t)]; /* enough without AMX, which is not offered */
+	struct kvm_xcrs xcrs;
+	struct kvm_debugregs debugregs;
+	struct kvm_lapic_state lapic;
+	struct kvm_vcpu_events events;
+	uint64_t tsc_offset, tsc_deadline;
+	uint64_t msrs[MSR_MAX];
+};
+
+/* Every vCPU must be parked, or an interrupt from another could arrive after the LAPIC was read. */
+int cpu_save(struct vcpu *vcpu, struct error *error);
+
+/* A new vCPU takes these three in order; see vm_load(). */
+int cpu_load_model(struct vcpu *vcpu, struct error *error);
+int cpu_load_tsc(struct vcpu *vcpu, struct error *error);
+int cpu_load(struct vcpu *vcpu, struct error *error);
+
+/* Tells the guest that it was stopped, so that its watchdogs do not bark. */
+void cpu_announce_pause(struct vcpu *vcpu);
+
+/* The request and argument of an IN from the request port, while it is being served. */
+int cpu_get_request(struct vcpu *vcpu, uint32_t *request, uint32_t *argument);
+
+/* Change the answer to that IN once it has finished: in the saved state, or in a parked vCPU. */
+void cpu_set_saved_answer(struct cpu_state *cpu, int32_t answer);
+int cpu_set_answer(struct vcpu *vcpu, int32_t answer, struct error *error);
+
+void cpu_handle_exit(struct vcpu *vcpu);
+void cpu_fail_to_run(struct vcpu *vcpu, int code);

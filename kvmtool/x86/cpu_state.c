@@ -1,0 +1,120 @@
+#include <sys/ioctl.h>
+
+#include "vm/vm.h"
+#include "x86/cpu.h"
+
+#define TSS_BUSY 2
+
+#define KVM(request, argument) call(vcpu, request, #request, argument, error)
+
+static int call(const struct vcpu *vcpu, unsigned long request, const char *name, void *argument,
+                struct error *error)
+{
+	return ioctl(vcpu->fd, request, argument) < 0 ? fail_errno(error, "vCPU %u: %s", vcpu->index, name)
+	                                              : 0;
+}
+
+static struct kvm_device_attr tsc_offset(struct cpu_state *cpu)
+{
+	return (struct kvm_device_attr){
+		.group = KVM_VCPU_TSC_CTRL,
+		.attr = KVM_VCPU_TSC_OFFSET,
+		.addr = (uintptr_t)&cpu->tsc_offset,
+	};
+}
+
+/*
+ * Reading the MP state acts on a pending INIT or SIPI, which rewrites the rest, so it comes first. The timer
+ * may fire meanwhile, moving from the deadline into the LAPIC: in this order it is seen twice, in the other
+ * never. The events come last because the other calls disturb them.
+ */
+int cpu_save(struct vcpu *vcpu, struct error *error)
+{
+	struct cpu_state *cpu = &vcpu->cpu;
+	struct kvm_device_attr offset = tsc_offset(cpu);
+
+	if (KVM(KVM_GET_MP_STATE, &cpu->mp_state) || KVM(KVM_GET_REGS, &cpu->regs) ||
+	    KVM(KVM_GET_SREGS2, &cpu->sregs) || KVM(KVM_GET_XSAVE, cpu->xsave) ||
+	    KVM(KVM_GET_XCRS, &cpu->xcrs) || KVM(KVM_GET_DEBUGREGS, &cpu->debugregs) ||
+	    KVM(KVM_GET_DEVICE_ATTR, &offset) ||
+	    msr_read(vcpu->fd, MSR_TSC_DEADLINE, &cpu->tsc_deadline, error) ||
+	    KVM(KVM_GET_LAPIC, &cpu->lapic) ||
+	    msr_save(vcpu->fd, &vcpu->vm->machine.msrs, cpu->msrs, error) ||
+	    KVM(KVM_GET_VCPU_EVENTS, &cpu->events))
+		return -1;
+	/*
+	 * KVM reports the task register as busy, which VMX requires and SVM ignores. QEMU's emulation of SVM
+	 * then refuses the I/O bitmap, so that user-mode IN and OUT fault.
+	 */
+	if (vcpu->vm->machine.amd)
+		cpu->sregs.tr.type &= ~TSS_BUSY;
+	return 0;
+}
+
+int cpu_load_model(struct vcpu *vcpu, struct error *error)
+{
+	struct cpuid_table *table = &vcpu->vm->machine.cpuid;
+
+	cpuid_set_apic_id(table, vcpu->index);
+	return KVM(KVM_SET_CPUID2, table);
+}
+
+/* On one host, the source's offset continues its TSC exactly. */
+int cpu_load_tsc(struct vcpu *vcpu, struct error *error)
+{
+	struct kvm_device_attr offset = tsc_offset(&vcpu->cpu);
+
+	return KVM(KVM_SET_DEVICE_ATTR, &offset);
+}
+
+/*
+ * The segment registers hold the APIC base, which selects the LAPIC's mode. Loading the LAPIC cancels its
+ * timer, and a deadline is ignored unless the LAPIC is in deadline mode. Loading the general registers drops
+ * a pending exception, so the events come last.
+ */
+int cpu_load(struct vcpu *vcpu, struct error *error)
+{
+	struct cpu_state *cpu = &vcpu->cpu;
+
+	if (KVM(KVM_SET_MP_STATE, &cpu->mp_state) || KVM(KVM_SET_REGS, &cpu->regs) ||
+	    KVM(KVM_SET_SREGS2, &cpu->sregs) || KVM(KVM_SET_XSAVE, cpu->xsave) ||
+	    KVM(KVM_SET_XCRS, &cpu->xcrs) || KVM(KVM_SET_DEBUGREGS, &cpu->debugregs) ||
+	    KVM(KVM_SET_LAPIC, &cpu->lapic) ||
+	    msr_load(vcpu->fd, &vcpu->vm->machine.msrs, cpu->msrs, error) ||
+	    msr_write(vcpu->fd, MSR_TSC_DEADLINE, cpu->tsc_deadline, error) ||
+	    KVM(KVM_SET_VCPU_EVENTS, &cpu->events))
+		return -1;
+	return 0;
+}
+
+/* KVM refuses this while the guest has no kvmclock, and then there is nothing to tell. */
+void cpu_announce_pause(struct vcpu *vcpu)
+{
+	ioctl(vcpu->fd, KVM_KVMCLOCK_CTRL, 0);
+}
+
+int cpu_get_request(struct vcpu *vcpu, uint32_t *request, uint32_t *argument)
+{
+	struct kvm_regs regs;
+
+	if (ioctl(vcpu->fd, KVM_GET_REGS, &regs) < 0)
+		return -1;
+	*request = regs.rax;
+	*argument = regs.rcx;
+	return 0;
+}
+
+void cpu_set_saved_answer(struct cpu_state *cpu, int32_t answer)
+{
+	cpu->regs.rax = (uint32_t)answer;
+}
+
+int cpu_set_answer(struct vcpu *vcpu, int32_t answer, struct error *error)
+{
+	struct cpu_state *cpu = &vcpu->cpu;
+
+	if (KVM(KVM_GET_REGS, &cpu->regs) || KVM(KVM_GET_VCPU_EVENTS, &cpu->events))
+		return -1;
+	cpu_set_saved_answer(cpu, answer);
+	return KVM(KVM_SET_REGS, &cpu->regs) || KVM(KVM_SET_VCPU_EVENTS, &cpu->events) ? -1 : 0;
+}

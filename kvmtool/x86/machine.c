@@ -1,0 +1,138 @@
+#include "x86/machine.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "vm/vm.h"
+#include "x86/layout.h"
+
+#define CAPABILITY(name)                                                                                     \
+	{                                                                                                    \
+		name, #name                                                                                  \
+	}
+
+static const struct {
+	int number;
+	const char *name;
+} required[] = {
+	CAPABILITY(KVM_CAP_SPLIT_IRQCHIP),
+	CAPABILITY(KVM_CAP_SIGNAL_MSI),
+	CAPABILITY(KVM_CAP_IMMEDIATE_EXIT),
+	CAPABILITY(KVM_CAP_TSC_DEADLINE_TIMER),
+	CAPABILITY(KVM_CAP_EXCEPTION_PAYLOAD),
+	CAPABILITY(KVM_CAP_X86_TRIPLE_FAULT_EVENT),
+	CAPABILITY(KVM_CAP_SREGS2),
+	CAPABILITY(KVM_CAP_VCPU_ATTRIBUTES),
+};
+
+static int check_kvm(int kvm, const char *path, struct error *error)
+{
+	if (ioctl(kvm, KVM_GET_API_VERSION, 0) != KVM_API_VERSION)
+		return fail(error, "%s is not a KVM device; give --dev one, such as /dev/kvm", path);
+	for (size_t i = 0; i < ARRAY_SIZE(required); i++)
+		if (ioctl(kvm, KVM_CHECK_EXTENSION, required[i].number) <= 0)
+			return fail(error, "%s lacks %s; use a host with Linux 5.19 or later", path,
+			            required[i].name);
+	return 0;
+}
+
+int machine_open_kvm(const char *path, struct error *error)
+{
+	int kvm = open(path, O_RDWR | O_CLOEXEC);
+
+	if (kvm < 0)
+		return fail(error, "cannot open the KVM device %s: %s; %s", path, strerror(errno),
+		            errno == EACCES ? "join the kvm group, or use scripts/lab"
+		                            : "load kvm_intel or kvm_amd, or use scripts/lab");
+	if (check_kvm(kvm, path, error) == 0)
+		return kvm;
+	close(kvm);
+	return -1;
+}
+
+static int enable(const struct vm *vm, uint32_t capability, uint64_t argument)
+{
+	struct kvm_enable_cap request = { .cap = capability, .args = { argument } };
+
+	return ioctl(vm->fd, KVM_ENABLE_CAP, &request);
+}
+
+static int add_memory(struct vm *vm, struct error *error)
+{
+	for (size_t i = 0; i < vm->ram.count; i++) {
+		struct kvm_userspace_memory_region slot = {
+			.slot = i,
+			.guest_phys_addr = vm->ram.regions[i].address,
+			.memory_size = vm->ram.regions[i].size,
+			.userspace_addr = (uintptr_t)vm->ram.regions[i].host,
+		};
+
+		if (ioctl(vm->fd, KVM_SET_USER_MEMORY_REGION, &slot) < 0)
+			return fail_errno(error, "cannot give KVM the guest's RAM");
+	}
+	return 0;
+}
+
+int machine_create(struct vm *vm, struct error *error)
+{
+	vm->fd = (int)TEMP_FAILURE_RETRY(ioctl(vm->kvm, KVM_CREATE_VM, 0));
+	if (vm->fd < 0)
+		return fail_errno(error, "cannot create the KVM VM");
+	if (add_memory(vm, error) < 0)
+		return -1;
+	/* Without the last two, a pending page fault's address or a triple fault would not be saved. */
+	if (ioctl(vm->fd, KVM_SET_TSS_ADDR, VMX_TSS_ADDRESS) < 0 ||
+	    enable(vm, KVM_CAP_SPLIT_IRQCHIP, IOAPIC_PINS) < 0 ||
+	    enable(vm, KVM_CAP_EXCEPTION_PAYLOAD, 1) < 0 || enable(vm, KVM_CAP_X86_TRIPLE_FAULT_EVENT, 1) < 0)
+		return fail_errno(error, "cannot configure the KVM VM");
+	/* This is refused only where KVM offers no PMU to begin with. */
+	enable(vm, KVM_CAP_PMU_CAPABILITY, KVM_PMU_CAP_DISABLE);
+	return 0;
+}
+
+int machine_probe(struct vm *vm, struct error *error)
+{
+	const struct ram_region *top = &vm->ram.regions[vm->ram.count - 1];
+	struct machine_state *machine = &vm->machine;
+	int khz = ioctl(vm->vcpus[0].fd, KVM_GET_TSC_KHZ, 0);
+	unsigned int address_bits;
+
+	if (khz <= 0)
+		return fail(error,
+		            "KVM does not know the rate of this host's TSC; use a host with a stable one");
+	machine->tsc_khz = khz;
+	if (cpuid_choose(vm->kvm, vm->vcpu_count, &machine->cpuid, error) < 0)
+		return -1;
+	machine->amd = cpuid_is_amd(&machine->cpuid);
+	address_bits = cpuid_address_bits(&machine->cpuid);
+	if ((top->address + top->size - 1) >> address_bits)
+		return fail(error, "this CPU can address only %" PRIu64 " GiB; lower --mem",
+		            (UINT64_C(1) << address_bits) / GIB);
+	for (unsigned int i = 0; i < vm->vcpu_count; i++)
+		if (cpu_load_model(&vm->vcpus[i], error) < 0)
+			return -1;
+	return msr_probe(vm->kvm, vm->vcpus[0].fd, &machine->msrs, error);
+}
+
+int machine_save_clock(struct vm *vm, struct error *error)
+{
+	struct kvm_clock_data *clock = &vm->machine.clock;
+
+	if (ioctl(vm->fd, KVM_GET_CLOCK, clock) < 0)
+		return fail_errno(error, "KVM_GET_CLOCK");
+	/* KVM supplies the wall time only while it bases kvmclock on the TSC. */
+	if (!(clock->flags & KVM_CLOCK_REALTIME))
+		clock->realtime = clock_ns(CLOCK_REALTIME);
+	clock->flags = KVM_CLOCK_REALTIME;
+	return 0;
+}
+
+int machine_load_clock(struct vm *vm, struct error *error)
+{
+	return ioctl(vm->fd, KVM_SET_CLOCK, &vm->machine.clock) < 0 ? fail_errno(error, "KVM_SET_CLOCK") : 0;
+}

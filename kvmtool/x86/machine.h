@@ -1,0 +1,34 @@
+/* The VM-wide part of KVM's state, and the CPU model that all vCPUs share. */
+#pragma once
+
+#include <linux/kvm.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "x86/cpuid.h"
+#include "x86/msr.h"
+
+struct vm;
+
+struct machine_state {
+	struct cpuid_table cpuid;
+	struct msr_set msrs;
+	bool amd;
+	uint32_t tsc_khz;
+	struct kvm_clock_data clock;
+};
+
+/* Opens a KVM device, and checks that it has all that the monitor needs. */
+int machine_open_kvm(const char *path, struct error *error);
+
+/* Makes KVM's VM, with its memory slots and capabilities. */
+int machine_create(struct vm *vm, struct error *error);
+
+/* Chooses the CPU model and gives it to the vCPUs, which must be new. Once for each family. */
+int machine_probe(struct vm *vm, struct error *error);
+
+int machine_save_clock(struct vm *vm, struct error *error);
+
+/* The clock comes back advanced by the time since it was saved. */
+int machine_load_clock(struct vm *vm, struct error *error);
