@@ -1,0 +1,29 @@
+# What the tests need is built here, on the host, since the lab has no network and compiles slowly.
+TEST_INPUTS := build/guest/python.cpio build/tests/images/base.ext4
+include $(wildcard tests/*/*.mk)
+
+C_FILES := $(wildcard kvmtool/*/*.[ch] guest-tools/*.[ch] experiments/*.[ch] experiments/*/*.[ch] tests/*/*.[ch])
+SCRIPTS = $(shell grep -rlE '^.!/(usr/bin/env bash|bin/sh)$$' --exclude='*.py' .ci scripts guest-image experiments tests)
+TIDY_STAMPS := $(patsubst %.c,build/tidy/%.ok,$(filter %.c,$(C_FILES)))
+
+.PHONY: test test-inputs lint
+test: lint test-inputs
+	$(PYTHON) -m pytest --ignore tests/lab tests
+	scripts/lab $(PYTHON) -m pytest tests/lab
+
+test-inputs: all $(TEST_INPUTS) | setup-test
+
+build/tests/images/base.ext4: tests/build_images.py tests/image_inputs.py $(BUILDER) | setup-test
+	$(PYTHON) $< $(@D)
+
+build/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy build/obj/dsdt.h | setup-test
+	@echo "TIDY $<"
+	@mkdir -p $(@D)
+	@clang-tidy --quiet $< -- -std=gnu11 -D_GNU_SOURCE $(MONITOR_INCLUDES) >$@ 2>&1 || { cat $@; false; }
+
+lint: $(TIDY_STAMPS) | setup-test
+	@clang-format --dry-run --Werror $(C_FILES)
+	shellcheck $(SCRIPTS)
+	build/venv/bin/ruff check
+	build/venv/bin/ruff format --check
+	build/venv/bin/mypy
