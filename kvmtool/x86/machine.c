@@ -45,6 +45,8 @@ int machine_open_kvm(const char *path, struct error *error)
 {
 	int kvm = open(path, O_RDWR | O_CLOEXEC);
 
+	if (kvm < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
+		return fail_errno(error, "cannot open the KVM device %s", path);
 	if (kvm < 0)
 		return fail(error, "cannot open the KVM device %s: %s; %s", path, strerror(errno),
 		            errno == EACCES ? "join the kvm group, or use scripts/lab"
