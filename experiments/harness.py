@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import json
 import os
+import platform
 import re
 import select
 import signal
@@ -36,6 +37,13 @@ Argument = str | int | Path
 
 class GuestError(Exception):
     """A VM refused a request, ended early or did not answer."""
+
+
+def backend() -> str:
+    """What the figures were measured on."""
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    kind = "the lab (KVM inside QEMU's emulator)" if cpu and "QEMU TCG" in cpu[1] else "hardware KVM"
+    return f"{kind}, {cpu[1] if cpu else 'unknown CPU'}, {len(os.sched_getaffinity(0))} cores, Linux {platform.release()}"
 
 
 class Home:
@@ -112,6 +120,7 @@ class Home:
         """Boots Linux, and returns once its shell is ready for `Vm.sh`."""
         vm = self.run("-k", kernel, "-i", image, "-p", f"quiet {params} {SHELL}", *flags, name=name)
         vm.expect("@ready")
+        vm.sh(":")
         return vm
 
 

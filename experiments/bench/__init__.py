@@ -1,0 +1,1 @@
+"""`make bench`: speed figures, each beside a baseline from the same run."""

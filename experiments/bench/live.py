@@ -1,0 +1,77 @@
+"""Clones of a running, filled 1 GiB guest."""
+
+import statistics
+import time
+from collections.abc import Iterator
+
+from harness import Home, Vm
+
+from .measure import Sample, boot, dispose, fill, floor_ms, job, now_ms, progress, sample
+from .table import Baseline, Row, row
+
+MIB = 1024
+BOOTS = 3
+
+
+def cold_boots(home: Home, cpus: int) -> list[float]:
+    times = []
+    for _ in range(BOOTS):
+        start = now_ms()
+        vm = boot(home, MIB, cpus)
+        times.append(now_ms() - start)
+        vm.stop()
+    return times
+
+
+def first_exits(source: Vm, runs: int) -> tuple[list[float], list[float]]:
+    """Returns starts and first exits. The source is paused, or its spinning would take a core."""
+    source.send("\nprobe spin\n")
+    time.sleep(2)
+    source.home.lkvm("pause", "-n", source.name)
+    starts, exits = [], []
+    for _ in progress(range(runs), "first exit"):
+        clone = source.fork()
+        time.sleep(0.2)
+        while "first_exit_us" not in (info := clone.info()):
+            assert info["state"] == "running", info
+        starts.append(info["start_us"] / 1000)
+        exits.append(info["first_exit_us"] / 1000)
+        dispose(clone)
+    return starts, exits
+
+
+def with_cpus(home: Home, cpus: int, runs: int, paper: float) -> Iterator[Row]:
+    boots = cold_boots(home, cpus)
+    source = boot(home, MIB, cpus)
+    fill(source, MIB)
+    source.send("probe serve\n")
+    warm = Baseline("warm job", statistics.median(job(source) for _ in range(runs)))
+    floors, samples = [], list[Sample]()
+    # The host's speed drifts, so the baseline is taken between the samples.
+    for index in progress(range(runs), f"{cpus} vCPU"):
+        if index % 10 == 0:
+            floors.append(floor_ms("huge", MIB, 11))
+        samples.append(sample(source))
+    huge = Baseline("floor huge", statistics.median(floors))
+    starts, exits = first_exits(source, runs // 2 + 1)
+    source.stop()
+
+    label = f"{cpus} vCPU:"
+    yield row(f"{label} start", [s.start for s in samples], huge, 1.5 if cpus == 1 else None)
+    yield row(f"{label} start", [s.start for s in samples], Baseline("floor paper", paper))
+    for phase in samples[0].phases:
+        yield row(f"{label} phase {phase}", [s.phases[phase] for s in samples], huge)
+    yield row(f"{label} pause", [s.pause for s in samples], huge)
+    yield row(f"{label} first exit", exits, Baseline("its start", statistics.median(starts)))
+    yield row(f"{label} first result", [s.first_result for s in samples], warm)
+    yield row(f"{label} second job in the clone", [s.second_job for s in samples], warm)
+    yield row(f"{label} host page faults by then", [s.faults for s in samples], unit="")
+    result = Baseline("first result", statistics.median(s.first_result for s in samples))
+    yield row(f"{label} cold boot", boots, result)
+
+
+def run(runs: int) -> Iterator[Row]:
+    paper = floor_ms("paper", MIB, 11)
+    with Home() as home:
+        for cpus in (1, 2):
+            yield from with_cpus(home, cpus, runs, paper)

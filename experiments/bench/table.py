@@ -1,0 +1,69 @@
+"""The one table that all benchmarks add to."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil
+
+
+@dataclass
+class Baseline:
+    name: str
+    value: float
+
+
+@dataclass
+class Row:
+    figure: str
+    unit: str
+    median: float
+    p99: float
+    samples: int
+    baseline: Baseline | None
+    ratio: float | None
+    target: float | None
+
+    def cells(self) -> list[str]:
+        verdict = ""
+        if self.target is not None and self.ratio is not None:
+            verdict = f"≤ {self.target:g}, {'met' if self.ratio <= self.target else 'missed'}"
+        return [
+            self.figure,
+            f"{number(self.median)} {self.unit}".strip(),
+            number(self.p99) if self.samples > 1 else "",
+            f"{self.baseline.name}, {number(self.baseline.value)}" if self.baseline else "",
+            "" if self.ratio is None else f"{self.ratio:.2f}",
+            verdict,
+        ]
+
+
+def number(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def row(
+    figure: str,
+    samples: Sequence[float],
+    baseline: Baseline | None = None,
+    target: float | None = None,
+    unit: str = "ms",
+) -> Row:
+    """`target` is the highest acceptable ratio of the median to the baseline."""
+    median, p99 = statistics.median(samples), sorted(samples)[ceil(0.99 * len(samples)) - 1]
+    return Row(
+        figure,
+        unit,
+        median,
+        p99,
+        len(samples),
+        baseline,
+        median / baseline.value if baseline else None,
+        target,
+    )
+
+
+def markdown(rows: Sequence[Row]) -> str:
+    lines = [["Figure", "Median", "p99", "Baseline", "Ratio", "Target"], *(row.cells() for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
