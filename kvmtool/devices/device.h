@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "devices/fork_port.h"
+#include "devices/power.h"
 #include "devices/uart.h"
 #include "x86/ioapic.h"
 
@@ -23,9 +24,7 @@ struct device_state {
 	struct ioapic_state ioapic;
 	struct uart_state uarts[UART_COUNT];
 	struct fork_port_state fork_port;
-	struct {
-		bool warm_reset_is_panic;
-	} power;
+	struct power_state power;
 	uint8_t cmos_index;
 };
 

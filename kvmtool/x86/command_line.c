@@ -6,20 +6,61 @@
 #include "vm/vm.h"
 
 #define BLANKS " \t\r\n"
+#define REBOOT "reboot="
+#define ON_PANIC "panic_"
 
-/* A `word` that ends in '*' is a prefix. Words after "--" are init's. */
+/* Moves to the start of the next word and returns its size, or 0 at the end. Words after "--" are init's. */
+static size_t next_word(const char **line)
+{
+	size_t size;
+
+	*line += strspn(*line, BLANKS);
+	size = strcspn(*line, BLANKS);
+	return size == 2 && !strncmp(*line, "--", 2) ? 0 : size;
+}
+
+/* A `word` that ends in '*' is a prefix. */
 static bool has_word(const char *line, const char *word)
 {
 	size_t length = strcspn(word, "*");
 	bool prefix = word[length] == '*';
 
-	for (size_t size; line += strspn(line, BLANKS), (size = strcspn(line, BLANKS)); line += size) {
-		if (size == 2 && !strncmp(line, "--", 2))
-			break;
+	for (size_t size; (size = next_word(&line)); line += size)
 		if ((prefix || size == length) && !strncmp(line, word, length))
 			return true;
-	}
 	return false;
+}
+
+/* Linux reads each option of reboot= by its first letter, and the last of a kind counts. Returns that, or 0.
+ */
+static char reboot_choice(const char *line, bool for_panic, const char *letters)
+{
+	size_t skip = for_panic ? strlen(ON_PANIC) : 0;
+	char choice = 0;
+
+	for (size_t size; (size = next_word(&line)); line += size) {
+		if (strncmp(line, REBOOT, strlen(REBOOT)) != 0)
+			continue;
+		for (const char *option = line + strlen(REBOOT); option < line + size;
+		     option += strcspn(option, "," BLANKS) + 1) {
+			bool on_panic = !strncmp(option, ON_PANIC, strlen(ON_PANIC));
+
+			if (on_panic == for_panic && option[skip] && strchr(letters, option[skip]))
+				choice = option[skip];
+		}
+	}
+	return choice;
+}
+
+static struct power_state expected_resets(const char *line)
+{
+	static const char modes[] = "wchsg", methods[] = "baktep";
+
+	return (struct power_state){
+		.warm_reset_is_panic =
+			reboot_choice(line, true, modes) == 'w' && reboot_choice(line, false, modes) != 'w',
+		.triple_fault_is_reset = reboot_choice(line, false, methods) == 't',
+	};
 }
 
 static int check_words(const char *line, uint32_t tsc_khz, struct error *error)
@@ -58,7 +99,6 @@ int command_line_make(struct vm *vm, const struct boot_image *image, char *line,
 		         vm->machine.tsc_khz, *params ? " " : "");
 	if ((size_t)snprintf(line, limit + 1, "%s%s", defaults, params) > limit)
 		return fail(error, "the kernel command line is over %zu bytes; shorten -p", limit);
-	vm->devices.power.warm_reset_is_panic =
-		has_word(line, "reboot=panic_warm") && !has_word(line, "reboot=w*");
+	vm->devices.power = expected_resets(line);
 	return check_words(line, vm->machine.tsc_khz, error);
 }

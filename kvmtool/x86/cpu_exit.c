@@ -45,7 +45,10 @@ void cpu_handle_exit(struct vcpu *vcpu)
 		access_memory(vcpu);
 		break;
 	case KVM_EXIT_SHUTDOWN:
-		vm_end(vm, EXIT_VCPU_FAILURE, "vCPU %u triple-faulted", vcpu->index);
+		if (vm->devices.power.triple_fault_is_reset)
+			power_reset(vm);
+		else
+			vm_end(vm, EXIT_VCPU_FAILURE, "vCPU %u triple-faulted", vcpu->index);
 		break;
 	case KVM_EXIT_INTERNAL_ERROR:
 		vm_end(vm, EXIT_VCPU_FAILURE, "vCPU %u did what KVM cannot emulate (internal error %u)",
