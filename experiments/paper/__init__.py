@@ -1,0 +1,1 @@
+"""The experiments of the HyperFork paper. docs/experiments.md describes them."""
