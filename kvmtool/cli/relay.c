@@ -5,7 +5,6 @@
 #include <limits.h>
 #include <poll.h>
 #include <string.h>
-#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <termios.h>
 #include <unistd.h>
@@ -23,9 +22,11 @@ struct session {
 	size_t in_size, out_size;
 };
 
+static const int signals[] = { SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM };
+static volatile sig_atomic_t caught;
+
 void relay_signals(sigset_t *set)
 {
-	static const int signals[] = { SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM };
 	struct sigaction action;
 
 	sigemptyset(set);
@@ -33,6 +34,19 @@ void relay_signals(sigset_t *set)
 	for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
 		if (sigaction(signals[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
 			sigaddset(set, signals[i]);
+}
+
+static void note_signal(int signal)
+{
+	caught = signal;
+}
+
+/* Without SA_RESTART, so that a signal also ends a write to a terminal that has stopped taking output. */
+static void handle_signals(const sigset_t *set, void (*handler)(int))
+{
+	for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
+		if (sigismember(set, signals[i]))
+			sigaction(signals[i], &(struct sigaction){ .sa_handler = handler }, NULL);
 }
 
 void die_by_signal(int signal)
@@ -75,7 +89,7 @@ static int read_input(struct session *session)
 	size_t room = sizeof(session->in) - session->in_size;
 	ssize_t count = read(STDIN_FILENO, keys, session->terminal ? sizeof(keys) : MIN(sizeof(keys), room));
 
-	if (count == 0 || (count < 0 && errno != EAGAIN))
+	if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR))
 		session->relay->input = false;
 	for (ssize_t i = 0; i < count; i++) {
 		bool escaped = session->escaped;
@@ -122,7 +136,7 @@ static void write_output(struct session *session)
 
 	if (count >= 0) {
 		drop_front(session->out, &session->out_size, count);
-	} else if (errno != EAGAIN) {
+	} else if (errno != EAGAIN && errno != EINTR) {
 		if (errno != EPIPE)
 			diag(DIAG_WARNING, DIAG_WARNING, "cannot write to stdout: %s; see lkvm logs",
 			     strerror(errno));
@@ -131,52 +145,55 @@ static void write_output(struct session *session)
 	}
 }
 
-static int take_turn(struct session *session, int signals)
+static int take_turn(struct session *session, const sigset_t *set)
 {
 	struct relay *relay = session->relay;
 	bool wants_input = relay->input && !session->vm_ended &&
 	                   (session->terminal || session->in_size < sizeof(session->in));
 	struct pollfd fds[] = {
-		{ signals, POLLIN, 0 },
 		{ session->vm_ended ? -1 : relay->socket, session->in_size ? POLLIN | POLLOUT : POLLIN, 0 },
 		{ session->out_size ? STDOUT_FILENO : -1, POLLOUT, 0 },
 		{ wants_input ? STDIN_FILENO : -1, POLLIN, 0 },
 	};
-	struct signalfd_siginfo signal;
+	sigset_t unblocked;
 
-	if (session->vm_ended && !session->out_size)
+	if (!caught && session->vm_ended && !session->out_size)
 		return RELAY_VM_ENDED;
-	poll(fds, ARRAY_SIZE(fds), -1);
-	if (fds[0].revents && read(signals, &signal, sizeof(signal)) > 0) {
-		relay->signal = (int)signal.ssi_signo;
-		return RELAY_SIGNALLED;
-	}
-	if (fds[1].revents)
+	sigprocmask(SIG_BLOCK, set, &unblocked);
+	if (!caught)
+		ppoll(fds, ARRAY_SIZE(fds), NULL, &unblocked);
+	sigprocmask(SIG_UNBLOCK, set, NULL);
+	if (fds[0].revents)
 		talk_to_vm(session);
-	if (fds[2].revents)
+	if (caught)
+		return RELAY_SIGNALLED;
+	if (fds[1].revents)
 		write_output(session);
-	return fds[3].revents ? read_input(session) : GO_ON;
+	return fds[2].revents ? read_input(session) : GO_ON;
 }
 
 enum relay_end relay_run(struct relay *relay)
 {
 	struct session session = { .relay = relay };
 	struct termios saved;
-	int signals, end;
 	sigset_t set;
+	int end;
 
 	relay_signals(&set);
-	signals = signalfd(-1, &set, SFD_CLOEXEC);
-	if (signals < 0)
-		die(EXIT_FATAL, "cannot watch for signals: %s; raise the limit on open files",
-		    strerror(errno));
+	handle_signals(&set, note_signal);
+	sigprocmask(SIG_UNBLOCK, &set, NULL);
 	session.terminal = take_terminal(relay, &saved);
 	do {
 		read_log(&session);
-		end = take_turn(&session, signals);
+		end = take_turn(&session, &set);
 	} while (end == GO_ON);
+	sigprocmask(SIG_BLOCK, &set, NULL);
+	handle_signals(&set, SIG_DFL);
+	relay->signal = caught;
+	/* Keys typed just before Ctrl-A d are still the guest's. */
+	if (end == RELAY_DETACHED)
+		talk_to_vm(&session);
 	if (session.terminal)
 		tcsetattr(STDIN_FILENO, TCSANOW, &saved);
-	close(signals);
-	return end;
+	return caught ? RELAY_SIGNALLED : end;
 }
