@@ -48,8 +48,25 @@ static int add_peer(struct vm *vm, int fd, unsigned int unit, bool is_pty, struc
 	return 0;
 }
 
+/* A client that has gone is kept until the guest has taken its input, unless its place is needed. */
+static void remove_a_departed_client(struct vm *vm)
+{
+	struct console_peer *peer;
+
+	LIST_FOREACH (peer, &vm->console.peers, link) {
+		struct pollfd socket = { peer->watch.fd, 0, 0 };
+
+		if (!peer->is_pty && poll(&socket, 1, 0) > 0) {
+			remove_peer(vm, peer);
+			return;
+		}
+	}
+}
+
 int console_add_client(struct vm *vm, int socket, struct error *error)
 {
+	if (vm->console.clients == CONSOLE_MAX_CLIENTS)
+		remove_a_departed_client(vm);
 	if (vm->console.clients == CONSOLE_MAX_CLIENTS)
 		return fail(error, "%d consoles are attached already; detach one", CONSOLE_MAX_CLIENTS);
 	return add_peer(vm, socket, 0, false, error);
