@@ -62,30 +62,45 @@ static void prune_in_background(const struct keeper *keeper)
 	_exit(0);
 }
 
+static int fail_taken(const char *name, struct error *error)
+{
+	return fail(error, "the name '%s' is taken by a live VM; stop it, or choose another", name);
+}
+
 /* A socket that accepts connections without a record belongs to some other kvmtool. */
+static int remove_stale_socket(int home, const char *name, struct error *error)
+{
+	int fd;
+
+	if (faccessat(home, home_file(name, SOCKET_SUFFIX).text, F_OK, 0) < 0)
+		return 0;
+	fd = home_connect(home, name);
+	if (fd >= 0 || errno == EAGAIN) {
+		fd_close(&fd);
+		return fail_taken(name, error);
+	}
+	if (errno != ECONNREFUSED && errno != ENOENT)
+		return fail_errno(error, "cannot tell whether the name '%s' is free", name);
+	unlinkat(home, home_file(name, SOCKET_SUFFIX).text, 0);
+	return 0;
+}
+
+/* A record that cannot be read leaves the socket to decide. */
 static int check_name_is_free(int home, const char *name, struct error *error)
 {
 	struct record record;
 	struct error ignored;
-	bool taken = false;
 	int fd;
 
 	if (name_check(name, error) < 0)
 		return -1;
 	fd = record_open(home, name, &record, &ignored);
 	if (fd >= 0) {
-		taken = !record.ending.at;
 		close(fd);
+		if (!record.ending.at)
+			return fail_taken(name, error);
 	}
-	if (!taken && faccessat(home, home_file(name, SOCKET_SUFFIX).text, F_OK, 0) == 0) {
-		fd = home_connect(home, name);
-		taken = fd >= 0 || errno == EAGAIN;
-		fd_close(&fd);
-		if (!taken)
-			unlinkat(home, home_file(name, SOCKET_SUFFIX).text, 0);
-	}
-	return taken ? fail(error, "the name '%s' is taken by a live VM; stop it, or choose another", name)
-	             : 0;
+	return remove_stale_socket(home, name, error);
 }
 
 static int check_limit(const struct keeper *keeper, uint32_t count, struct error *error)

@@ -41,7 +41,8 @@ static int hear(int pending, struct line_answer *answer, struct fd_parcel *parce
 	close(pending);
 	if (size != sizeof(*answer))
 		return fail(error,
-		            "the family's keeper did not answer; it was killed or is out of descriptors");
+		            "the family's keeper was killed or is out of descriptors; end some clones, or "
+		            "raise the hard limit on open files (ulimit -Hn)");
 	if (!answer->refused)
 		return 0;
 	*error = answer->error;
