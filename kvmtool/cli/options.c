@@ -108,6 +108,8 @@ static noreturn void reject(const struct syntax *syntax, int code, const char *w
 {
 	if (code == ':')
 		usage_error(syntax, "--%s needs a value", find_flag(syntax->flags, optopt)->name);
+	if (optopt == 'h')
+		usage_error(syntax, "--help takes no value");
 	if (optopt >= LONG_FLAG)
 		usage_error(syntax, "--%s takes no value", find_flag(syntax->flags, optopt)->name);
 	if (optopt)

@@ -46,6 +46,9 @@ static int open_image(const char *path, const char *kind, char flag)
 	int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 	struct stat file;
 
+	if (fd < 0 && errno == EMFILE)
+		die(EXIT_FATAL, "cannot open the %s %s; raise the limit on open files (ulimit -n)", kind,
+		    path);
 	if (fd < 0 || fstat(fd, &file) < 0)
 		die(EXIT_FATAL, "cannot open the %s %s: %s; check the path given to -%c", kind, path,
 		    strerror(errno), flag);
