@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -87,14 +88,24 @@ static bool read_reports(struct fork_job *job)
 	return size != 0;
 }
 
+/* A clone that is killed at the gate is missed only once the others have passed it. */
+static void end_started_clones(const struct fork_job *job)
+{
+	for (uint32_t i = 0; i < job->birth.order.count; i++)
+		if (job->clones[i].pid > 0)
+			kill(job->clones[i].pid, SIGTERM);
+}
+
 static void take_reports(struct vm *vm, struct watch *watch)
 {
 	struct fork_job *job = container_of(watch, struct fork_job, reports);
 
 	if (read_reports(job) && job->started_count < job->birth.order.count)
 		return;
-	if (job->started_count < job->birth.order.count)
+	if (job->started_count < job->birth.order.count) {
 		abandon_for_death(job);
+		end_started_clones(job);
+	}
 	loop_remove(&vm->loop, &job->reports);
 	if (job->built.fd >= 0)
 		loop_remove(&vm->loop, &job->built);
