@@ -120,7 +120,7 @@ int command_list(int argc, char **argv)
 	listing = (struct listing){ open_home_or_die(), json ? json_array() : NULL };
 	if (!json)
 		printf("%6s %-20s %s\n------------------------------------\n", "PID", "NAME", "STATE");
-	if ((live && home_scan(listing.home, SOCKET_SUFFIX, list_live, &listing, &error) < 0) ||
+	if ((live && client_scan(listing.home, list_live, &listing, &error) < 0) ||
 	    (rootfs && home_scan(listing.home, "", list_rootfs, &listing, &error) < 0))
 		die_of(&error);
 	if (ended)

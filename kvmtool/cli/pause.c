@@ -14,14 +14,11 @@ struct change {
 	bool all;
 };
 
-/* A VM serves a connection in order, so the second answer shows that the message has taken effect. */
 static int apply(const struct change *change, const struct client *client, struct error *error)
 {
-	int32_t before, after;
+	int32_t before;
 
-	if (client_ask(client, MESSAGE_STATE, &before, error) < 0 ||
-	    client_tell(client, change->message, error) < 0 ||
-	    client_ask(client, MESSAGE_STATE, &after, error) < 0)
+	if (client_change_state(client, change->message, &before, error) < 0)
 		return -1;
 	printf("Guest %s %s\n", client->name, before == change->state ? change->needless : change->done);
 	return 0;
@@ -55,7 +52,7 @@ static int run_change(struct change change, int argc, char **argv)
 	change.home = open_home_or_die();
 	if (name)
 		change_one(name, &change);
-	else if (home_scan(change.home, SOCKET_SUFFIX, change_one, &change, &error) < 0)
+	else if (client_scan(change.home, change_one, &change, &error) < 0)
 		die_of(&error);
 	return change.status;
 }

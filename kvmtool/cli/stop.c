@@ -11,6 +11,7 @@ struct stopping {
 	int home;
 	const char *name, *except;
 	bool tree;
+	bool holding_spared; /* it was running, and we have paused it */
 	struct record top;
 	json_t *targets;  /* the names still to stop, as an object's keys */
 	json_t *given_up; /* those that could not be stopped */
@@ -35,18 +36,16 @@ static int stop_one(int home, const char *name, struct error *error)
 	return result;
 }
 
-static int pause_one(int home, const char *name, struct error *error)
+/* Pauses or resumes a VM, and returns the state that it was in. */
+static int change_state(int home, const char *name, enum message_type message, struct error *error)
 {
 	struct client client;
-	int32_t state;
-	int result = client_open(&client, home, name, PATIENCE_MS, error);
+	int32_t before = 0;
+	bool failed = client_open(&client, home, name, PATIENCE_MS, error) < 0 ||
+	              client_change_state(&client, message, &before, error) < 0;
 
-	if (result == 0)
-		result = client_tell(&client, MESSAGE_PAUSE, error);
-	if (result == 0)
-		result = client_ask(&client, MESSAGE_STATE, &state, error);
 	client_close(&client);
-	return result;
+	return failed ? -1 : before == STATE_PAUSED ? STATE_PAUSED : STATE_RUNNING;
 }
 
 static void give_up(struct stopping *stopping, const char *name, const struct error *error)
@@ -65,7 +64,7 @@ static void add_target(const char *name, void *context)
 	if ((stopping->except && !strcmp(name, stopping->except)) ||
 	    json_object_get(stopping->targets, name) || json_object_get(stopping->given_up, name))
 		return;
-	if (pause_one(stopping->home, name, &error) == 0)
+	if (change_state(stopping->home, name, MESSAGE_PAUSE, &error) >= 0)
 		json_object_set_new_nocheck(stopping->targets, name, json_null());
 	else
 		give_up(stopping, name, &error);
@@ -77,7 +76,7 @@ static void find_targets(struct stopping *stopping)
 	struct error error;
 
 	if (!stopping->tree) {
-		if (home_scan(stopping->home, SOCKET_SUFFIX, add_target, stopping, &error) < 0)
+		if (client_scan(stopping->home, add_target, stopping, &error) < 0)
 			die_of(&error);
 		return;
 	}
@@ -89,6 +88,16 @@ static void find_targets(struct stopping *stopping)
 	free(tree.items);
 }
 
+/* If VMs keep turning up, the spared one may be making them, and would never let us finish. */
+static void hold_spared(struct stopping *stopping)
+{
+	struct error ignored;
+
+	if (stopping->except && !stopping->holding_spared)
+		stopping->holding_spared = change_state(stopping->home, stopping->except, MESSAGE_PAUSE,
+		                                        &ignored) == STATE_RUNNING;
+}
+
 /*
  * A guest that keeps forking would refill each place that a stop frees. So all are paused first, until no new
  * one turns up; and a fork that was under way even then is caught by the next round.
@@ -98,7 +107,7 @@ static int stop_many(struct stopping *stopping)
 	struct error error;
 	const char *name;
 	json_t *unused;
-	size_t known;
+	size_t known, searches = 0;
 
 	stopping->targets = json_object();
 	stopping->given_up = json_object();
@@ -106,12 +115,19 @@ static int stop_many(struct stopping *stopping)
 		json_object_clear(stopping->targets);
 		do {
 			known = json_object_size(stopping->targets);
+			/* With nobody forking, there are two searches in the first round and one in the next.
+			 */
+			if (++searches > 3)
+				hold_spared(stopping);
 			find_targets(stopping);
 		} while (json_object_size(stopping->targets) > known);
 		json_object_foreach (stopping->targets, name, unused)
 			if (stop_one(stopping->home, name, &error) < 0)
 				give_up(stopping, name, &error);
 	} while (known);
+	if (stopping->holding_spared &&
+	    change_state(stopping->home, stopping->except, MESSAGE_RESUME, &error) < 0)
+		give_up(stopping, stopping->except, &error);
 	return json_object_size(stopping->given_up) ? EXIT_FATAL : 0;
 }
 

@@ -61,6 +61,25 @@ int client_open(struct client *client, int home, const char *name, int timeout_m
 	return fail_as(error, ENOENT);
 }
 
+struct scan {
+	void (*visit)(const char *name, void *context);
+	void *context;
+};
+
+static void visit_if_valid(const char *name, void *context)
+{
+	const struct scan *scan = context;
+	struct error ignored;
+
+	if (name_check(name, &ignored) == 0)
+		scan->visit(name, scan->context);
+}
+
+int client_scan(int home, void (*visit)(const char *name, void *context), void *context, struct error *error)
+{
+	return home_scan(home, SOCKET_SUFFIX, visit_if_valid, &(struct scan){ visit, context }, error);
+}
+
 void client_close(struct client *client)
 {
 	fd_close(&client->fd);
@@ -98,6 +117,17 @@ int client_tell(const struct client *client, enum message_type type, struct erro
 int client_ask(const struct client *client, enum message_type type, int32_t *reply, struct error *error)
 {
 	return client_tell(client, type, error) < 0 ? -1 : receive_all(client, reply, sizeof(*reply), error);
+}
+
+/* A VM serves a connection in order, so the second answer shows that the message has taken effect. */
+int client_change_state(const struct client *client, enum message_type type, int32_t *before,
+                        struct error *error)
+{
+	int32_t after;
+
+	if (client_ask(client, MESSAGE_STATE, before, error) < 0 || client_tell(client, type, error) < 0)
+		return -1;
+	return client_ask(client, MESSAGE_STATE, &after, error);
 }
 
 static json_t *receive_json(const struct client *client, struct error *error)

@@ -15,6 +15,9 @@ struct client {
 	const char *name;
 };
 
+/* Calls `visit` with each name that has a socket, in natural order. */
+int client_scan(int home, void (*visit)(const char *name, void *context), void *context, struct error *error);
+
 /*
  * In all of these, the error's code is ENOENT if no live VM has the name or it ends before it answers, and
  * ETIMEDOUT if it does not answer in time.
@@ -27,6 +30,10 @@ void client_close(struct client *client);
 /* Sends one of kvmtool's messages that has no payload, and for the second reads its 32-bit reply. */
 int client_tell(const struct client *client, enum message_type type, struct error *error);
 int client_ask(const struct client *client, enum message_type type, int32_t *reply, struct error *error);
+
+/* Pauses or resumes the VM, and returns once that has taken effect. */
+int client_change_state(const struct client *client, enum message_type type, int32_t *before,
+                        struct error *error);
 
 /* Takes over `request`. Returns the reply, or NULL if that is an error or none came. */
 json_t *client_call(const struct client *client, json_t *request, struct error *error);
