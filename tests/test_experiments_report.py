@@ -31,6 +31,7 @@ def save_pillow(folder):
         cold = point == "never"
         batches.append(Batch("huge", point, 1, 2, 10.0 if cold else 6.0, 0.0 if cold else 2.0, 300.0, 5.0))
         for guest in 1, 2:
+            steps.append(Step("huge", point, 1, guest, "setup", 0, 0, 0.1, 0 if cold else 900))
             for number, time, faults in (1, 100.0 if cold else 120.0, 5 if cold else 405), (2, 100.0, 0):
                 steps.append(Step("huge", point, 1, guest, "pass", number, time, 1.0, faults))
                 suites.append(Suite("huge", point, 1, guest, number, "blur", time, "ab"))
@@ -82,7 +83,7 @@ def test_the_report_has_every_experiment_beside_the_paper(tmp_path, capsys):
     assert "start / cold boot, 128 MiB, huge pages 0.0100 0.00765" in printed
     assert "first result, clone / cold, 128 MiB, 4 KiB pages 0.0500" in printed
     assert "clone, first pass / no fork, huge pages 3.00 [3.00, 3.00] 1.28" in printed
-    assert "Debian's kernel / this kernel, under lkvm 4.00" in printed
+    assert "Debian's kernel / the chosen kernel, under lkvm 4.00" in printed
     assert page.count("<img") == page.count("Shaped by emulation") == len(EXPERIMENTS)
     assert all((tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG") for name in EXPERIMENTS)
     assert "Colavita, Gardner and Wilkening" in page
@@ -95,6 +96,7 @@ def test_a_missed_target_comes_with_a_breakdown(tmp_path, capsys):
     assert "CPU, forked after the imports / cold, huge pages 0.600 0.698 at most 0.70: met" in printed
     assert "after the imports / cold, huge pages 1.10 [1.10, 1.10] 0.96 at most 1.05: MISSED" in printed
     assert "by +20 ms and +400 host page faults in its first pass, and by +0 ms" in printed
+    assert "set-up differs by +900 faults" in printed
     assert "Where the benchmark time goes" in printed
 
 

@@ -125,7 +125,8 @@ def prepare(folder: Path, options: argparse.Namespace) -> None:
     images |= {"python": rootfs or PILLOW_IMAGE} if "pillow" in experiments else {}
     inputs = folder / "inputs"
     inputs.mkdir(parents=True, exist_ok=True)
-    (inputs / "plan.json").unlink(missing_ok=True)
+    for name in "plan.json", "lkvm":
+        (inputs / name).unlink(missing_ok=True)
     memory = {}
     for name, image in images.items():
         files = [("probe", PROBE.read_bytes()), *(python_files(testsuite) if name == "python" else ())]

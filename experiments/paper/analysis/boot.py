@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MONITORS = {"lkvm": "lkvm", "qemu": "QEMU microvm"}
-KERNELS = {"kernel": "this kernel", "debian": "Debian's kernel"}
+KERNELS = {"kernel": "the chosen kernel", "debian": "Debian's kernel"}
 PARTS = {
     "monitor_ms": "monitor's set-up",
     "early_ms": "firmware, decompression, early kernel",
@@ -35,7 +35,7 @@ def findings(folder: Path, plan: Plan) -> Findings:
     boots = load(folder, Boot)
     found = Findings(
         "Boot time, by monitor and kernel",
-        f"This kernel ({plan.origins['kernel']}) and Debian's cloud kernel each boot "
+        f"The chosen kernel ({plan.origins['kernel']}) and Debian's cloud kernel each boot "
         f"{plan.profile.boot_runs} times under each monitor, with one vCPU and the same image. The paper's "
         f"boots took {published.BOOT_MS[0]} to {published.BOOT_MS[1]} ms.",
         "The monitors run on the emulated CPU too, and each exit to them is dear. That weighs most on QEMU, "
@@ -47,7 +47,7 @@ def findings(folder: Path, plan: Plan) -> Findings:
 
     for monitor, name in MONITORS.items():
         estimate = ratio(total(monitor, "debian"), total(monitor, "kernel"))
-        found.ratios.append(Ratio(f"Debian's kernel / this kernel, under {name}", estimate))
+        found.ratios.append(Ratio(f"Debian's kernel / the chosen kernel, under {name}", estimate))
     for kernel, name in KERNELS.items():
         estimate = ratio(total("qemu", kernel), total("lkvm", kernel))
         found.ratios.append(Ratio(f"QEMU microvm / lkvm, with {name}", estimate))
@@ -55,8 +55,8 @@ def findings(folder: Path, plan: Plan) -> Findings:
         rows = where(boots, monitor=monitor, kernel="kernel")
         share = fmean(column(rows, "monitor_ms")) / fmean(column(rows, "total_ms"))
         found.remarks.append(
-            f"Under {name}, {share:.0%} of this kernel's boot is the monitor's set-up, so the time is mostly "
-            f"{'the monitor' if share > 0.5 else 'the guest'}'s."
+            f"Under {name}, {share:.0%} of the chosen kernel's boot is the monitor's set-up, so the time is "
+            f"mostly {'the monitor' if share > 0.5 else 'the guest'}'s."
         )
     cells = [
         [name, *(str(mean(column(rows, part))) for part in (*PARTS, "total_ms"))]

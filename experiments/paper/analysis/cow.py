@@ -25,7 +25,7 @@ def findings(folder: Path, plan: Plan) -> Findings:
         f"is forked n = {profile.cow_forks} times, and each clone writes them again, twice. The control is n "
         "passes in the same guest before any fork. The paper had b = 128 and n = 100.",
         "A nested page fault runs the host kernel's fault path on the emulated CPU, which slows it far more "
-        "than the guest's loop. The first pass's ratio is much higher than hardware would give.",
+        "than the guest's loop. The first pass's ratio is higher than hardware would give.",
     )
     table = Table("One pass, mean [95% CI]", ["Pages", "Case", "Time, ms", "Host page faults"], [])
     for pages in distinct(writes, "pages"):
@@ -42,6 +42,10 @@ def findings(folder: Path, plan: Plan) -> Findings:
         found.remarks.append(
             f"With {label}, a clone's first write to a page costs {number(extra_us)} µs more."
         )
+    found.remarks.append(
+        "The first pass's ratio also depends on what random bytes cost to make. Ours come from xorshift and "
+        "cost almost nothing, so the time for each page is the figure to carry to other workloads."
+    )
     found.tables = [table]
     return found
 

@@ -42,6 +42,9 @@ class Series:
             totals[row.round, row.guest] += row.benchmark_ms
         return list(totals.values())
 
+    def setup(self) -> list[Step]:
+        return where(self.steps, step="setup")
+
     def first(self) -> list[Step]:
         return where(self.steps, pass_number=1)
 
@@ -50,7 +53,7 @@ class Series:
 
     def cpu_parts(self) -> list[float]:
         """The seconds of each of CPU_PARTS in the mean round."""
-        groups = where(self.steps, step="launch"), where(self.steps, step="setup"), self.first(), self.later()
+        groups = where(self.steps, step="launch"), self.setup(), self.first(), self.later()
         parts = [fmean(column(self.batches, "source_cpu_s"))]
         parts += [sum(column(rows, "cpu_s")) / len(self.batches) for rows in groups]
         return [*parts, fmean(self.cpu()) - sum(parts)]
@@ -105,7 +108,8 @@ def _remarks(label: str, series: dict[str, Series]) -> list[str]:
         f"With {label}, a clone forked after the imports differs from a cold guest by "
         f"{extra(Series.first, 'benchmark_ms')} ms and {extra(Series.first, 'host_faults')} host page faults "
         f"in its first pass, and by {extra(Series.later, 'benchmark_ms')} ms and "
-        f"{extra(Series.later, 'host_faults')} in each later one.",
+        f"{extra(Series.later, 'host_faults')} in each later one. Its untimed set-up differs by "
+        f"{extra(Series.setup, 'host_faults')} faults.",
         f"With {label}, the benchmark is {share:.0%} of the cold guests' CPU time ({theirs:.0%} in the "
         "paper). Forking saves only the rest, so the smaller this share, the better the CPU ratio.",
     ]
