@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/random.h>
+#include <signal.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/io.h>
@@ -42,8 +43,15 @@ static int open_ports(void)
 /* Console output that is still queued would be lost at the end, or printed again by every clone. */
 static void drain_console(void)
 {
-	tcdrain(STDOUT_FILENO);
-	tcdrain(STDERR_FILENO);
+	sigset_t stop, before;
+
+	/* The terminal stops a background job that waits for it, unless this signal is blocked. */
+	sigemptyset(&stop);
+	sigaddset(&stop, SIGTTOU);
+	pthread_sigmask(SIG_BLOCK, &stop, &before);
+	TEMP_FAILURE_RETRY(tcdrain(STDOUT_FILENO));
+	TEMP_FAILURE_RETRY(tcdrain(STDERR_FILENO));
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 /* Crediting the seed also readies a generator that was not ready, which RNDRESEEDCRNG requires. */
