@@ -121,7 +121,7 @@ static noreturn void start_family(const struct run_settings *settings, int home)
 	sigprocmask(SIG_SETMASK, &signals, NULL);
 	line = keeper_start(&keeper, &error);
 	if (line < 0)
-		die_of(&error);
+		boot_give_up(config, &error);
 	boot(config, line);
 }
 

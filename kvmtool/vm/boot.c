@@ -20,7 +20,7 @@ static void obey_owner(struct vm *vm, struct watch *watch)
 		vm_end_by_signal(vm, signal);
 }
 
-static noreturn void give_up(const struct boot_config *config, const struct error *error)
+void boot_give_up(const struct boot_config *config, const struct error *error)
 {
 	diag(DIAG_ERROR, DIAG_FATAL, "%s", error->text);
 	fd_send(config->owner, "", 1, NULL, 0);
@@ -86,13 +86,13 @@ void boot(const struct boot_config *config, int line)
 	struct error error;
 
 	if (make_guest_state(&vm, config, &error) < 0 || vm_load(&vm, &error) < 0)
-		give_up(config, &error);
+		boot_give_up(config, &error);
 	if (join_family(&vm, config->name, &error) < 0 || vm_attach(&vm, ATTACH_BOOT, &error) < 0 ||
 	    console_connect_run(&vm, config->console, config->ptys, &error) < 0 ||
 	    send_record(&vm, config, &error) < 0) {
 		fd_close_others((int[]){ line, config->owner }, 2);
 		member_withdraw(&vm.member);
-		give_up(config, &error);
+		boot_give_up(config, &error);
 	}
 	loop_add(&vm.loop, &owner, config->owner, obey_owner);
 	let_go_of_caller(config);

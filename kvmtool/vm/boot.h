@@ -27,3 +27,6 @@ struct boot_config {
 
 /* Boots in the calling process, a new member of the family on `line`. A failure goes to stderr. */
 noreturn void boot(const struct boot_config *config, int line);
+
+/* Prints why the VM cannot start, tells `run` that this has been said, and exits. */
+noreturn void boot_give_up(const struct boot_config *config, const struct error *error);
