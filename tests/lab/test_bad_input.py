@@ -4,7 +4,7 @@ import resource
 import struct
 
 import pytest
-from harness import KERNEL
+from harness import KERNEL, Vm
 from puppet_guest import PUPPET, SMALL, answers, assert_refused, files, refused, start, until
 from puppet_host import descriptors, family, keeper_of, limit_leaving, limited, pid_of
 
@@ -88,6 +88,10 @@ def fork_fails_cleanly(source, pid, kind, limit, count):
 def test_fork_runs_out_of_descriptors_at_each_step(home, victim, count):
     source = start(home, name="vm")
     pid, free = victim(source), 0
+    # Idle consoles fill the gaps among the descriptors, as there are none in a process that has run out.
+    consoles = [Vm(home, "vm") for _ in range(6)]
+    for console in consoles:
+        console.send("")
     while fork_fails_cleanly(source, pid, resource.RLIMIT_NOFILE, limit_leaving(pid, free), count):
         free += 1
     assert free > 1
