@@ -95,11 +95,11 @@ def test_fork_bomb_is_bounded_and_stop_tree_ends_it(home, count):
 
 
 def test_stop_finishes_although_the_spared_vm_keeps_forking(home):
-    bomb = start(home, "--max-clones", 3, name="bomb")
+    bomb = start(home, "--max-clones", 8, name="bomb")
     bomb.send("1b")
     bomb.expect("Fork failed")
     home.lkvm("stop", "-n", "bomb", "--tree", "--except", "bomb")
-    assert len(home.list("--ended")) >= 3
+    assert len(home.list("--ended")) >= 8
     assert states(home)["bomb"] == "running"
 
 
