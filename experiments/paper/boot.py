@@ -75,8 +75,8 @@ def _qemu(guests: Guests, kernel: str, memory: int) -> Boot:
 def measure(guests: Guests) -> Tables:
     # Debian's kernel needs more than ours.
     memory = max(256, guests.plan.memory["image"] + 128)
-    # Reads QEMU and its libraries into the page cache, where lkvm is already.
-    subprocess.run([QEMU[0], "-version"], check=True, capture_output=True)
+    # An untimed boot reads QEMU, its libraries and its firmware into the page cache, where lkvm is already.
+    _qemu(guests, "kernel", memory)
     boots: list[Boot] = []
     for run in range(guests.plan.profile.boot_runs):
         print(f"boot: run {run + 1}", flush=True)
