@@ -123,6 +123,7 @@ def test_largest_machine(home):
 
 def test_python_fork_reseeds_random_and_numpy(home):
     program = [
+        "print('started')",
         "import hyperfork_guest, numpy.random, random",
         "random.seed(1); numpy.random.seed(1)",
         "index = hyperfork_guest.fork(2)",
@@ -131,6 +132,7 @@ def test_python_fork_reseeds_random_and_numpy(home):
     ]
     parameters = f'quiet -- python3 -c "{"; ".join(program)}"'
     source = home.run("-k", KERNEL, "-i", BUILD / "guest/python.cpio", "-m", 384, "-p", parameters)
+    source.expect("started")
     assert source.wait() == 5
     family = [source, *clones_of(source)]
     drawn = {vm.wait(): vm.expect(r"drew (\d) (\S+) (\S+)\s").groups() for vm in family}
