@@ -29,7 +29,7 @@ SHELL = '-- sh -c "stty -echo -onlcr; echo @ready; PS1= PS2= exec sh"'
 # Seconds. It only bounds a hang, so it allows for a loaded emulator.
 PATIENCE = 120.0
 
-MESSAGE_JSON = 256
+MESSAGE_PAUSE, MESSAGE_STOP, MESSAGE_STATE, MESSAGE_JSON = 4, 6, 8, 256
 LOG_OFFSET = 1024
 
 Argument = str | int | Path
@@ -43,11 +43,15 @@ def backend() -> str:
     """What the figures were measured on."""
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     kind = "the lab (KVM inside QEMU's emulator)" if cpu and "QEMU TCG" in cpu[1] else "hardware KVM"
-    return f"{kind}, {cpu[1] if cpu else 'unknown CPU'}, {len(os.sched_getaffinity(0))} cores, Linux {platform.release()}"
+    cores = len(os.sched_getaffinity(0))
+    return f"{kind}, {cpu[1] if cpu else 'unknown CPU'}, {cores} cores, Linux {platform.release()}"
 
 
 class Home:
     """A HOME of its own. Leaving the block ends every VM in it."""
+
+    # With "template" or "pool", every `Vm.fork` goes by way of a new template, or its pool.
+    route = "live"
 
     def __init__(self, program: Path = LKVM) -> None:
         self.program = program
@@ -93,13 +97,16 @@ class Home:
         self._processes.append(subprocess.Popen([str(self.program), *map(str, arguments)], **options))
         return self._processes[-1]
 
+    def new_name(self) -> str:
+        return f"vm{next(self._numbers)}"
+
     def list(self, *flags: str) -> Sequence[dict[str, Any]]:
         vms: Sequence[dict[str, Any]] = json.loads(self.lkvm("list", "--json", *flags).stdout)
         return vms
 
     def run(self, *flags: Argument, name: str | None = None, **options: Any) -> Vm:
         """Starts `lkvm run`, and returns once the VM is running."""
-        name = name or f"vm{next(self._numbers)}"
+        name = name or self.new_name()
         process = self.spawn("run", "--name", name, *flags, stderr=subprocess.PIPE, **options)
         assert process.stderr
         said = b""
@@ -159,7 +166,20 @@ class Vm:
             raise GuestError(reply["error"])
         return reply
 
+    def template(self, name: str | None = None, **options: Any) -> Vm:
+        name = name or self.home.new_name()
+        with self.connect() as connection:
+            return Vm(
+                self.home, name, report=self._call(connection, {"op": "template", "name": name, **options})
+            )
+
     def fork_many(self, count: int | None, **options: Any) -> list[Vm]:
+        if self.home.route != "live" and "template" not in self.report:
+            template = self.template(pool=(count or 1) if self.home.route == "pool" else 0)
+            try:
+                return template.fork_many(count, **options)
+            finally:
+                template.stop()
         with self.connect() as connection:
             reply = self._call(connection, {"op": "fork", **({"count": count} if count else {}), **options})
         pause = {"pause_us": reply["pause_us"]}
@@ -233,6 +253,18 @@ class Vm:
 
     def wait(self) -> int:
         return self.home.lkvm("wait", "-n", self.name, check=False).returncode
+
+    def pause(self) -> None:
+        with self.connect() as connection:
+            connection.sendall(struct.pack("<4I", MESSAGE_PAUSE, 0, MESSAGE_STATE, 0))
+            receive(connection, 4)
+
+    def end(self) -> None:
+        """Like `stop`, but without the cost of starting a command."""
+        with self.connect() as connection:
+            connection.sendall(struct.pack("<II", MESSAGE_STOP, 0))
+            connection.recv(1)
+        self.detach()
 
     def stop(self) -> None:
         self.home.lkvm("stop", "-n", self.name)

@@ -21,6 +21,12 @@ def home():
         yield home
 
 
+@pytest.fixture(params=["live", "template", "pool"])
+def every_route(request, monkeypatch):
+    """Runs a test with clones of the live source, of a template of it, and from that template's pool."""
+    monkeypatch.setattr(Home, "route", request.param)
+
+
 @pytest.fixture(scope="module")
 def module_home():
     """For a guest that is booted once and forked for each test."""

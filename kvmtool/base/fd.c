@@ -24,7 +24,7 @@ int fd_send(int socket, const void *message, size_t size, const int *fds, size_t
 		control.aligned.cmsg_len = CMSG_LEN(count * sizeof(int));
 		control.aligned.cmsg_level = SOL_SOCKET;
 		control.aligned.cmsg_type = SCM_RIGHTS;
-		memcpy(CMSG_DATA(CMSG_FIRSTHDR(&header)), fds, count * sizeof(int));
+		memcpy(control.bytes + CMSG_LEN(0), fds, count * sizeof(int));
 	}
 	return TEMP_FAILURE_RETRY(sendmsg(socket, &header, MSG_NOSIGNAL)) < 0 ? -1 : 0;
 }
@@ -60,7 +60,7 @@ ssize_t fd_receive(int socket, void *message, size_t size, struct fd_parcel *par
 	};
 	ssize_t received = TEMP_FAILURE_RETRY(recvmsg(socket, &header, flags | MSG_CMSG_CLOEXEC));
 
-	*parcel = (struct fd_parcel){ .fds = { -1, -1 } };
+	*parcel = (struct fd_parcel){ .fds = { -1, -1, -1 } };
 	if (received < 0)
 		return -1;
 	for (struct cmsghdr *item = CMSG_FIRSTHDR(&header); item; item = CMSG_NXTHDR(&header, item))

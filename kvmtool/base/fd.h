@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <sys/types.h>
 
-enum { FD_PASS_MAX = 2 };
+enum { FD_PASS_MAX = 3 };
 
 /* What came with a message. `sender` is known only on a socket with SO_PASSCRED. */
 struct fd_parcel {

@@ -2,7 +2,6 @@
 
 #include "cli/commands.h"
 #include "clone/fork.h"
-#include "control/client.h"
 
 static void print_names(json_t *reply)
 {
@@ -19,6 +18,16 @@ static void print_names(json_t *reply)
 	json_decref(reply);
 }
 
+static void print_details(json_t *reply)
+{
+	json_t *clone;
+	size_t i;
+
+	json_array_foreach (json_object_get(reply, "clones"), i, clone)
+		describe_memory(clone);
+	print_json(reply);
+}
+
 int command_fork(int argc, char **argv)
 {
 	const char *source = NULL, *name = NULL;
@@ -30,25 +39,17 @@ int command_fork(int argc, char **argv)
 		{ 'd', "dst", "NAME", "the clone's name (default guest-PID)", .text = &name },
 		{ 0, "count", "N", "make N clones, NAME-1 to NAME-N", 1, CLONES_MAX, .integer = &count },
 		{ 0, "detach", NULL, "give the clones no console input", .on = &detach },
-		{ 0, "json", NULL, "print pids and the time of each phase too", .on = &json },
+		{ 0, "json", NULL, "print pids, memory and the time of each phase too", .on = &json },
 		{ 0 },
 	};
 	const struct syntax syntax = { "fork", "-n SOURCE [FLAGS]", flags, NULL };
-	struct client client;
-	struct error error;
 	json_t *reply;
 
 	options_parse(&syntax, argc, argv);
 	require_name(&syntax, source);
-	if ((name && name_check(name, &error) < 0) ||
-	    client_open(&client, open_home_or_die(), source, CLIENT_WAIT_FOR_EVER, &error) < 0)
-		die_of(&error);
-	reply = client_call(&client,
-	                    json_pack("{ssss*so*sb}", "op", "fork", "name", name, "count",
-	                              count ? json_integer(count) : NULL, "detach", detach),
-	                    &error);
-	if (!reply)
-		die_of(&error);
-	(json ? print_json : print_names)(reply);
+	reply = ask_for_copy(source, name,
+	                     json_pack("{ssso*sb}", "op", "fork", "count", count ? json_integer(count) : NULL,
+	                               "detach", detach));
+	(json ? print_details : print_names)(reply);
 	return 0;
 }

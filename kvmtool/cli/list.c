@@ -22,6 +22,10 @@ static json_t *describe(const struct record *record, const char *state)
 	                         "source", *record->source ? record->source : NULL);
 
 	timing_describe(&record->timing, item);
+	if (!record->ending.at) {
+		template_status_describe(&record->template, item);
+		describe_memory(item);
+	}
 	return item;
 }
 
@@ -45,7 +49,9 @@ static void list_live(const char *name, void *context)
 	    client_ask(&client, MESSAGE_PID, &pid, &error) == 0 &&
 	    client_ask(&client, MESSAGE_STATE, &paused, &error) == 0) {
 		record.pid = pid;
-		state = paused == STATE_PAUSED ? "paused" : "running";
+		state = record.template.freeze_ns ? "template"
+		        : paused == STATE_PAUSED  ? "paused"
+		                                  : "running";
 	} else if (error.code != ETIMEDOUT) {
 		state = NULL;
 	}

@@ -20,6 +20,7 @@ static const struct command {
 } commands[] = {
 	{ "run", command_run, "Boot a VM" },
 	{ "fork", command_fork, "Clone a VM" },
+	{ "template", command_template, "Freeze a copy of a VM, to clone it faster" },
 	{ "list", command_list, "Show the live VMs, or the ended ones" },
 	{ "console", command_console, "Attach to a VM's console" },
 	{ "logs", command_logs, "Print a VM's console output" },

@@ -16,10 +16,14 @@ struct change {
 
 static int apply(const struct change *change, const struct client *client, struct error *error)
 {
-	int32_t before;
+	int32_t before, after;
 
-	if (client_change_state(client, change->message, &before, error) < 0)
+	if (client_change_state(client, change->message, &before, &after, error) < 0)
 		return -1;
+	if (change->state == STATE_RUNNING && after != STATE_RUNNING)
+		return change->all
+		               ? 0
+		               : fail(error, "'%s' is a template, which never runs; fork it", client->name);
 	printf("Guest %s %s\n", client->name, before == change->state ? change->needless : change->done);
 	return 0;
 }

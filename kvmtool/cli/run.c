@@ -104,7 +104,7 @@ static void raise_descriptor_limit(void)
 static noreturn void start_family(const struct run_settings *settings, int home)
 {
 	const struct boot_config *config = &settings->boot;
-	struct keeper_config keeper = { home, settings->max_clones };
+	struct keeper_config keeper = { home, settings->max_clones, -1 };
 	int keep[6 + 2 * UART_COUNT] = {
 		home, config->kvm, config->image.kernel, config->image.initrd, config->owner, config->console,
 	};
@@ -119,6 +119,7 @@ static noreturn void start_family(const struct run_settings *settings, int home)
 	signal(SIGCHLD, SIG_DFL);
 	vm_signals(&signals);
 	sigprocmask(SIG_SETMASK, &signals, NULL);
+	keeper.anchor = machine_open_anchor(config->kvm);
 	line = keeper_start(&keeper, &error);
 	if (line < 0)
 		boot_give_up(config, &error);

@@ -42,7 +42,7 @@ static int change_state(int home, const char *name, enum message_type message, s
 	struct client client;
 	int32_t before = 0;
 	bool failed = client_open(&client, home, name, PATIENCE_MS, error) < 0 ||
-	              client_change_state(&client, message, &before, error) < 0;
+	              client_change_state(&client, message, &before, &before, error) < 0;
 
 	client_close(&client);
 	return failed ? -1 : before == STATE_PAUSED ? STATE_PAUSED : STATE_RUNNING;

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <limits.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -11,12 +12,25 @@
 
 static_assert(sizeof(struct clone_report) <= PIPE_BUF, "reports from several clones would be mixed");
 
-static noreturn void report_failure(const struct birth *birth, const struct error *error)
+/* Closing descriptors comes first, since their lack may be what went wrong. */
+void birth_give_up(struct vm *vm, int reports, int built, const struct error *error)
 {
-	struct clone_report report = { .failed = true, .error = *error };
-
-	(void)!write(birth->reports, &report, sizeof(report));
+	fd_close_others((int[]){ vm->member.line, reports, built }, 3);
+	member_withdraw(&vm->member);
+	if (error)
+		(void)!write(reports, &(struct clone_report){ .failed = true, .error = *error },
+		             sizeof(struct clone_report));
 	_exit(EXIT_FATAL);
+}
+
+/* Whatever else is open is the source's: using it would reach the source, and holding it keep it alive. */
+void birth_leave_source(struct vm *vm, const int *keep, size_t count)
+{
+	int all[6] = { vm->kvm, vm->member.line };
+
+	memcpy(all + 2, keep, count * sizeof(*keep));
+	fd_close_others(all, 2 + count);
+	vm_forget(vm);
 }
 
 /* Returns what the gate shows: POLLIN once it is open, POLLHUP alone if the fork is off, or 0. */
@@ -27,22 +41,34 @@ static int look_at_gate(const struct birth *birth, int timeout_ms)
 	return TEMP_FAILURE_RETRY(poll(&gate, 1, timeout_ms)) < 0 ? POLLHUP : gate.revents;
 }
 
-/* The source is running again by now. This frozen copy of it makes the clones, and returns in each. */
-static uint32_t multiply(const struct birth *birth)
+/*
+ * The source is running again by now, and this frozen copy of it makes the clones. It halves its share of
+ * them with a child until there is a copy for each core. Each then forks its clones one by one, and becomes
+ * the last.
+ */
+static uint32_t multiply(struct vm *vm, const struct birth *birth)
 {
+	uint32_t first = birth->first, last = birth->order.count, cores = vm->host_cpus;
 	struct error error;
 
-	for (uint32_t index = 1; index <= birth->order.count && !look_at_gate(birth, 0); index++) {
-		pid_t child = fork();
+	while (first < last) {
+		uint32_t childs_last = cores > 1 ? first + (last - first) / 2 : first;
+		pid_t child;
 
-		if (child == 0)
-			return index;
+		if (look_at_gate(birth, 0))
+			_exit(EXIT_FATAL);
+		child = fork();
 		if (child < 0) {
-			error_set_errno(&error, "cannot fork clone %u", index);
-			report_failure(birth, &error);
+			error_set_errno(&error, "cannot fork clone %u", first);
+			birth_give_up(vm, birth->reports, birth->built, &error);
 		}
+		if (child == 0)
+			last = childs_last;
+		else
+			first = childs_last + 1;
+		cores = (cores + 1) / 2;
 	}
-	_exit(0);
+	return first;
 }
 
 static int begin_to_join(struct vm *vm, const struct fork_order *order, uint32_t index, struct error *error)
@@ -63,36 +89,42 @@ static void give_answer(struct vcpu *vcpu, uint32_t index)
 	vcpu->fork_request.count = 0;
 }
 
-/* The keeper makes the clone's files while KVM is being set up. */
-static int build(struct vm *vm, const struct birth *birth, uint32_t index, struct error *error)
+int birth_build(struct vm *vm, struct error *error)
 {
-	int64_t *phase_end = vm->timing.phase_end;
+	if (vm_create(vm, error) < 0)
+		return -1;
+	vm->timing.phase_end[PHASE_CREATE_VM] = now_ns();
+	if (vm_load(vm, error) < 0)
+		return -1;
+	vm->timing.phase_end[PHASE_LOAD_STATE] = now_ns();
+	working_set_map(vm);
+	return 0;
+}
+
+/* A pool's member is built already. Its TSC and timers have run on while it waited, and the date is set anew.
+ */
+static int catch_up(struct vm *vm, struct error *error)
+{
+	vm->timing.phase_end[PHASE_CREATE_VM] = vm->timing.phase_end[PHASE_FORK];
+	if (machine_load_clock(vm, error) < 0)
+		return -1;
+	vm->timing.phase_end[PHASE_LOAD_STATE] = now_ns();
+	return 0;
+}
+
+/* The keeper makes the clone's files while KVM is being set up. */
+static int prepare(struct vm *vm, const struct birth *birth, uint32_t index, struct error *error)
+{
 	int pending = begin_to_join(vm, &birth->order, index, error);
 
-	if (pending < 0)
+	if (pending < 0 || (birth->timing.pooled ? catch_up : birth_build)(vm, error) < 0)
 		return -1;
-	if (vm_create(vm, error) < 0)
-		goto unjoined;
-	phase_end[PHASE_CREATE_VM] = now_ns();
-	if (vm_load(vm, error) < 0)
-		goto unjoined;
-	phase_end[PHASE_LOAD_STATE] = now_ns();
+	vm->timing.phase_end[PHASE_MAP_PAGES] = now_ns();
 	if (member_join_finish(&vm->member, pending, error) < 0 || vm_attach(vm, ATTACH_CLONE, error) < 0)
 		return -1;
 	vm->console.detached = birth->order.detach;
-	phase_end[PHASE_REGISTER] = now_ns();
+	vm->timing.phase_end[PHASE_REGISTER] = now_ns();
 	return 0;
-
-unjoined:
-	close(pending);
-	return -1;
-}
-
-/* Closing descriptors comes first, since their lack may be what went wrong. */
-static void withdraw(struct vm *vm, const struct birth *birth)
-{
-	fd_close_others((int[]){ vm->member.line, birth->reports, birth->built }, 3);
-	member_withdraw(&vm->member);
 }
 
 static bool pass_gate(struct birth *birth)
@@ -120,29 +152,44 @@ static void start_and_report(struct vm *vm, const struct birth *birth, uint32_t 
 	close(birth->reports);
 }
 
-void birth_give(struct vm *vm, struct birth *birth)
+void birth_launch(struct vm *vm, struct birth *birth, uint32_t index)
 {
 	struct error error;
-	uint32_t index = 1;
 
-	/* Whatever else is open is the source's: using it would reach the source, and holding it keep it
-	 * alive. */
-	fd_close_others((int[]){ vm->kvm, vm->member.line, birth->reports, birth->built, birth->gate }, 5);
-	vm_forget(vm);
-	if (birth->order.count > 1)
-		index = multiply(birth);
-	setpgid(0, 0);
 	vm->timing = birth->timing;
 	vm->timing.phase_end[PHASE_FORK] = now_ns();
 	if (birth->asking_vcpu)
 		give_answer(birth->asking_vcpu, index);
-	if (build(vm, birth, index, &error) < 0) {
-		withdraw(vm, birth);
-		report_failure(birth, &error);
-	}
-	if (!pass_gate(birth)) {
-		withdraw(vm, birth);
-		_exit(EXIT_FATAL);
-	}
+	if (prepare(vm, birth, index, &error) < 0)
+		birth_give_up(vm, birth->reports, birth->built, &error);
+	if (!pass_gate(birth))
+		birth_give_up(vm, birth->reports, birth->built, NULL);
 	start_and_report(vm, birth, index);
+	if (birth->lesson >= 0)
+		working_set_report_later(vm, birth->lesson);
+}
+
+static void make_template(struct vm *vm, const struct birth *birth)
+{
+	struct error error;
+	int pending = begin_to_join(vm, &birth->order, 1, &error);
+
+	if (pending < 0 || member_join_finish(&vm->member, pending, &error) < 0 ||
+	    template_become(vm, birth, &error) < 0)
+		birth_give_up(vm, birth->reports, birth->built, &error);
+}
+
+void birth_give(struct vm *vm, struct birth *birth)
+{
+	uint32_t index;
+
+	birth_leave_source(vm, (int[]){ birth->reports, birth->built, birth->gate, birth->lesson }, 4);
+	index = multiply(vm, birth);
+	setpgid(0, 0);
+	if (index != birth->first)
+		fd_close(&birth->lesson);
+	if (birth->order.template)
+		make_template(vm, birth);
+	else
+		birth_launch(vm, birth, index);
 }

@@ -159,8 +159,20 @@ static int prepare(struct vm *vm, struct fork_job *job)
 	return open_pipe(&job->reports.fd, &birth->reports, READ_END, &job->error);
 }
 
-/* Returns 0 in the child, where the vCPUs are gone. In the source they are let go as early as can be. */
-static pid_t copy_process(struct vm *vm, struct fork_job *job)
+static int check_not_ended(const struct vm *vm, struct error *error)
+{
+	return vm->ending.at ? fail(error, "'%s' has ended; fork a live VM", vm->member.name) : 0;
+}
+
+static pid_t copy_process(struct fork_job *job)
+{
+	pid_t child = fork();
+
+	return child < 0 ? fail_errno(&job->error, "cannot fork the monitor") : child;
+}
+
+/* Returns 0 in the child. In the source the vCPUs are let go as early as can be. */
+static pid_t copy_running_vm(struct vm *vm, struct fork_job *job)
 {
 	struct timing *timing = &job->birth.timing;
 	int64_t stopped = now_ns();
@@ -169,15 +181,11 @@ static pid_t copy_process(struct vm *vm, struct fork_job *job)
 	vcpus_hold(vm, HOLD_FORKING);
 	vcpus_await_parked(vm);
 	timing->phase_end[PHASE_PARK] = now_ns();
-	if (vm->ending.at) {
-		error_set(&job->error, "'%s' has ended; fork a live VM", vm->member.name);
-	} else if (vm_save(vm, &job->error) == 0) {
+	if (check_not_ended(vm, &job->error) == 0 && vm_save(vm, &job->error) == 0) {
 		timing->phase_end[PHASE_SAVE] = now_ns();
-		child = fork();
+		child = copy_process(job);
 		if (child == 0)
 			return 0;
-		if (child < 0)
-			error_set_errno(&job->error, "cannot fork the monitor");
 	}
 	vcpus_release(vm, HOLD_FORKING);
 	pthread_mutex_unlock(&vm->lock);
@@ -186,25 +194,47 @@ static pid_t copy_process(struct vm *vm, struct fork_job *job)
 	return child;
 }
 
+/* The same for a template, whose pool may spare it the fork. */
+static pid_t copy_template(struct vm *vm, struct fork_job *job)
+{
+	struct birth *birth = &job->birth;
+
+	if (check_not_ended(vm, &job->error) < 0)
+		return -1;
+	birth->timing.phase_end[PHASE_PARK] = birth->timing.phase_end[PHASE_SAVE] = now_ns();
+	if (birth->order.template)
+		return copy_process(job);
+	pool_hand_over(vm, birth);
+	if (birth->first > birth->order.count)
+		return 1;
+	if (!vm->template.status.pool_size)
+		birth->lesson = template_assign_lesson(vm);
+	return copy_process(job);
+}
+
 static void start_job(struct vm *vm, struct fork_job *job)
 {
-	pid_t child = prepare(vm, job) < 0 ? -1 : copy_process(vm, job);
+	struct birth *birth = &job->birth;
+	pid_t child =
+		prepare(vm, job) < 0 ? -1 : (vm_is_template(vm) ? copy_template : copy_running_vm)(vm, job);
 
 	if (child == 0) {
-		struct birth birth = job->birth;
+		struct birth own = *birth;
 
 		free_job(job);
-		birth_give(vm, &birth);
+		birth_give(vm, &own);
 		return;
 	}
-	fd_close(&job->birth.reports);
-	fd_close(&job->birth.built);
-	fd_close(&job->birth.gate);
-	if (child < 0) {
+	fd_close(&birth->reports);
+	fd_close(&birth->built);
+	fd_close(&birth->gate);
+	fd_close(&birth->lesson);
+	if (child < 0)
+		abandon(job, &job->error);
+	/* Clones that a pool has handed over by now must be heard out, even after a failure. */
+	if (child < 0 && birth->first == 1) {
 		fd_close(&job->reports.fd);
 		fd_close(&job->built.fd);
-		fd_close(&job->gate);
-		job->failed = true;
 		answer_and_free(vm, job);
 		return;
 	}
@@ -225,6 +255,8 @@ static struct fork_job *new_job(const struct fork_order *order, fork_answer *ans
 	}
 	*job = (struct fork_job){
 		.birth = { .order = *order,
+		           .first = 1,
+		           .lesson = -1,
 		           .timing.requested = order->requested,
 		           .reports = -1,
 		           .built = -1,
@@ -312,7 +344,7 @@ void fork_queue_serve(struct vm *vm)
 		struct fork_job *job = TAILQ_FIRST(&vm->forks.waiting);
 		struct vcpu *vcpu = next_asking_vcpu(vm);
 
-		if (vcpu && !(vm->control.holds & (HOLD_PAUSED | HOLD_ENDED))) {
+		if (vcpu && !(vm->control.holds & (HOLD_PAUSED | HOLD_FROZEN | HOLD_ENDED))) {
 			start_guest_job(vm, vcpu);
 		} else if (job) {
 			TAILQ_REMOVE(&vm->forks.waiting, job, link);

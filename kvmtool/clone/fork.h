@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "clone/template_status.h"
 #include "clone/timing.h"
 #include "family/home.h"
 #include "vm/loop.h"
@@ -19,6 +20,10 @@ struct fork_order {
 	bool numbered;        /* the clones are NAME-1 to NAME-count */
 	bool detach;
 	int64_t requested;
+
+	bool template; /* makes one, in place of a clone */
+	bool working_set;
+	uint32_t pool;
 };
 
 /* What each clone sends its source, once it runs or has failed. */
@@ -28,6 +33,7 @@ struct clone_report {
 	bool failed;
 	char name[NAME_SIZE];
 	struct timing timing;
+	struct template_status template;
 	struct error error;
 };
 

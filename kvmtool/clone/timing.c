@@ -8,7 +8,7 @@ static json_t *microseconds(uint64_t from, uint64_t to)
 void timing_describe(const struct timing *timing, json_t *object)
 {
 	static const char *const names[PHASE_COUNT] = {
-		"park", "save", "fork", "create_vm", "load_state", "register", "run",
+		"park", "save", "fork", "create_vm", "load_state", "map_pages", "register", "run",
 	};
 	int64_t from = timing->requested;
 	json_t *phases;
@@ -20,6 +20,7 @@ void timing_describe(const struct timing *timing, json_t *object)
 		json_object_set_new(phases, names[phase], microseconds(from, timing->phase_end[phase]));
 		from = timing->phase_end[phase];
 	}
+	json_object_set_new(object, "pooled", json_boolean(timing->pooled));
 	json_object_set_new(object, "start_us", microseconds(timing->requested, from));
 	json_object_set_new(object, "phases_us", phases);
 	if (timing->first_exit)

@@ -10,6 +10,7 @@ enum phase {
 	PHASE_FORK,
 	PHASE_CREATE_VM,
 	PHASE_LOAD_STATE,
+	PHASE_MAP_PAGES,
 	PHASE_REGISTER,
 	PHASE_RUN,
 	PHASE_COUNT,
@@ -20,7 +21,8 @@ struct timing {
 	int64_t requested;
 	int64_t phase_end[PHASE_COUNT];
 	int64_t first_exit; /* the guest's first access to the fork ports */
+	uint8_t pooled;
 };
 
-/* Adds start_us, phases_us and first_exit_us to `object`, as far as they are known. */
+/* Adds pooled, start_us, phases_us and first_exit_us to `object`, as far as they are known. */
 void timing_describe(const struct timing *timing, json_t *object);

@@ -89,6 +89,44 @@ static int serve_fork(struct vm *vm, struct connection *connection, json_t *requ
 	return fork_queue_add(vm, &order, answer_fork, connection, error);
 }
 
+static void answer_template(struct vm *vm, void *asker, const struct fork_outcome *outcome)
+{
+	const struct clone_report *made = outcome->clones;
+	json_t *reply;
+
+	if (outcome->error) {
+		reply = describe_error(outcome->error);
+	} else {
+		reply = json_pack("{sssIsssi}", "source", vm->member.name, "pause_us",
+		                  (json_int_t)outcome->pause_ns / 1000, "name", made->name, "pid", made->pid);
+		template_status_describe(&made->template, reply);
+	}
+	reply_json(vm, asker, reply);
+}
+
+static int serve_template(struct vm *vm, struct connection *connection, json_t *request, struct error *error)
+{
+	struct fork_order order = { .count = 1, .template = true };
+	const char *operation, *name;
+	int working_set = true;
+	json_int_t pool = 0;
+	json_error_t problem;
+
+	if (json_unpack_ex(request, &problem, JSON_STRICT, "{sssss?Is?b}", "op", &operation, "name", &name,
+	                   "pool", &pool, "working_set", &working_set) < 0)
+		return fail(error,
+		            "a template takes a string name, an integer pool and a boolean working_set: %s",
+		            problem.text);
+	if (pool < 0 || pool > POOL_MAX)
+		return fail(error, "the pool must be from 0 to %d", POOL_MAX);
+	if (name_check(name, error) < 0)
+		return -1;
+	copy_text(order.name, name);
+	order.pool = pool;
+	order.working_set = working_set;
+	return fork_queue_add(vm, &order, answer_template, connection, error);
+}
+
 static int serve_console(struct vm *vm, struct connection *connection, const json_t *request,
                          struct error *error)
 {
@@ -96,6 +134,9 @@ static int serve_console(struct vm *vm, struct connection *connection, const jso
 
 	if (json_object_size(request) != 1)
 		return fail(error, "a console request takes no key but op");
+	if (vm_is_template(vm))
+		return fail(error, "'%s' is a template, which never runs; attach to a clone of it",
+		            vm->member.name);
 	socket = connection_take_socket(vm, connection);
 	if (console_add_client(vm, socket, error) == 0) {
 		send_json_now(socket, json_pack("{sisb}", "pid", getpid(), "input", !vm->console.detached));
@@ -119,10 +160,12 @@ static void serve_json(struct vm *vm, struct connection *connection, const char 
 		result = fail(&error, "the request is not JSON: %s", problem.text);
 	else if (operation && !strcmp(operation, "fork"))
 		result = serve_fork(vm, connection, request, requested, &error);
+	else if (operation && !strcmp(operation, "template"))
+		result = serve_template(vm, connection, request, &error);
 	else if (operation && !strcmp(operation, "console"))
 		result = serve_console(vm, connection, request, &error);
 	else
-		result = fail(&error, "the request must be an object whose op is fork or console");
+		result = fail(&error, "the request must be an object whose op is fork, template or console");
 	json_decref(request);
 	if (result < 0)
 		reply_json(vm, connection, describe_error(&error));
@@ -175,7 +218,8 @@ void request_serve(struct vm *vm, struct connection *connection, const struct me
 		reply_word(vm, connection, getpid());
 		return;
 	case MESSAGE_STATE:
-		reply_word(vm, connection, vm->control.holds & HOLD_PAUSED ? STATE_PAUSED : STATE_RUNNING);
+		reply_word(vm, connection,
+		           vm->control.holds & (HOLD_PAUSED | HOLD_FROZEN) ? STATE_PAUSED : STATE_RUNNING);
 		return;
 	case MESSAGE_DEBUG:
 	case MESSAGE_STAT:

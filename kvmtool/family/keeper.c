@@ -258,8 +258,8 @@ static void drain_line(struct keeper *keeper)
 		terminate_text(message.source);
 		if (size == sizeof(message))
 			serve(keeper, &message, parcel.sender, parcel.fds[0]);
-		fd_close(&parcel.fds[0]);
-		fd_close(&parcel.fds[1]);
+		for (size_t i = 0; i < parcel.count; i++)
+			close(parcel.fds[i]);
 	}
 	if (size == 0)
 		fd_close(&keeper->line);
@@ -308,6 +308,7 @@ int keeper_start(const struct keeper_config *config, struct error *error)
 		close(pair[0]);
 		close(signals);
 		close(config->home);
+		fd_close(&(int){ config->anchor });
 		return pair[1];
 	}
 
@@ -320,7 +321,7 @@ int keeper_start(const struct keeper_config *config, struct error *error)
 	prctl(PR_SET_NAME, "lkvm-keeper");
 	umask(0077);
 	(void)!chdir("/");
-	fd_close_others((int[]){ keeper.home, keeper.line, signals }, 3);
+	fd_close_others((int[]){ keeper.home, keeper.line, signals, config->anchor }, 4);
 	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
 		fd_silence(fd);
 	prune_in_background(&keeper);

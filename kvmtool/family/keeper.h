@@ -12,6 +12,7 @@
 struct keeper_config {
 	int home;
 	uint32_t max_clones;
+	int anchor; /* a descriptor to hold for the life of the family, or -1 */
 };
 
 /*

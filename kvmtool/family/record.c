@@ -67,6 +67,11 @@ void record_set_timing(int fd, const struct timing *timing)
 	set_field(fd, offsetof(struct record, timing), timing, sizeof(*timing));
 }
 
+void record_set_template(int fd, const struct template_status *status)
+{
+	set_field(fd, offsetof(struct record, template), status, sizeof(*status));
+}
+
 void record_set_ending(int fd, const struct ending *ending)
 {
 	set_field(fd, offsetof(struct record, ending), ending, sizeof(*ending));

@@ -8,6 +8,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "clone/template_status.h"
 #include "clone/timing.h"
 #include "family/home.h"
 
@@ -30,6 +31,7 @@ struct record {
 	char name[NAME_SIZE];
 	char source[NAME_SIZE]; /* empty for a booted VM */
 	struct timing timing;
+	struct template_status template;
 	struct ending ending;
 	uint64_t log_end; /* kept only once the ring has wrapped; until then the file's size tells */
 };
@@ -43,6 +45,7 @@ struct record_list {
 int record_create(int home, struct record *record, struct error *error);
 void record_unlock(int fd);
 void record_set_timing(int fd, const struct timing *timing);
+void record_set_template(int fd, const struct template_status *status);
 void record_set_ending(int fd, const struct ending *ending);
 bool record_has_ending(int fd);
 

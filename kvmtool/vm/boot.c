@@ -1,6 +1,7 @@
 #include "vm/boot.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -73,12 +74,20 @@ static void let_go_of_caller(const struct boot_config *config)
 		fd_silence(STDERR_FILENO);
 }
 
+static unsigned int count_host_cpus(void)
+{
+	cpu_set_t cpus;
+
+	return sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : CPU_SETSIZE;
+}
+
 void boot(const struct boot_config *config, int line)
 {
 	struct vm vm = {
 		.vcpu_count = config->cpus,
 		.kvm = config->kvm,
 		.run_size = ioctl(config->kvm, KVM_GET_VCPU_MMAP_SIZE, 0),
+		.host_cpus = count_host_cpus(),
 		.verbosity = config->verbosity,
 		.member = { .line = line },
 	};

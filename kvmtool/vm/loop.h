@@ -9,7 +9,7 @@
 
 struct vm;
 
-enum { LOOP_MAX_WATCHES = 1024 };
+enum { LOOP_MAX_WATCHES = 2048 };
 
 /* The owner may change `events` at any time on the loop's thread; with none, the watch is not polled. */
 struct watch {

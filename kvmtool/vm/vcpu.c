@@ -67,6 +67,12 @@ static void *vcpu_thread(void *argument)
 	struct vcpu_control *control = &vcpu->vm->control;
 
 	pthread_mutex_lock(&vcpu->vm->lock);
+	if (control->to_prime) {
+		set_immediate_exit(vcpu, true);
+		ioctl(vcpu->fd, KVM_RUN, 0);
+		if (--control->to_prime == 0)
+			pthread_cond_signal(&control->changed);
+	}
 	for (;;) {
 		while (control->holds)
 			pthread_cond_wait(&control->released, &vcpu->vm->lock);
@@ -118,6 +124,13 @@ int vcpus_create(struct vm *vm, struct error *error)
 		result = create_one(vm, i, &attributes, error);
 	pthread_attr_destroy(&attributes);
 	return result;
+}
+
+/* No thread has had the lock yet. */
+void vcpus_prime(struct vm *vm)
+{
+	for (vm->control.to_prime = vm->vcpu_count; vm->control.to_prime;)
+		pthread_cond_wait(&vm->control.changed, &vm->lock);
 }
 
 /* KVM looks at the flag only on entry; the signal is for a vCPU that is already inside. */

@@ -17,6 +17,7 @@ enum hold {
 	HOLD_FORKING = 1 << 2,    /* while the process is copied */
 	HOLD_GUEST_FORK = 1 << 3, /* until the guest's own requests are answered */
 	HOLD_ENDED = 1 << 4,
+	HOLD_FROZEN = 1 << 5, /* a template, which has no threads */
 };
 
 struct vcpu {
@@ -36,12 +37,16 @@ struct vcpu {
 struct vcpu_control {
 	unsigned int holds;
 	unsigned int running, have_run;
+	unsigned int to_prime;
 	pthread_cond_t released; /* vCPUs wait for this */
 	pthread_cond_t changed;  /* the event loop waits for this */
 };
 
 /* The threads start parked, under HOLD_BUILDING. */
 int vcpus_create(struct vm *vm, struct error *error);
+
+/* Has each new thread call KVM_RUN once without running the guest, since the first call is slow. */
+void vcpus_prime(struct vm *vm);
 
 /* Asks every vCPU to park. For any thread. */
 void vcpus_hold(struct vm *vm, enum hold hold);

@@ -5,6 +5,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/util.h"
 
 /* How long an ended VM waits for a client to take the rest of a long reply. */
@@ -46,10 +47,16 @@ static int watch_signals(struct vm *vm, struct error *error)
 	return 0;
 }
 
-int vm_create(struct vm *vm, struct error *error)
+/* A child inherits the lock in whatever state it had. */
+static void take_new_lock(struct vm *vm)
 {
 	pthread_mutex_init(&vm->lock, NULL);
 	pthread_mutex_lock(&vm->lock);
+}
+
+int vm_create(struct vm *vm, struct error *error)
+{
+	take_new_lock(vm);
 	if (machine_create(vm, error) < 0)
 		return -1;
 	return vcpus_create(vm, error);
@@ -77,12 +84,24 @@ int vm_load(struct vm *vm, struct error *error)
 	return 0;
 }
 
-int vm_attach(struct vm *vm, enum attach_reason reason, struct error *error)
+static int attach_event_loop(struct vm *vm, struct error *error)
 {
 	if (loop_attach(&vm->loop, error) < 0 || watch_signals(vm, error) < 0 || server_attach(vm, error) < 0)
 		return -1;
 	fork_queue_attach(vm);
-	return devices_attach(vm, reason, error);
+	return 0;
+}
+
+int vm_attach(struct vm *vm, enum attach_reason reason, struct error *error)
+{
+	return attach_event_loop(vm, error) < 0 ? -1 : devices_attach(vm, reason, error);
+}
+
+int vm_attach_frozen(struct vm *vm, struct error *error)
+{
+	take_new_lock(vm);
+	vm->control.holds = HOLD_FROZEN;
+	return attach_event_loop(vm, error) < 0 ? -1 : console_device.attach(vm, ATTACH_CLONE, error);
 }
 
 void vm_forget(struct vm *vm)
@@ -90,6 +109,7 @@ void vm_forget(struct vm *vm)
 	fork_queue_forget(vm);
 	server_forget(vm);
 	console_forget(vm);
+	template_forget(vm);
 }
 
 void vm_end(struct vm *vm, int status, const char *format, ...)
@@ -117,8 +137,13 @@ void vm_end_by_signal(struct vm *vm, int signal)
 
 static void take_turn(struct vm *vm)
 {
-	loop_turn(vm, vm->ending.at || server_is_starved(vm) ? RETRY_MS : -1);
+	int timeout_ms = pool_timeout_ms(vm);
+
+	if (timeout_ms < 0 && (vm->ending.at || server_is_starved(vm)))
+		timeout_ms = RETRY_MS;
+	loop_turn(vm, timeout_ms);
 	fork_queue_serve(vm);
+	template_serve(vm);
 	console_serve(vm);
 	server_serve(vm);
 }
@@ -135,6 +160,9 @@ void vm_serve(struct vm *vm)
 	diag(vm->verbosity, DIAG_DEBUG, "%s ended: %s", vm->member.name, vm->ending.reason);
 	member_leave(&vm->member, &vm->ending);
 	/* Clients hear of the end now, not after the kernel has taken the VM apart. */
-	close_range(0, ~0U, 0);
+	fd_close_others(&(int){ vm->working_set.report }, vm->working_set.reporting);
+	close(STDERR_FILENO);
+	if (vm->working_set.reporting)
+		working_set_report(vm);
 	_exit(vm->ending.status);
 }

@@ -11,6 +11,8 @@
 
 #include "base/diag.h"
 #include "clone/fork.h"
+#include "clone/template.h"
+#include "clone/working_set.h"
 #include "control/server.h"
 #include "devices/console.h"
 #include "devices/device.h"
@@ -31,6 +33,7 @@ struct vm {
 	/* Host resources that the whole family shares */
 	int kvm;
 	size_t run_size;
+	unsigned int host_cpus;
 	enum diag_level verbosity;
 
 	/* Host resources of this VM alone */
@@ -43,6 +46,8 @@ struct vm {
 	struct console console;
 	struct server server;
 	struct fork_queue forks;
+	struct template template;
+	struct working_set working_set;
 	struct timing timing;
 	struct ending ending;
 };
@@ -58,6 +63,9 @@ int vm_load(struct vm *vm, struct error *error);
 
 /* Gives the devices and the control socket their host resources. The VM must have joined its family. */
 int vm_attach(struct vm *vm, enum attach_reason reason, struct error *error);
+
+/* What a template has in place of all the above: a control socket, and no KVM objects or devices. */
+int vm_attach_frozen(struct vm *vm, struct error *error);
 
 /* Frees the memory behind host resources that a new clone has inherited, and whose descriptors it has closed.
  */

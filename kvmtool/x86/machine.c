@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/util.h"
 #include "vm/vm.h"
 #include "x86/layout.h"
@@ -57,11 +58,21 @@ int machine_open_kvm(const char *path, struct error *error)
 	return -1;
 }
 
-static int enable(const struct vm *vm, uint32_t capability, uint64_t argument)
+static int enable(int vm, uint32_t capability, uint64_t argument)
 {
 	struct kvm_enable_cap request = { .cap = capability, .args = { argument } };
 
-	return ioctl(vm->fd, KVM_ENABLE_CAP, &request);
+	return ioctl(vm, KVM_ENABLE_CAP, &request);
+}
+
+int machine_open_anchor(int kvm)
+{
+	int vm = ioctl(kvm, KVM_CREATE_VM, 0), vcpu = -1;
+
+	if (vm >= 0 && enable(vm, KVM_CAP_SPLIT_IRQCHIP, IOAPIC_PINS) == 0)
+		vcpu = ioctl(vm, KVM_CREATE_VCPU, 0);
+	fd_close(&vm);
+	return vcpu;
 }
 
 static int add_memory(struct vm *vm, struct error *error)
@@ -89,11 +100,12 @@ int machine_create(struct vm *vm, struct error *error)
 		return -1;
 	/* Without the last two, a pending page fault's address or a triple fault would not be saved. */
 	if (ioctl(vm->fd, KVM_SET_TSS_ADDR, VMX_TSS_ADDRESS) < 0 ||
-	    enable(vm, KVM_CAP_SPLIT_IRQCHIP, IOAPIC_PINS) < 0 ||
-	    enable(vm, KVM_CAP_EXCEPTION_PAYLOAD, 1) < 0 || enable(vm, KVM_CAP_X86_TRIPLE_FAULT_EVENT, 1) < 0)
+	    enable(vm->fd, KVM_CAP_SPLIT_IRQCHIP, IOAPIC_PINS) < 0 ||
+	    enable(vm->fd, KVM_CAP_EXCEPTION_PAYLOAD, 1) < 0 ||
+	    enable(vm->fd, KVM_CAP_X86_TRIPLE_FAULT_EVENT, 1) < 0)
 		return fail_errno(error, "cannot configure the KVM VM");
 	/* This is refused only where KVM offers no PMU to begin with. */
-	enable(vm, KVM_CAP_PMU_CAPABILITY, KVM_PMU_CAP_DISABLE);
+	enable(vm->fd, KVM_CAP_PMU_CAPABILITY, KVM_PMU_CAP_DISABLE);
 	return 0;
 }
 

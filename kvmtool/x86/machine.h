@@ -22,6 +22,13 @@ struct machine_state {
 /* Opens a KVM device, and checks that it has all that the monitor needs. */
 int machine_open_kvm(const char *path, struct error *error);
 
+/*
+ * Returns a vCPU that will never run, or -1. KVM patches the host kernel's code when its first VM or its
+ * first vCPU with a disabled LAPIC appears, and again when the last goes. While this one is open, no clone
+ * pays that.
+ */
+int machine_open_anchor(int kvm);
+
 /* Makes KVM's VM, with its memory slots and capabilities. */
 int machine_create(struct vm *vm, struct error *error);
 

@@ -6,6 +6,8 @@ import time
 import pytest
 from harness import BUILD, Vm, receive
 
+pytestmark = pytest.mark.usefixtures("every_route")
+
 GIB = 1 << 30
 PAUSE, RESUME, STATE = 4, 5, 8
 

@@ -1,0 +1,95 @@
+#include "clone/template.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/util.h"
+#include "clone/birth.h"
+#include "vm/vm.h"
+
+/* How many clones report their working set, one after another. */
+enum { LESSONS = 3 };
+
+bool vm_is_template(const struct vm *vm)
+{
+	return vm->template.status.freeze_ns;
+}
+
+int template_become(struct vm *vm, const struct birth *birth, struct error *error)
+{
+	struct template_status status = {
+		.lessons_left = birth->order.working_set ? LESSONS : 0,
+		.pool_size = birth->order.pool,
+	};
+	int64_t started = now_ns();
+
+	if (ram_freeze(&vm->ram, &status.memory, error) < 0 || vm_attach_frozen(vm, error) < 0)
+		return -1;
+	status.freeze_ns = now_ns() - started;
+	vm->template = (struct template){ .status = status, .lesson.fd = -1, .announcement = birth->reports };
+	vm->working_set.count = 0;
+	pool_attach(vm);
+	loop_wake(&vm->loop);
+	return 0;
+}
+
+void template_forget(struct vm *vm)
+{
+	if (vm_is_template(vm))
+		pool_forget(vm);
+	else
+		vm->working_set.count = 0;
+	vm->working_set.reporting = false;
+	vm->template.status = (struct template_status){ 0 };
+}
+
+/* The pool was built with the old set. A member that is dropped unused ends its lesson with no report. */
+static void take_lesson(struct vm *vm, struct watch *watch)
+{
+	struct template_status *status = &vm->template.status;
+
+	if (working_set_receive(vm, watch->fd)) {
+		status->lessons_left--;
+		status->written_pages = working_set_written_pages(&vm->working_set);
+		pool_renew(vm);
+	}
+	loop_remove(&vm->loop, watch);
+}
+
+int template_assign_lesson(struct vm *vm)
+{
+	int pair[2];
+
+	if (!vm->template.status.lessons_left || vm->template.lesson.fd >= 0 ||
+	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+		return -1;
+	loop_add(&vm->loop, &vm->template.lesson, pair[0], take_lesson);
+	return pair[1];
+}
+
+/* A template that cannot fill its pool the first time is not what was asked for, and goes. */
+static void announce(struct vm *vm)
+{
+	struct template *template = &vm->template;
+	struct clone_report report = { .index = 1, .pid = getpid(), .template = template->status };
+
+	if (template->pool.failed)
+		birth_give_up(vm, template->announcement, -1, &template->pool.error);
+	if (template->status.pool_ready < template->status.pool_size && !vm->ending.at)
+		return;
+	copy_text(report.name, vm->member.name);
+	(void)!write(template->announcement, &report, sizeof(report));
+	fd_close(&template->announcement);
+}
+
+void template_serve(struct vm *vm)
+{
+	if (vm_is_template(vm))
+		pool_refill(vm);
+	if (!vm_is_template(vm))
+		return;
+	record_set_template(vm->member.record, &vm->template.status);
+	if (vm->template.announcement >= 0)
+		announce(vm);
+}

@@ -1,0 +1,16 @@
+/* What a template shows of itself, in its record and in the reply that announces it. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+struct template_status {
+	int64_t freeze_ns;      /* 0 for a VM that is no template */
+	uint64_t memory;        /* bytes of RAM that it holds */
+	uint64_t written_pages; /* in its working set */
+	uint32_t lessons_left;
+	uint32_t pool_size, pool_ready;
+};
+
+/* Adds the key "template" to `object`, if the VM is one. */
+void template_status_describe(const struct template_status *status, json_t *object);
