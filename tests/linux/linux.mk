@@ -6,9 +6,11 @@ $(WORKLOADS): build/tests/workloads/%: tests/linux/%.c tests/linux/workload.c te
 	@mkdir -p $(@D)
 	$(GUEST_CC) -o $@ $(filter %.c,$^) -pthread
 
-build/tests/workloads/classic: tests/linux/classic.c | setup-build
+STANDALONE := $(addprefix build/tests/workloads/,classic random-drawer)
+
+$(STANDALONE): build/tests/workloads/%: tests/linux/%.c | setup-build
 	@mkdir -p $(@D)
 	$(GUEST_CC) -o $@ $<
 
-build/tests/workloads.cpio: tests/linux/workloads.toml $(WORKLOADS) build/tests/workloads/classic $(BUILDER)
+build/tests/workloads.cpio: tests/linux/workloads.toml $(WORKLOADS) $(STANDALONE) $(BUILDER)
 	build/lkvm-image build $< -o $@
