@@ -6,15 +6,18 @@ IN_LAB = scripts/lab env PYTHONPATH=experiments $(PYTHON)
 demo: all | setup-python
 	@$(IN_LAB) experiments/demo.py
 
-# BENCH_ARGS='--help' lists the choices.
+# BENCH_ARGS='--only live --runs 41' picks benchmarks and their number of samples.
 bench: bench-inputs
 	@$(IN_LAB) -m bench $(BENCH_ARGS)
+	@PYTHONPATH=experiments $(PYTHON) -m bench.plot
 
-bench-inputs: all build/bench/floor build/bench/guest.cpio | setup-python
+bench-inputs: all build/bench/floor build/bench/guest.cpio build/bench/pillow.cpio | setup-python
 
 build/bench/floor build/bench/probe: build/bench/%: experiments/bench/%.c | setup-build
 	@mkdir -p $(@D)
 	$(GUEST_CC) -o $@ $<
 
-build/bench/guest.cpio: experiments/bench/guest.toml build/bench/probe $(BUILDER)
+build/bench/guest.cpio: build/bench/probe
+build/bench/pillow.cpio: experiments/bench/resize.py
+build/bench/guest.cpio build/bench/pillow.cpio: build/bench/%.cpio: experiments/bench/%.toml $(BUILDER)
 	build/lkvm-image build $< -o $@

@@ -4,23 +4,32 @@ import json
 
 from harness import backend
 
-from . import live, stalls
+from . import crowds, live, stalls, templates
 from .measure import OUTPUT
 from .table import markdown
 
-BENCHMARKS = {"live": live.run, "stalls": stalls.run}
+USUAL = {
+    "live": live.run,
+    "templates": templates.run,
+    "pillow": templates.run_pillow,
+    "pauses": crowds.run_pauses,
+    "crowd": crowds.run_crowd,
+}
+ALL = {**USUAL, "backings": crowds.run_other_backings, "stalls": stalls.run}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench", description="Speed figures against their targets.")
-    parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=["live"])
-    parser.add_argument(
-        "--runs", type=int, choices=range(1, 1001), default=41, metavar="N", help="samples a figure"
-    )
+    parser.add_argument("--only", nargs="+", choices=ALL, default=USUAL, help="default: all but the last two")
+    parser.add_argument("--runs", type=int, default=21, metavar="N", help="samples for each figure")
     arguments = parser.parse_args()
-    rows = [row for name in arguments.only for row in BENCHMARKS[name](arguments.runs)]
-    results = {"backend": backend(), "rows": [dataclasses.asdict(row) for row in rows]}
-    (OUTPUT / "results.json").write_text(json.dumps(results, indent=2) + "\n")
+    if not 1 <= arguments.runs <= 1000:
+        parser.error("--runs takes a number from 1 to 1000")
+    rows = []
+    for name in arguments.only:
+        rows += list(ALL[name](arguments.runs))
+        results = {"backend": backend(), "rows": [dataclasses.asdict(row) for row in rows]}
+        (OUTPUT / "results.json").write_text(json.dumps(results, indent=2) + "\n")
     print(f"\nBackend: {backend()}\n\n{markdown(rows)}\n\nAlso in {OUTPUT / 'results.json'}")
 
 

@@ -71,7 +71,7 @@ static uint8_t *filled_memory(enum recipe recipe, size_t size)
 	}
 	for (size_t at = 0; at < size; at += 4096)
 		ram[at] = 1;
-	memcpy(ram, "\xe6\x10", 2);
+	memcpy(ram, (uint8_t[]){ 0xe6, 0x10 }, 2);
 	if (recipe == FILE_BACKED)
 		map(ram, size, MAP_PRIVATE | MAP_FIXED, fd);
 	return ram;
@@ -134,7 +134,7 @@ int main(int argc, char **argv)
 	int mib = argc > 2 ? atoi(argv[2]) : 0, runs = argc > 3 ? atoi(argv[3]) : 41;
 	enum recipe recipe = PAPER;
 
-	while (mib > 0 && recipe < RECIPES && strcmp(argv[1], recipe_names[recipe]))
+	while (mib > 0 && recipe < RECIPES && strcmp(argv[1], recipe_names[recipe]) != 0)
 		recipe++;
 	/* One slot from address 0 must end below the local APIC's page. */
 	if (mib <= 0 || mib > 4000 || recipe == RECIPES || runs < 1 || runs > MAX_RUNS)

@@ -1,12 +1,22 @@
 """Clones of a running, filled 1 GiB guest."""
 
 import statistics
-import time
 from collections.abc import Iterator
 
-from harness import Home, Vm
+from harness import Home
 
-from .measure import Sample, boot, dispose, fill, floor_ms, job, now_ms, progress, sample
+from .measure import (
+    Sample,
+    boot,
+    filled,
+    first_exits,
+    floor_ms,
+    now_ms,
+    pause_spinning,
+    progress,
+    sample,
+    warm_job,
+)
 from .table import Baseline, Row, row
 
 MIB = 1024
@@ -17,35 +27,16 @@ def cold_boots(home: Home, cpus: int) -> list[float]:
     times = []
     for _ in range(BOOTS):
         start = now_ms()
-        vm = boot(home, MIB, cpus)
+        vm = boot(home, MIB, "-c", cpus)
         times.append(now_ms() - start)
         vm.stop()
     return times
 
 
-def first_exits(source: Vm, runs: int) -> tuple[list[float], list[float]]:
-    """Returns starts and first exits. The source is paused, or its spinning would take a core."""
-    source.send("\nprobe spin\n")
-    time.sleep(2)
-    source.home.lkvm("pause", "-n", source.name)
-    starts, exits = [], []
-    for _ in progress(range(runs), "first exit"):
-        clone = source.fork()
-        time.sleep(0.2)
-        while "first_exit_us" not in (info := clone.info()):
-            assert info["state"] == "running", info
-        starts.append(info["start_us"] / 1000)
-        exits.append(info["first_exit_us"] / 1000)
-        dispose(clone)
-    return starts, exits
-
-
 def with_cpus(home: Home, cpus: int, runs: int, paper: float) -> Iterator[Row]:
     boots = cold_boots(home, cpus)
-    source = boot(home, MIB, cpus)
-    fill(source, MIB)
-    source.send("probe serve\n")
-    warm = Baseline("warm job", statistics.median(job(source) for _ in range(runs)))
+    source = filled(home, MIB, "-c", cpus)
+    warm = warm_job(source, runs)
     floors, samples = [], list[Sample]()
     # The host's speed drifts, so the baseline is taken between the samples.
     for index in progress(range(runs), f"{cpus} vCPU"):
@@ -53,15 +44,16 @@ def with_cpus(home: Home, cpus: int, runs: int, paper: float) -> Iterator[Row]:
             floors.append(floor_ms("huge", MIB, 11))
         samples.append(sample(source))
     huge = Baseline("floor huge", statistics.median(floors))
+    pause_spinning(source)
     starts, exits = first_exits(source, runs // 2 + 1)
     source.stop()
 
-    label = f"{cpus} vCPU:"
+    label = f"live, {cpus} vCPU:"
     yield row(f"{label} start", [s.start for s in samples], huge, 1.5 if cpus == 1 else None)
     yield row(f"{label} start", [s.start for s in samples], Baseline("floor paper", paper))
-    for phase in samples[0].phases:
+    for phase in samples[0].phases if cpus == 1 else ():
         yield row(f"{label} phase {phase}", [s.phases[phase] for s in samples], huge)
-    yield row(f"{label} pause", [s.pause for s in samples], huge)
+    yield row(f"{label} pause", [s.pause for s in samples], huge, 1.25 if cpus == 1 else None)
     yield row(f"{label} first exit", exits, Baseline("its start", statistics.median(starts)))
     yield row(f"{label} first result", [s.first_result for s in samples], warm)
     yield row(f"{label} second job in the clone", [s.second_job for s in samples], warm)

@@ -3,15 +3,18 @@
 import json
 import random
 import re
+import statistics
 import subprocess
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from harness import BUILD, PATIENCE, GuestError, Home, Vm
+from harness import BUILD, PATIENCE, Argument, GuestError, Home, Vm
 from tqdm import tqdm
+
+from .table import Baseline
 
 OUTPUT = BUILD / "bench"
 FILLED = 0.85
@@ -33,16 +36,24 @@ def floor_ms(recipe: str, mib: int, runs: int) -> float:
     return float(json.loads(subprocess.run(argv, check=True, capture_output=True).stdout)["total"]) / 1000
 
 
-def boot(home: Home, mib: int, cpus: int = 1) -> Vm:
-    return home.boot("-m", mib, "-c", cpus, image=OUTPUT / "guest.cpio")
+def boot(home: Home, mib: int, *flags: Argument, image: str = "guest") -> Vm:
+    return home.boot("-m", mib, *flags, image=OUTPUT / f"{image}.cpio")
 
 
-def fill(vm: Vm, mib: int) -> None:
-    """Has the guest write to as much RAM as it takes to count as filled."""
-    available = int(vm.sh("grep MemAvailable /proc/meminfo").split()[1]) >> 10
-    vm.sh(f"probe fill {min(round(mib * FILLED), available - 16)}", timeout=10 * PATIENCE)
+def fill_size(meminfo: str, mib: int, spare: int) -> int:
+    """How much the guest's program is to write to, given the guest's MemAvailable line."""
+    return min(round(mib * FILLED), (int(meminfo.split()[1]) >> 10) - spare)
+
+
+def filled(home: Home, mib: int, *flags: Argument, pillow: bool = False) -> Vm:
+    """A filled guest that awaits jobs."""
+    vm = boot(home, mib, *flags, image="pillow" if pillow else "guest")
+    size = fill_size(vm.sh("grep MemAvailable /proc/meminfo"), mib, 48 if pillow else 16)
+    vm.send(f"{'python3 /resize.py' if pillow else 'probe'} {size}\n")
+    vm.expect("=0\n", 10 * PATIENCE)
     if process_kib(vm.info()["pid"], "status", "RssAnon") < FILLED * mib * 1024:
         raise GuestError(f"{vm.name} could not fill {FILLED:.0%} of its RAM")
+    return vm
 
 
 def process_kib(pid: int, file: str, field: str) -> int:
@@ -56,7 +67,7 @@ def page_faults(pid: int) -> int:
 
 
 def job(vm: Vm) -> float:
-    """Times one job in a guest that runs `probe serve`, and checks an answer that no other VM has given."""
+    """Times one job in a filled guest, and checks an answer that no other VM has given."""
     number, start = random.randrange(10_000), now_ms()
     vm.send(f"{number}\n")
     answer = int(vm.expect(r"=(\d+)\n")[1])
@@ -66,9 +77,13 @@ def job(vm: Vm) -> float:
     return elapsed
 
 
+def warm_job(vm: Vm, runs: int) -> Baseline:
+    return Baseline("warm job", statistics.median(job(vm) for _ in range(runs)))
+
+
 def dispose(clone: Vm) -> None:
     """Returns once the kernel has taken the clone apart, so that this does not slow the next sample."""
-    clone.stop()
+    clone.end()
     while Path(f"/proc/{clone.report['pid']}").exists():
         time.sleep(0.01)
 
@@ -83,6 +98,31 @@ class Sample:
     first_result: float
     second_job: float
     faults: int
+    pooled: bool
+
+
+def first_exits(
+    source: Vm, runs: int, settle: Callable[[], object] = lambda: None
+) -> tuple[list[float], list[float]]:
+    """Returns the starts and first exits of clones of a source that was spinning when it stopped."""
+    starts, exits = [], []
+    for _ in progress(range(runs), "first exit"):
+        settle()
+        clone = source.fork()
+        time.sleep(0.2)
+        while "first_exit_us" not in (info := clone.info()):
+            assert info["state"] == "running", info
+        starts.append(info["start_us"] / 1000)
+        exits.append(info["first_exit_us"] / 1000)
+        dispose(clone)
+    return starts, exits
+
+
+def pause_spinning(source: Vm) -> None:
+    """The source takes no more jobs. It is paused, or its spinning would take a core."""
+    source.send("spin\n")
+    time.sleep(1)
+    source.home.lkvm("pause", "-n", source.name)
 
 
 def sample(source: Vm) -> Sample:
@@ -96,5 +136,11 @@ def sample(source: Vm) -> Sample:
     report = clone.report
     phases = {name: time / 1000 for name, time in report["phases_us"].items()}
     return Sample(
-        report["start_us"] / 1000, report["pause_us"] / 1000, phases, first_result, second_job, faults
+        report["start_us"] / 1000,
+        report["pause_us"] / 1000,
+        phases,
+        first_result,
+        second_job,
+        faults,
+        report["pooled"],
     )

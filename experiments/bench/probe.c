@@ -1,9 +1,9 @@
 /*
- * The benchmarks' program in the guest.
+ * The benchmarks' program in the guest: `probe MIB` writes to that much RAM, then obeys lines on stdin.
  *
- *   probe fill MIB       write to that much RAM, and keep it in a background process
- *   probe serve          for each number on stdin, run `busybox true` and print "=" and the number's square
- *   probe spin           read the monitor's port for ever
+ *   NUMBER     runs `busybox true`, and prints "=" and the number's square
+ *   scribble   writes to 256 random pages, and prints "=0"
+ *   spin       reads the monitor's port for ever
  */
 #include <err.h>
 #include <spawn.h>
@@ -17,45 +17,28 @@
 
 #include "../../kvmtool/devices/fork_port_abi.h"
 
-enum { PAGE = 4096 };
+enum { PAGE = 4096, SCRIBBLED_PAGES = 256 };
 
-static void fill(size_t mebibytes)
+static volatile char *fill(size_t pages)
 {
-	size_t size = mebibytes << 20;
-	int filled[2];
-	char *memory, byte;
+	char *memory = mmap(NULL, pages * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-	if (pipe(filled) < 0)
-		err(1, "pipe");
-	if (fork() != 0) {
-		close(filled[1]);
-		exit(read(filled[0], &byte, 1) == 1 ? 0 : 1);
-	}
-	memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (memory == MAP_FAILED)
 		err(1, "mmap");
-	madvise(memory, size, MADV_HUGEPAGE);
-	for (size_t at = 0; at < size; at += PAGE)
-		memory[at] = 1;
-	if (write(filled[1], "", 1) != 1)
-		err(1, "write");
-	for (;;)
-		pause();
+	madvise(memory, pages * PAGE, MADV_HUGEPAGE);
+	for (size_t page = 0; page < pages; page++)
+		memory[page * PAGE] = 1;
+	return memory;
 }
 
-static void serve(void)
+static void run_job(void)
 {
-	char *argv[] = { "busybox", "true", NULL }, line[32];
+	char *argv[] = { "busybox", "true", NULL };
 	pid_t child;
 	int status;
 
-	while (fgets(line, sizeof(line), stdin) && *line != '\n') {
-		long number = strtol(line, NULL, 10);
-
-		if (posix_spawn(&child, "/bin/busybox", NULL, NULL, argv, environ) || wait(&status) < 0 || status)
-			errx(1, "busybox true failed");
-		printf("=%ld\n", number * number);
-	}
+	if (posix_spawn(&child, "/bin/busybox", NULL, NULL, argv, environ) || wait(&status) < 0 || status)
+		errx(1, "busybox true failed");
 }
 
 static void spin(void)
@@ -68,13 +51,25 @@ static void spin(void)
 
 int main(int argc, char **argv)
 {
-	if (argc == 3 && !strcmp(argv[1], "fill"))
-		fill(strtoul(argv[2], NULL, 10));
-	else if (argc == 2 && !strcmp(argv[1], "serve"))
-		serve();
-	else if (argc == 2 && !strcmp(argv[1], "spin"))
-		spin();
-	else
-		errx(2, "usage: probe fill MIB | serve | spin");
+	size_t pages = argc == 2 ? (strtoul(argv[1], NULL, 10) << 20) / PAGE : 0;
+	volatile char *memory;
+	char line[32];
+
+	if (!pages)
+		errx(2, "usage: probe MIB");
+	memory = fill(pages);
+	puts("=0");
+	while (fgets(line, sizeof(line), stdin)) {
+		long number = strtol(line, NULL, 10);
+
+		if (!strcmp(line, "spin\n"))
+			spin();
+		if (strcmp(line, "scribble\n") != 0)
+			run_job();
+		else
+			for (int i = 0; i < SCRIBBLED_PAGES; i++)
+				memory[random() % pages * PAGE]++;
+		printf("=%ld\n", number * number);
+	}
 	return 0;
 }

@@ -22,6 +22,13 @@ class Row:
     baseline: Baseline | None
     ratio: float | None
     target: float | None
+    curve: str = ""  # the line of a plot that this is a point of
+    x: float = 0
+    shown: bool = True
+
+    def on(self, curve: str, x: float) -> "Row":
+        self.curve, self.x = curve, x
+        return self
 
     def cells(self) -> list[str]:
         verdict = ""
@@ -63,7 +70,10 @@ def row(
 
 
 def markdown(rows: Sequence[Row]) -> str:
-    lines = [["Figure", "Median", "p99", "Baseline", "Ratio", "Target"], *(row.cells() for row in rows)]
+    lines = [
+        ["Figure", "Median", "p99", "Baseline", "Ratio", "Target"],
+        *(row.cells() for row in rows if row.shown),
+    ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

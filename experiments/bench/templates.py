@@ -1,0 +1,132 @@
+"""Clones of templates, with and without a pool and a working set."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from harness import Home, Vm
+
+from . import peer
+from .measure import (
+    Sample,
+    dispose,
+    filled,
+    first_exits,
+    floor_ms,
+    job,
+    now_ms,
+    pause_spinning,
+    progress,
+    sample,
+    warm_job,
+)
+from .table import Baseline, Row, row
+
+SIZES = (256, 1024, 4000)
+MIB = 1024
+PILLOW_MIB = 512
+POOL = 4
+KINDS: dict[str, dict[str, Any]] = {
+    "no working set": {"working_set": False},
+    "template": {},
+    "pool": {"pool": POOL},
+}
+
+
+def settle(template: Vm) -> dict[str, Any]:
+    """Waits for the pool to be full, and returns the template's status."""
+    while (status := dict(template.info()["template"]))["pool_ready"] < status["pool"]:
+        time.sleep(0.1)
+    return status
+
+
+def trained(source: Vm, kind: str, with_job: bool = True) -> Vm:
+    template = source.template(**KINDS[kind])
+    while settle(template)["learning"]:
+        clone = template.fork()
+        if with_job:
+            job(clone)
+        dispose(clone)
+    return template
+
+
+def series(source: Vm, kind: str, runs: int) -> tuple[list[Sample], dict[str, Any]]:
+    template, samples = trained(source, kind), []
+    for _ in progress(range(runs), kind):
+        status = settle(template)
+        samples.append(sample(template))
+    assert all(sample.pooled == (kind == "pool") for sample in samples)
+    dispose(template)
+    return samples, status
+
+
+def results(label: str, samples: dict[str, list[Sample]], warm: Baseline) -> Iterator[Row]:
+    times = {kind: [sample.first_result for sample in series] for kind, series in samples.items()}
+    plain = Baseline("no working set", statistics.median(times["no working set"]))
+    yield row(f"no working set: first result, {label}", times["no working set"], warm)
+    yield row(f"template: first result, {label}", times["template"], plain, 0.6)
+    yield row(f"pool: first result, {label}", times["pool"], warm, 3)
+
+
+def rates(source: Vm, runs: int) -> Iterator[Row]:
+    """One client starts, questions and ends clones as fast as it can, so the pool's refills are paid for."""
+    for kind in KINDS:
+        template, times, pooled = trained(source, kind), [], 0
+        for _ in progress(range(2 * runs), f"{kind} rate"):
+            start = now_ms()
+            clone = template.fork()
+            job(clone)
+            clone.end()
+            times.append(now_ms() - start)
+            pooled += clone.report["pooled"]
+        dispose(template)
+        served = f", {pooled / len(times):.0%} pooled" if kind == "pool" else ""
+        yield row(f"{kind}: cycle at {1000 / statistics.mean(times):.1f} clones/s{served}", times)
+
+
+def exits(source: Vm, runs: int) -> Iterator[Row]:
+    pause_spinning(source)
+    for kind in KINDS:
+        template = trained(source, kind, with_job=False)
+        starts, times = first_exits(template, runs // 4 + 1, partial(settle, template))
+        dispose(template)
+        yield row(f"{kind}: first exit", times, Baseline("its start", statistics.median(starts)))
+
+
+def at_size(home: Home, mib: int, runs: int) -> Iterator[Row]:
+    source = filled(home, mib)
+    warm, floors, samples = warm_job(source, runs), list[float](), {}
+    for kind in KINDS:
+        floors.append(floor_ms("file", mib, runs) if mib <= MIB or not floors else floors[0])
+        samples[kind], status = series(source, kind, runs)
+    floor = Baseline("floor file", statistics.median(floors))
+    yield row(f"floor file, {mib} MiB", [floor.value]).on("floor file", mib)
+    for kind, target in zip(KINDS, (1.5, 1.5, 0.5), strict=True):
+        yield row(f"{kind}: start, {mib} MiB", [s.start for s in samples[kind]], floor, target).on(kind, mib)
+    held = f"holds {status['memory_kib'] >> 10} MiB, working set {status['working_set_kib']} KiB"
+    yield row(f"freezing {mib} MiB: {held}", [status["freeze_us"] / 1000])
+    if mib == MIB:
+        for kind, phase in (("template", "map_pages"), ("pool", "register")):
+            yield row(f"{kind}: phase {phase}", [s.phases[phase] for s in samples[kind]], floor)
+        yield from results("busybox true", samples, warm)
+        qemu = Baseline("QEMU microvm", statistics.median(peer.first_results(mib, runs // 4 + 1)))
+        yield row("pool: first result, busybox true", [s.first_result for s in samples["pool"]], qemu, 0.2)
+    if mib == SIZES[0]:
+        yield from rates(source, runs)
+        yield from exits(source, runs)
+    source.stop()
+
+
+def run(runs: int) -> Iterator[Row]:
+    with Home() as home:
+        for mib in SIZES:
+            yield from at_size(home, mib, runs)
+
+
+def run_pillow(runs: int) -> Iterator[Row]:
+    with Home() as home:
+        source = filled(home, PILLOW_MIB, pillow=True)
+        warm = warm_job(source, runs)
+        yield from results("Pillow resize", {kind: series(source, kind, runs)[0] for kind in KINDS}, warm)
