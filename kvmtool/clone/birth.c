@@ -112,7 +112,12 @@ static int catch_up(struct vm *vm, struct error *error)
 	return 0;
 }
 
-/* The keeper makes the clone's files while KVM is being set up. */
+static int finish_joining(struct vm *vm, int pending, struct error *error)
+{
+	return member_join_finish(&vm->member, pending, error) < 0 ? -1 : server_attach(vm, error);
+}
+
+/* The keeper makes the clone's files meanwhile. Returns the socket for its answer. */
 static int prepare(struct vm *vm, const struct birth *birth, uint32_t index, struct error *error)
 {
 	int pending = begin_to_join(vm, &birth->order, index, error);
@@ -120,32 +125,43 @@ static int prepare(struct vm *vm, const struct birth *birth, uint32_t index, str
 	if (pending < 0 || (birth->timing.pooled ? catch_up : birth_build)(vm, error) < 0)
 		return -1;
 	vm->timing.phase_end[PHASE_MAP_PAGES] = now_ns();
-	if (member_join_finish(&vm->member, pending, error) < 0 || vm_attach(vm, ATTACH_CLONE, error) < 0)
+	if (vm_attach(vm, ATTACH_CLONE, error) < 0)
 		return -1;
 	vm->console.detached = birth->order.detach;
-	vm->timing.phase_end[PHASE_REGISTER] = now_ns();
-	return 0;
+	vm->timing.phase_end[PHASE_ATTACH] = now_ns();
+	return pending;
 }
 
-static bool pass_gate(struct birth *birth)
+static void start_with_siblings(struct vm *vm, struct birth *birth, int pending)
 {
-	bool open;
+	struct error error;
 
-	if (birth->gate < 0)
-		return true;
+	if (finish_joining(vm, pending, &error) < 0)
+		birth_give_up(vm, birth->reports, birth->built, &error);
 	(void)!write(birth->built, "", 1);
 	fd_close(&birth->built);
-	open = look_at_gate(birth, -1) & POLLIN;
+	if (!(look_at_gate(birth, -1) & POLLIN))
+		birth_give_up(vm, birth->reports, birth->built, NULL);
 	fd_close(&birth->gate);
-	return open;
+	vm->timing.phase_end[PHASE_RUN] = vcpus_start(vm);
 }
 
-static void start_and_report(struct vm *vm, const struct birth *birth, uint32_t index)
+/* The guest runs ahead of the keeper's answer. With no exit served, a refusal leaves no sign that it did. */
+static void start_alone(struct vm *vm, const struct birth *birth, int pending)
 {
-	struct clone_report report = { .index = index, .pid = getpid() };
+	struct error error;
 
+	vcpus_defer_exits(vm, true);
 	vm->timing.phase_end[PHASE_RUN] = vcpus_start(vm);
-	report.timing = vm->timing;
+	if (finish_joining(vm, pending, &error) < 0)
+		birth_give_up(vm, birth->reports, birth->built, &error);
+	vcpus_defer_exits(vm, false);
+}
+
+static void report_start(struct vm *vm, const struct birth *birth, uint32_t index)
+{
+	struct clone_report report = { .index = index, .pid = getpid(), .timing = vm->timing };
+
 	copy_text(report.name, vm->member.name);
 	record_set_timing(vm->member.record, &vm->timing);
 	(void)!write(birth->reports, &report, sizeof(report));
@@ -155,16 +171,20 @@ static void start_and_report(struct vm *vm, const struct birth *birth, uint32_t 
 void birth_launch(struct vm *vm, struct birth *birth, uint32_t index)
 {
 	struct error error;
+	int pending;
 
 	vm->timing = birth->timing;
 	vm->timing.phase_end[PHASE_FORK] = now_ns();
 	if (birth->asking_vcpu)
 		give_answer(birth->asking_vcpu, index);
-	if (prepare(vm, birth, index, &error) < 0)
+	pending = prepare(vm, birth, index, &error);
+	if (pending < 0)
 		birth_give_up(vm, birth->reports, birth->built, &error);
-	if (!pass_gate(birth))
-		birth_give_up(vm, birth->reports, birth->built, NULL);
-	start_and_report(vm, birth, index);
+	if (birth->gate < 0)
+		start_alone(vm, birth, pending);
+	else
+		start_with_siblings(vm, birth, pending);
+	report_start(vm, birth, index);
 	if (birth->lesson >= 0)
 		working_set_report_later(vm, birth->lesson);
 }

@@ -8,7 +8,7 @@ static json_t *microseconds(uint64_t from, uint64_t to)
 void timing_describe(const struct timing *timing, json_t *object)
 {
 	static const char *const names[PHASE_COUNT] = {
-		"park", "save", "fork", "create_vm", "load_state", "map_pages", "register", "run",
+		"park", "save", "fork", "create_vm", "load_state", "map_pages", "attach", "run",
 	};
 	int64_t from = timing->requested;
 	json_t *phases;

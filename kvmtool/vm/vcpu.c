@@ -52,6 +52,8 @@ static void run_until_held(struct vcpu *vcpu)
 	do {
 		set_immediate_exit(vcpu, vm->control.holds);
 		code = enter_guest(vcpu);
+		while (vm->control.exits_deferred)
+			pthread_cond_wait(&vm->control.released, &vm->lock);
 		if (code == 0) {
 			cpu_handle_exit(vcpu);
 		} else if (code != EINTR && code != EAGAIN) {
@@ -166,6 +168,13 @@ void vcpus_release(struct vm *vm, enum hold hold)
 		if (!vm->vcpus[i].running)
 			cpu_announce_pause(&vm->vcpus[i]);
 	pthread_cond_broadcast(&vm->control.released);
+}
+
+void vcpus_defer_exits(struct vm *vm, bool on)
+{
+	vm->control.exits_deferred = on;
+	if (!on)
+		pthread_cond_broadcast(&vm->control.released);
 }
 
 /* The guest may hold itself, to fork or to end, before every vCPU has had its first turn. */

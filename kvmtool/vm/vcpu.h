@@ -38,6 +38,7 @@ struct vcpu_control {
 	unsigned int holds;
 	unsigned int running, have_run;
 	unsigned int to_prime;
+	bool exits_deferred;
 	pthread_cond_t released; /* vCPUs wait for this */
 	pthread_cond_t changed;  /* the event loop waits for this */
 };
@@ -55,6 +56,9 @@ void vcpus_hold(struct vm *vm, enum hold hold);
 void vcpus_await_parked(struct vm *vm);
 
 void vcpus_release(struct vm *vm, enum hold hold);
+
+/* While this is on, a vCPU that exits waits, so the guest can affect nothing but its own RAM. */
+void vcpus_defer_exits(struct vm *vm, bool on);
 
 /* Lifts HOLD_BUILDING, and returns the time at which the last vCPU entered KVM_RUN. */
 int64_t vcpus_start(struct vm *vm);

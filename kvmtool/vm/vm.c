@@ -86,7 +86,7 @@ int vm_load(struct vm *vm, struct error *error)
 
 static int attach_event_loop(struct vm *vm, struct error *error)
 {
-	if (loop_attach(&vm->loop, error) < 0 || watch_signals(vm, error) < 0 || server_attach(vm, error) < 0)
+	if (loop_attach(&vm->loop, error) < 0 || watch_signals(vm, error) < 0)
 		return -1;
 	fork_queue_attach(vm);
 	return 0;
@@ -101,7 +101,9 @@ int vm_attach_frozen(struct vm *vm, struct error *error)
 {
 	take_new_lock(vm);
 	vm->control.holds = HOLD_FROZEN;
-	return attach_event_loop(vm, error) < 0 ? -1 : console_device.attach(vm, ATTACH_CLONE, error);
+	if (attach_event_loop(vm, error) < 0 || server_attach(vm, error) < 0)
+		return -1;
+	return console_device.attach(vm, ATTACH_CLONE, error);
 }
 
 void vm_forget(struct vm *vm)

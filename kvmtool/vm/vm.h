@@ -61,7 +61,8 @@ int vm_save(struct vm *vm, struct error *error);
 /* Writes it back, into what vm_create() made. */
 int vm_load(struct vm *vm, struct error *error);
 
-/* Gives the devices and the control socket their host resources. The VM must have joined its family. */
+/* Gives the event loop and the devices their host resources. server_attach() follows, once the VM has a name.
+ */
 int vm_attach(struct vm *vm, enum attach_reason reason, struct error *error);
 
 /* What a template has in place of all the above: a control socket, and no KVM objects or devices. */
