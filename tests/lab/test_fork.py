@@ -52,7 +52,16 @@ def test_json(home):
     ]
     for clone in reply["clones"]:
         phases = clone["phases_us"]
-        assert list(phases) == ["park", "save", "fork", "create_vm", "load_state", "map_pages", "attach", "run"]
+        assert list(phases) == [
+            "park",
+            "save",
+            "fork",
+            "create_vm",
+            "load_state",
+            "map_pages",
+            "attach",
+            "run",
+        ]
         assert min(phases.values()) >= 0
         assert 0 <= clone["start_us"] - sum(phases.values()) < len(phases)
 
