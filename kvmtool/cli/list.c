@@ -49,11 +49,13 @@ static void list_live(const char *name, void *context)
 	    client_ask(&client, MESSAGE_PID, &pid, &error) == 0 &&
 	    client_ask(&client, MESSAGE_STATE, &paused, &error) == 0) {
 		record.pid = pid;
-		state = record.template.freeze_ns ? "template"
-		        : paused == STATE_PAUSED  ? "paused"
-		                                  : "running";
+		state = record.template.is_template ? "template"
+		        : paused == STATE_PAUSED    ? "paused"
+		                                    : "running";
 	} else if (error.code != ETIMEDOUT) {
 		state = NULL;
+	} else if (record.template.is_template && !record.template.freeze_ns) {
+		state = "template";
 	}
 	client_close(&client);
 	if (state && listing->json)

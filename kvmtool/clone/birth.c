@@ -101,13 +101,16 @@ int birth_build(struct vm *vm, struct error *error)
 	return 0;
 }
 
-/* A pool's member is built already. Its TSC and timers have run on while it waited, and the date is set anew.
+/* A pool's member is built already. Its TSC has run on while it waited, and the date and timers are set anew.
  */
 static int catch_up(struct vm *vm, struct error *error)
 {
 	vm->timing.phase_end[PHASE_CREATE_VM] = vm->timing.phase_end[PHASE_FORK];
 	if (machine_load_clock(vm, error) < 0)
 		return -1;
+	for (unsigned int i = 0; i < vm->vcpu_count; i++)
+		if (cpu_reload_timer(&vm->vcpus[i], error) < 0)
+			return -1;
 	vm->timing.phase_end[PHASE_LOAD_STATE] = now_ns();
 	return 0;
 }

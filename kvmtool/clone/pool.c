@@ -1,5 +1,6 @@
 #include "clone/pool.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -20,6 +21,7 @@ struct pool_member {
 	struct watch watch;
 	TAILQ_ENTRY(pool_member) link;
 	bool ready;
+	bool stale; /* its working set is an old one, and it serves only until it has been replaced */
 };
 
 void pool_attach(struct vm *vm)
@@ -37,15 +39,30 @@ void pool_forget(struct vm *vm)
 	}
 }
 
+static void uncount(struct vm *vm, const struct pool_member *member)
+{
+	if (!member->ready)
+		vm->template.pool.building--;
+	else if (!member->stale)
+		vm->template.status.pool_ready--;
+}
+
 static void drop(struct vm *vm, struct pool_member *member)
 {
-	if (member->ready)
-		vm->template.status.pool_ready--;
-	else
-		vm->template.pool.building--;
+	uncount(vm, member);
 	loop_remove(&vm->loop, &member->watch);
 	TAILQ_REMOVE(&vm->template.pool.members, member, link);
 	free(member);
+}
+
+static struct pool_member *oldest_ready(const struct vm *vm, bool stale)
+{
+	struct pool_member *member;
+
+	TAILQ_FOREACH (member, &vm->template.pool.members, link)
+		if (member->ready && member->stale == stale)
+			break;
+	return member;
 }
 
 void pool_renew(struct vm *vm)
@@ -53,7 +70,12 @@ void pool_renew(struct vm *vm)
 	for (struct pool_member *member = TAILQ_FIRST(&vm->template.pool.members), *next; member;
 	     member = next) {
 		next = TAILQ_NEXT(member, link);
-		drop(vm, member);
+		if (!member->ready) {
+			drop(vm, member);
+			continue;
+		}
+		uncount(vm, member);
+		member->stale = true;
 	}
 }
 
@@ -77,7 +99,10 @@ static void hear_member(struct vm *vm, struct watch *watch)
 	if (!member->ready && !*error.text) {
 		member->ready = true;
 		vm->template.pool.building--;
+		vm->template.pool.built++;
 		vm->template.status.pool_ready++;
+		if ((member = oldest_ready(vm, true)))
+			drop(vm, member);
 		return;
 	}
 	if (!member->ready)
@@ -95,19 +120,29 @@ static int send_birth(int socket, const struct birth *birth)
 
 void pool_hand_over(struct vm *vm, struct birth *birth)
 {
-	struct pool *pool = &vm->template.pool;
+	struct pool_member *member;
 
-	pool->failed = false;
-	pool->last_taken = now_ns();
-	for (struct pool_member *member = TAILQ_FIRST(&pool->members), *next;
-	     member && birth->first <= birth->order.count; member = next) {
-		next = TAILQ_NEXT(member, link);
-		if (!member->ready)
-			continue;
+	vm->template.pool.failed = false;
+	vm->template.pool.last_taken = now_ns();
+	while (birth->first <= birth->order.count &&
+	       ((member = oldest_ready(vm, false)) || (member = oldest_ready(vm, true)))) {
 		if (send_birth(member->watch.fd, birth) == 0)
 			birth->first++;
 		drop(vm, member);
 	}
+}
+
+/* With no event loop yet, a signal that stayed blocked would end the clone as soon as it was handed over. */
+static ssize_t await_birth(int socket, struct birth *birth, struct fd_parcel *parcel)
+{
+	sigset_t blocked;
+	ssize_t size;
+
+	vm_signals(&blocked);
+	pthread_sigmask(SIG_UNBLOCK, &blocked, NULL);
+	size = fd_receive(socket, birth, sizeof(*birth), parcel, 0);
+	pthread_sigmask(SIG_BLOCK, &blocked, NULL);
+	return size;
 }
 
 /* Returns as a running clone. */
@@ -124,7 +159,7 @@ static void wait_as_member(struct vm *vm, int socket, int lesson)
 		vcpus_prime(vm);
 	if (fd_send(socket, &error, sizeof(error), NULL, 0) < 0 || *error.text)
 		_exit(EXIT_FATAL);
-	size = fd_receive(socket, &birth, sizeof(birth), &parcel, 0);
+	size = await_birth(socket, &birth, &parcel);
 	if (size != sizeof(birth) || parcel.count != (birth.gate < 0 ? 1 : 3))
 		_exit(0);
 	birth.reports = parcel.fds[0];
@@ -170,7 +205,8 @@ int pool_timeout_ms(const struct vm *vm)
 	const struct pool *pool = &vm->template.pool;
 
 	if (!vm_is_template(vm) || status->pool_ready + pool->building >= status->pool_size || pool->failed ||
-	    pool->building >= vm->host_cpus || vm->ending.at || fork_queue_is_busy(vm))
+	    pool->building >= vm->host_cpus || vm->ending.at ||
+	    (fork_queue_is_busy(vm) && status->pool_ready))
 		return -1;
 	if (2 * status->pool_ready < status->pool_size)
 		return 0;

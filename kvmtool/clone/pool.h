@@ -13,6 +13,7 @@ enum { POOL_MAX = 512 };
 struct pool {
 	TAILQ_HEAD(, pool_member) members; /* oldest first */
 	uint32_t building;
+	uint64_t built; /* ever */
 	int64_t last_taken;
 	bool failed; /* no member is built until the next is asked for */
 	struct error error;
@@ -24,7 +25,7 @@ void pool_forget(struct vm *vm);
 /* Gives the first of the birth's clones to ready members, and moves `birth->first` past them. */
 void pool_hand_over(struct vm *vm, struct birth *birth);
 
-/* Has every member replaced. */
+/* Has the members replaced one by one. */
 void pool_renew(struct vm *vm);
 
 /* Starts what members are missing, if it is time. It returns in each too, once that is a running clone. */

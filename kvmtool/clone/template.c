@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/util.h"
 #include "clone/birth.h"
+#include "clone/freeze.h"
 #include "vm/vm.h"
 
 /* How many clones report their working set, one after another. */
@@ -13,17 +14,19 @@ enum { LESSONS = 3 };
 
 bool vm_is_template(const struct vm *vm)
 {
-	return vm->template.status.freeze_ns;
+	return vm->template.status.is_template;
 }
 
 int template_become(struct vm *vm, const struct birth *birth, struct error *error)
 {
 	struct template_status status = {
+		.is_template = true,
 		.lessons_left = birth->order.working_set ? LESSONS : 0,
 		.pool_size = birth->order.pool,
 	};
 	int64_t started = now_ns();
 
+	record_set_template(vm->member.record, &status);
 	if (ram_freeze(&vm->ram, &status.memory, error) < 0 || vm_attach_frozen(vm, error) < 0)
 		return -1;
 	status.freeze_ns = now_ns() - started;
@@ -76,7 +79,11 @@ static void announce(struct vm *vm)
 
 	if (template->pool.failed)
 		birth_give_up(vm, template->announcement, -1, &template->pool.error);
-	if (template->status.pool_ready < template->status.pool_size && !vm->ending.at)
+	if (vm->ending.at) {
+		error_set(&report.error, "'%s' was stopped before it was ready", vm->member.name);
+		birth_give_up(vm, template->announcement, -1, &report.error);
+	}
+	if (template->pool.built < template->status.pool_size)
 		return;
 	copy_text(report.name, vm->member.name);
 	(void)!write(template->announcement, &report, sizeof(report));

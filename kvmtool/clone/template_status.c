@@ -2,7 +2,7 @@
 
 void template_status_describe(const struct template_status *status, json_t *object)
 {
-	if (!status->freeze_ns)
+	if (!status->is_template)
 		return;
 	json_object_set_new(object, "template",
 	                    json_pack("{sIsIsIsbsisi}", "freeze_us", (json_int_t)status->freeze_ns / 1000,

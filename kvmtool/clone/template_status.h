@@ -5,7 +5,8 @@
 #include <stdint.h>
 
 struct template_status {
-	int64_t freeze_ns;      /* 0 for a VM that is no template */
+	uint8_t is_template;
+	int64_t freeze_ns;      /* 0 until the copy is done */
 	uint64_t memory;        /* bytes of RAM that it holds */
 	uint64_t written_pages; /* in its working set */
 	uint32_t lessons_left;

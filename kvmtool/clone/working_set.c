@@ -1,6 +1,5 @@
 #include "clone/working_set.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -10,11 +9,8 @@
 
 #include "base/fd.h"
 #include "base/util.h"
+#include "clone/pagemap.h"
 #include "vm/vm.h"
-
-#define PAGE UINT64_C(4096)
-#define PAGEMAP_PRESENT (UINT64_C(1) << 63)
-#define PAGEMAP_FILE (UINT64_C(1) << 61)
 
 enum { REPORT_AFTER_SECONDS = 2, PAGEMAP_BATCH = 2048 };
 
@@ -73,10 +69,10 @@ static void survey_region(struct survey *survey, int pagemap, const struct ram_r
 	uint64_t entries[PAGEMAP_BATCH], pages = region->size / PAGE;
 
 	for (uint64_t at = 0; at < pages; at += PAGEMAP_BATCH) {
-		ssize_t size = pread(pagemap, entries, MIN(pages - at, PAGEMAP_BATCH) * sizeof(*entries),
-		                     (off_t)(((uintptr_t)region->host / PAGE + at) * sizeof(*entries)));
+		size_t count = pagemap_read(pagemap, region->host + at * PAGE, entries,
+		                            MIN(pages - at, PAGEMAP_BATCH));
 
-		for (ssize_t i = 0; i < size / (ssize_t)sizeof(*entries); i++)
+		for (size_t i = 0; i < count; i++)
 			note_page(survey, region->address / PAGE + at + i, entries[i]);
 	}
 }
@@ -85,7 +81,7 @@ static void survey_region(struct survey *survey, int pagemap, const struct ram_r
 void working_set_report(struct vm *vm)
 {
 	struct survey *survey = calloc(1, sizeof(*survey));
-	int pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+	int pagemap = pagemap_open();
 
 	pthread_mutex_unlock(&vm->lock);
 	for (size_t i = 0; survey && pagemap >= 0 && i < vm->ram.count; i++)

@@ -7,6 +7,8 @@
 
 #include "base/error.h"
 
+#define HUGE_PAGE_SIZE (UINT64_C(2) << 20)
+
 enum { RAM_MAX_REGIONS = 2 };
 
 struct ram_config {
@@ -24,15 +26,13 @@ struct ram {
 	struct ram_region regions[RAM_MAX_REGIONS];
 	size_t count;
 	bool huge_pages;
+	bool *holes; /* if it maps a template's file: for each huge page, whether the file lacks it */
 };
 
 int ram_create(struct ram *ram, const struct ram_config *config, struct error *error);
 
-/*
- * Moves the contents into a sealed file in memory, and maps that privately in the same place. `held` is set
- * to the bytes that the file takes. After a failure the RAM is lost.
- */
-int ram_freeze(const struct ram *ram, uint64_t *held, struct error *error);
+/* Maps new memory that starts on a huge page. */
+int ram_map_anonymous(const struct ram_config *config, uint8_t **host, struct error *error);
 
 /* The only way into guest memory. Returns NULL unless all `size` bytes lie in one region. */
 void *ram_at(const struct ram *ram, uint64_t address, uint64_t size);

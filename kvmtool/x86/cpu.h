@@ -31,6 +31,9 @@ int cpu_load_model(struct vcpu *vcpu, struct error *error);
 int cpu_load_tsc(struct vcpu *vcpu, struct error *error);
 int cpu_load(struct vcpu *vcpu, struct error *error);
 
+/* For a vCPU that was loaded a while ago, and has not run. */
+int cpu_reload_timer(struct vcpu *vcpu, struct error *error);
+
 /* Tells the guest that it was stopped, so that its watchdogs do not bark. */
 void cpu_announce_pause(struct vcpu *vcpu);
 

@@ -87,6 +87,13 @@ int cpu_load(struct vcpu *vcpu, struct error *error)
 	return 0;
 }
 
+int cpu_reload_timer(struct vcpu *vcpu, struct error *error)
+{
+	if (KVM(KVM_SET_LAPIC, &vcpu->cpu.lapic))
+		return -1;
+	return msr_write(vcpu->fd, MSR_TSC_DEADLINE, vcpu->cpu.tsc_deadline, error);
+}
+
 /* KVM refuses this while the guest has no kvmclock, and then there is nothing to tell. */
 void cpu_announce_pause(struct vcpu *vcpu)
 {

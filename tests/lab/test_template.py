@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import resource
 import signal
+from pathlib import Path
 
 import pytest
 from harness import GuestError, Vm
@@ -68,6 +70,27 @@ def test_every_shape_of_machine_freezes(home, flags):
     assert [ask(clone, "g", "value") for clone in template.fork_many(2)] == [5, 5]
 
 
+def shared_kib():
+    return int(re.search(r"Shmem:\s*(\d+)", Path("/proc/meminfo").read_text())[1])
+
+
+def test_template_of_a_clone_leaves_the_first_templates_holes_empty(home):
+    clone = start(home, "-m", 1024).template().fork()
+    assert ask(clone, "7m", "dirtied") == 7
+    before = shared_kib()
+    assert clone.template().report["template"]["memory_kib"] == 5 * 2048
+    assert shared_kib() - before < 256 * 1024
+
+
+def test_pool_keeps_serving_while_a_new_working_set_replaces_its_members(source):
+    template = source.template(pool=12)
+    template.fork().end()
+    until(lambda: status(template)["working_set_kib"])
+    assert all(clone.report["pooled"] for clone in template.fork_many(8))
+    await_full_pool(template)
+    until(lambda: len(waiting_members(template)) == 12)
+
+
 def test_template_never_runs(home, source):
     source.template("frozen")
     refused(home, "resume", "-n", "frozen", saying="template")
@@ -126,10 +149,11 @@ def test_refused_fork_from_a_pool_leaves_nothing(home):
     assert all(clone.report["pooled"] and answers(clone) for clone in template.fork_many(2))
 
 
-def test_pool_replaces_a_killed_member_and_goes_with_a_killed_template(source):
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_pool_replaces_a_killed_member_and_goes_with_a_killed_template(source, how):
     template = source.template(pool=2)
     victim = min(waiting_members(template))
-    os.kill(victim, signal.SIGKILL)
+    os.kill(victim, how)
     until(lambda: victim not in (members := waiting_members(template)) and len(members) == 2)
     await_full_pool(template)
     assert all(clone.report["pooled"] and answers(clone) for clone in template.fork_many(2))
