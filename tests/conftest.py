@@ -21,10 +21,33 @@ def home():
         yield home
 
 
-@pytest.fixture(params=["live", "template", "pool"])
-def every_route(request, monkeypatch):
-    """Runs a test with clones of the live source, of a template of it, and from that template's pool."""
-    monkeypatch.setattr(Home, "route", request.param)
+def pytest_addoption(parser):
+    parser.addoption("--all-routes", action="store_true", help="clone Linux from templates and pools too")
+
+
+def pytest_generate_tests(metafunc):
+    """`every_route` runs a test with clones of the live source, of a template of it, and from a pool.
+
+    A template for each fork of Linux takes minutes in all, so `any_route` does that only on request.
+    """
+    everywhere = metafunc.config.getoption("--all-routes")
+    if "every_route" in metafunc.fixturenames or ("any_route" in metafunc.fixturenames and everywhere):
+        metafunc.parametrize("route", ["live", "template", "pool"])
+
+
+@pytest.fixture
+def route():
+    return "live"
+
+
+@pytest.fixture
+def every_route(route, monkeypatch):
+    monkeypatch.setattr(Home, "route", route)
+
+
+@pytest.fixture
+def any_route(route, monkeypatch):
+    monkeypatch.setattr(Home, "route", route)
 
 
 @pytest.fixture(scope="module")

@@ -6,10 +6,17 @@ C_FILES := $(wildcard kvmtool/*/*.[ch] guest-tools/*.[ch] experiments/*.[ch] exp
 SCRIPTS = $(shell grep -rlE '^.!/(usr/bin/env bash|bin/sh)$$' --exclude='*.py' .ci scripts guest-image experiments tests)
 TIDY_STAMPS := $(patsubst %.c,build/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
-.PHONY: test test-inputs lint
-test: lint test-inputs
+.PHONY: test test-host test-lab test-inputs lint
+test:
+	@$(MAKE) --no-print-directory -j2 test-lab test-host lint
+
+test-host: test-inputs
 	$(PYTHON) -m pytest --ignore tests/lab tests
-	scripts/lab $(PYTHON) -m pytest tests/lab
+
+# LAB_TESTS='--all-routes tests/lab/test_linux.py' picks tests, and gives pytest options.
+LAB_TESTS := tests/lab
+test-lab: test-inputs
+	scripts/lab $(PYTHON) -m pytest $(LAB_TESTS)
 
 test-inputs: all $(TEST_INPUTS) | setup-test
 

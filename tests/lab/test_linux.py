@@ -10,7 +10,7 @@ IMAGE = BUILD / "tests/workloads.cpio"
 CLOCKSOURCE = "cat /sys/devices/system/clocksource/clocksource0/current_clocksource"
 RESEEDED = "crng reseeded due to virtual machine fork"
 
-every_route = pytest.mark.usefixtures("every_route")
+any_route = pytest.mark.usefixtures("any_route")
 
 
 def frozen(vm):
@@ -110,17 +110,17 @@ def assert_sleepers_wake(vm, cpus, forks):
         clone.stop()
 
 
-@every_route
+@any_route
 def test_sleeper_wakes_with_no_input(vm):
     assert_sleepers_wake(vm, cpus=1, forks=15)
 
 
-@every_route
+@any_route
 def test_sleeper_on_each_vcpu_wakes(smp):
     assert_sleepers_wake(smp, cpus=4, forks=10)
 
 
-@every_route
+@any_route
 def test_time_never_goes_back_while_hopping_cpus(smp):
     clocksource = smp.sh(CLOCKSOURCE)
     clone = fork_during(smp, "clock-hopper", 2)
@@ -128,19 +128,19 @@ def test_time_never_goes_back_while_hopping_cpus(smp):
     assert_kernel_is_content(clone)
 
 
-@every_route
+@any_route
 def test_vector_registers_survive_task_switching(smp):
     assert_kernel_is_content(fork_during(smp, "vector-holder", 2))
 
 
-@every_route
+@any_route
 def test_no_task_waits_for_ever_on_a_page(smp):
     clone = fork_during(smp, "page-toucher", 2)
     clone.sh("while grep -q '^State:.D' /proc/[0-9]*/status; do sleep 0.1; done")
     assert_kernel_is_content(clone)
 
 
-@every_route
+@any_route
 def test_source_answers_after_a_good_and_a_failed_fork(vm):
     clone = vm.fork()
     assert vm.sh("echo good") == "good"
@@ -150,12 +150,12 @@ def test_source_answers_after_a_good_and_a_failed_fork(vm):
         assert vm.sh("echo failed") == "failed"
 
 
-@every_route
+@any_route
 def test_date_agrees_with_the_host_after_a_pause_and_a_fork(vm):
     assert_date_survives_pause_and_fork(vm)
 
 
-@every_route
+@any_route
 def test_memory_is_private(vm):
     vm.sh("echo shared >/tmp/file")
     family = [vm, *vm.fork_many(2)]
@@ -165,7 +165,7 @@ def test_memory_is_private(vm):
         assert member.sh("cat /tmp/file").split() == ["shared", member.name]
 
 
-@every_route
+@any_route
 def test_chain_of_clones_outlives_its_sources(vm):
     for depth in range(8):
         vm.sh(f"chain=${{chain}}{depth}")
