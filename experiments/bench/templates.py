@@ -26,7 +26,7 @@ from .table import Baseline, Row, row
 
 SIZES = (256, 1024, 4000)
 MIB = 1024
-PILLOW_MIB = 512
+
 POOL = 4
 KINDS: dict[str, dict[str, Any]] = {
     "no working set": {"working_set": False},
@@ -127,6 +127,6 @@ def run(runs: int) -> Iterator[Row]:
 
 def run_pillow(runs: int) -> Iterator[Row]:
     with Home() as home:
-        source = filled(home, PILLOW_MIB, pillow=True)
+        source = filled(home, MIB, pillow=True)
         warm = warm_job(source, runs)
         yield from results("Pillow resize", {kind: series(source, kind, runs)[0] for kind in KINDS}, warm)
