@@ -1,6 +1,7 @@
 /* pause and resume. */
 #include <errno.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "cli/commands.h"
 #include "control/client.h"
@@ -14,13 +15,25 @@ struct change {
 	bool all;
 };
 
+static bool is_template(int home, const char *name)
+{
+	struct record record;
+	struct error ignored;
+	int fd = record_open(home, name, &record, &ignored);
+
+	if (fd < 0)
+		return false;
+	close(fd);
+	return record.template.is_template && !record.ending.at;
+}
+
 static int apply(const struct change *change, const struct client *client, struct error *error)
 {
-	int32_t before, after;
+	int32_t before;
 
-	if (client_change_state(client, change->message, &before, &after, error) < 0)
+	if (client_change_state(client, change->message, &before, error) < 0)
 		return -1;
-	if (change->state == STATE_RUNNING && after != STATE_RUNNING)
+	if (change->state == STATE_RUNNING && is_template(change->home, client->name))
 		return change->all
 		               ? 0
 		               : fail(error, "'%s' is a template, which never runs; fork it", client->name);

@@ -40,9 +40,9 @@ static int stop_one(int home, const char *name, struct error *error)
 static int change_state(int home, const char *name, enum message_type message, struct error *error)
 {
 	struct client client;
-	int32_t before = 0, after;
+	int32_t before = 0;
 	bool failed = client_open(&client, home, name, PATIENCE_MS, error) < 0 ||
-	              client_change_state(&client, message, &before, &after, error) < 0;
+	              client_change_state(&client, message, &before, error) < 0;
 
 	client_close(&client);
 	return failed ? -1 : before == STATE_PAUSED ? STATE_PAUSED : STATE_RUNNING;

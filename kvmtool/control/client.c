@@ -120,13 +120,14 @@ int client_ask(const struct client *client, enum message_type type, int32_t *rep
 }
 
 /* A VM serves a connection in order, so the second answer shows that the message has taken effect. */
-int client_change_state(const struct client *client, enum message_type type, int32_t *before, int32_t *after,
+int client_change_state(const struct client *client, enum message_type type, int32_t *before,
                         struct error *error)
 {
+	int32_t after;
 
 	if (client_ask(client, MESSAGE_STATE, before, error) < 0 || client_tell(client, type, error) < 0)
 		return -1;
-	return client_ask(client, MESSAGE_STATE, after, error);
+	return client_ask(client, MESSAGE_STATE, &after, error);
 }
 
 static json_t *receive_json(const struct client *client, struct error *error)

@@ -32,7 +32,7 @@ int client_tell(const struct client *client, enum message_type type, struct erro
 int client_ask(const struct client *client, enum message_type type, int32_t *reply, struct error *error);
 
 /* Pauses or resumes the VM, and returns once that has taken effect. */
-int client_change_state(const struct client *client, enum message_type type, int32_t *before, int32_t *after,
+int client_change_state(const struct client *client, enum message_type type, int32_t *before,
                         struct error *error);
 
 /* Takes over `request`. Returns the reply, or NULL if that is an error or none came. */
