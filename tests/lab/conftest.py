@@ -9,7 +9,8 @@ def aged():
     """Templates of a guest with a timer pending, and the time at which they were frozen."""
     with Home() as home:
         source = home.boot()
-        source.sh("(sleep 100; echo overdue timer fired) & :")
+        source.sh("( (sleep 100; echo overdue timer fired) & )")
+        source.sh("until grep -q nanosleep /proc/[0-9]*/wchan; do :; done")
         templates = {"template": source.template(), "pool": source.template(pool=1)}
         source.stop()
         yield templates, time.monotonic()
