@@ -1,5 +1,6 @@
 """A template and a pool that have waited for minutes."""
 
+import re
 import time
 
 import pytest
@@ -20,5 +21,5 @@ def test_clone_wakes_in_the_present(aged, kind):
     assert before - 20 < date <= time.time() + 1
     assert float(clone.sh("cat /proc/uptime").split()[0]) > WAIT
     clone.sh("sleep 0.2; until dmesg | grep -q 'reseeded due to virtual machine fork'; do sleep 0.1; done")
-    assert not any(word in clone.sh("dmesg") for word in ("stall", "lockup", "WARNING", "unstable"))
+    assert not re.findall(r".*\b(?:stalls?|lockup|WARNING|unstable)\b.*", clone.sh("dmesg"))
     clone.stop()
