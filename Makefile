@@ -18,7 +18,7 @@ MONITOR_LINK ?= -static-pie
 GUEST_CC = $(CC) $(C_FLAGS) -static -s
 PYTHON := build/venv/bin/python
 
-MONITOR_OBJECTS := $(patsubst kvmtool/%.c,build/obj/%.o,$(wildcard kvmtool/*/*.c))
+MONITOR_OBJECTS := $(patsubst kvmtool/%.c,build/obj/%.o,$(wildcard kvmtool/*/*.c kvmtool/*/*/*.c))
 PORT := guest-tools/port.c $(wildcard guest-tools/*.h) kvmtool/devices/fork_port_abi.h
 OVERLAY := $(addprefix build/guest/overlay/,bin/fork bin/done bin/timer-reset fork done reset)
 GUEST_PYTHON := $(addprefix build/guest/python/,hyperfork_guest.py libhyperfork-guest.so)
@@ -85,4 +85,5 @@ build/lkvm-image: $(wildcard guest-image/lkvm_image/*.py) | setup-build
 build/guest/%.cpio: guest-image/recipes/%.toml $(BUILDER)
 	build/lkvm-image build $< -o $@
 
+-include guest-tools/agent.mk guest-tools/rootfs/rootfs.mk nat/nat.mk install/install.mk
 -include experiments/experiments.mk tests/tests.mk

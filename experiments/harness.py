@@ -124,7 +124,9 @@ class Home:
         params: str = "",
         name: str | None = None,
     ) -> Vm:
-        """Boots Linux, and returns once its shell is ready for `Vm.sh`."""
+        """Boots Linux, and returns once its shell is ready for `Vm.sh`. It has a network only if asked."""
+        if "--network" not in flags:
+            flags += ("--network", "mode=none")
         vm = self.run("-k", kernel, "-i", image, "-p", f"quiet {params} {SHELL}", *flags, name=name)
         vm.expect("@ready")
         vm.sh(":")

@@ -2,7 +2,7 @@
 TEST_INPUTS := build/guest/python.cpio build/tests/images/base.ext4
 include $(wildcard tests/*/*.mk)
 
-C_FILES := $(wildcard kvmtool/*/*.[ch] guest-tools/*.[ch] experiments/*.[ch] experiments/*/*.[ch] tests/*/*.[ch])
+C_FILES := $(shell find $(wildcard kvmtool nat guest-tools experiments tests) -name '*.[ch]')
 SCRIPTS = $(shell grep -rlE '^.!/(usr/bin/env bash|bin/sh)$$' --exclude='*.py' .ci scripts guest-image experiments tests)
 TIDY_STAMPS := $(patsubst %.c,build/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
@@ -15,7 +15,9 @@ test-host: test-inputs
 
 # LAB_TESTS='--all-routes tests/lab/test_linux.py' picks tests, and gives pytest options.
 LAB_TESTS := tests/lab
+# Collecting them here first saves the lab from compiling them.
 test-lab: test-inputs
+	@env -u PYTHONDONTWRITEBYTECODE $(PYTHON) -m pytest -qq --collect-only $(LAB_TESTS) >/dev/null || true
 	scripts/lab $(PYTHON) -m pytest $(LAB_TESTS)
 
 test-inputs: all $(TEST_INPUTS) | setup-test
@@ -26,7 +28,7 @@ build/tests/images/base.ext4: tests/build_images.py tests/image_inputs.py $(BUIL
 build/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy build/obj/dsdt.h | setup-test
 	@echo "TIDY $<"
 	@mkdir -p $(@D)
-	@clang-tidy --quiet $< -- -std=gnu11 -D_GNU_SOURCE $(MONITOR_INCLUDES) >$@ 2>&1 || { cat $@; false; }
+	@clang-tidy --quiet $< -- -std=gnu11 -D_GNU_SOURCE $(MONITOR_INCLUDES) $(TIDY_FLAGS) >$@ 2>&1 || { cat $@; false; }
 
 lint: $(TIDY_STAMPS) | setup-test
 	@clang-format --dry-run --Werror $(C_FILES)

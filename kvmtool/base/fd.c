@@ -7,6 +7,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/diag.h"
+
 union control {
 	struct cmsghdr aligned;
 	char bytes[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(FD_PASS_MAX * sizeof(int))];
@@ -92,6 +94,24 @@ void fd_close_others(int *keep, size_t count)
 			next = keep[i] + 1;
 	}
 	close_range(next, ~0U, 0);
+}
+
+void fd_list_add(struct fd_list *list, int fd)
+{
+	if (list->count == list->room) {
+		list->room = 2 * list->room + 16;
+		list->fds = reallocarray(list->fds, list->room, sizeof(*list->fds));
+		if (!list->fds)
+			_exit(EXIT_FATAL);
+	}
+	list->fds[list->count++] = fd;
+}
+
+void fd_list_close_others(struct fd_list *list)
+{
+	fd_close_others(list->fds, list->count);
+	free(list->fds);
+	*list = (struct fd_list){ 0 };
 }
 
 void fd_silence(int fd)

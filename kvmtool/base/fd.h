@@ -24,5 +24,17 @@ void fd_close(int *fd);
 /* Closes all but the standard streams and `keep`, which it sorts. Negative entries are passed over. */
 void fd_close_others(int *keep, size_t count);
 
+/* A list that grows. It starts zeroed, and passes over negative entries. */
+struct fd_list {
+	int *fds;
+	size_t count, room;
+};
+
+/* Ends the process if there is no memory, which suits a child that has only just been forked. */
+void fd_list_add(struct fd_list *list, int fd);
+
+/* Closes all but the standard streams and those in the list, and empties it. */
+void fd_list_close_others(struct fd_list *list);
+
 /* Points a standard stream at /dev/null. */
 void fd_silence(int fd);

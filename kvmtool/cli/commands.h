@@ -7,7 +7,10 @@
 #include "cli/options.h"
 #include "family/record.h"
 
+int command_balloon(int argc, char **argv);
 int command_console(int argc, char **argv);
+int command_debug(int argc, char **argv);
+int command_export_disk(int argc, char **argv);
 int command_fork(int argc, char **argv);
 int command_image(int argc, char **argv);
 int command_list(int argc, char **argv);
@@ -15,6 +18,9 @@ int command_logs(int argc, char **argv);
 int command_pause(int argc, char **argv);
 int command_resume(int argc, char **argv);
 int command_run(int argc, char **argv);
+int command_sandbox(int argc, char **argv);
+int command_setup(int argc, char **argv);
+int command_stat(int argc, char **argv);
 int command_stop(int argc, char **argv);
 int command_template(int argc, char **argv);
 int command_wait(int argc, char **argv);

@@ -24,6 +24,7 @@ static json_t *describe(const struct record *record, const char *state)
 	timing_describe(&record->timing, item);
 	if (!record->ending.at) {
 		template_status_describe(&record->template, item);
+		network_status_describe(&record->network, item);
 		describe_memory(item);
 	}
 	return item;
@@ -61,7 +62,8 @@ static void list_live(const char *name, void *context)
 	if (state && listing->json)
 		json_array_append_new(listing->json, describe(&record, state));
 	else if (state)
-		printf("%5d %-20s %s\n", record.pid, name, state);
+		printf("%5d %-20s %s%s\n", record.pid, name, state,
+		       network_status_summary(&record.network).text);
 }
 
 static void list_ended(const struct listing *listing)

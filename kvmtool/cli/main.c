@@ -15,7 +15,7 @@ static int command_version(int argc, char **argv);
 
 static const struct command {
 	const char *name;
-	int (*run)(int argc, char **argv); /* NULL for one of kvmtool's that is not built */
+	int (*run)(int argc, char **argv);
 	const char *summary;
 } commands[] = {
 	{ "run", command_run, "Boot a VM" },
@@ -28,35 +28,30 @@ static const struct command {
 	{ "pause", command_pause, "Stop a VM's CPUs" },
 	{ "resume", command_resume, "Start them again" },
 	{ "stop", command_stop, "End a VM" },
+	{ "export-disk", command_export_disk, "Write a VM's disk out as a plain image" },
+	{ "balloon", command_balloon, "Take memory from a guest, or give it back" },
+	{ "stat", command_stat, "Print a guest's memory statistics" },
+	{ "debug", command_debug, "Dump a VM's CPUs, or send it an NMI or a SysRq" },
+	{ "sandbox", command_sandbox, "Run one of the host's commands in a VM" },
+	{ "setup", command_setup, "Make a root folder that shows the host's programs" },
 	{ "image", command_image, "Build a root file system from a recipe" },
 	{ "version", command_version, "Print the version" },
 	{ "help", command_help, "List the commands, or the flags of one" },
-	{ "balloon", NULL, "there is no balloon device" },
-	{ "stat", NULL, "there is no balloon device" },
-	{ "debug", NULL, "see lkvm logs, and run --loglevel debug" },
-	{ "setup", NULL, "make a root file system with lkvm image build" },
-	{ "sandbox", NULL, "use run -i IMAGE -p '-- COMMAND'" },
 };
 
 static void print_commands(FILE *to)
 {
 	fputs("usage: lkvm COMMAND [ARGS]\n\n", to);
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-		if (commands[i].run)
-			fprintf(to, "  %-9s %s\n", commands[i].name, commands[i].summary);
+		fprintf(to, "  %-11s %s\n", commands[i].name, commands[i].summary);
 	fputs("\nSee lkvm help COMMAND for its flags.\n", to);
 }
 
 static int dispatch(const char *name, int argc, char **argv)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
-		if (strcmp(name, commands[i].name) != 0)
-			continue;
-		if (!commands[i].run)
-			die(EXIT_UNKNOWN_COMMAND, "kvmtool's %s is not supported: %s", name,
-			    commands[i].summary);
-		return commands[i].run(argc, argv);
-	}
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		if (!strcmp(name, commands[i].name))
+			return commands[i].run(argc, argv);
 	diag(DIAG_ERROR, DIAG_ERROR, "there is no command '%s'", name);
 	print_commands(stderr);
 	return EXIT_UNKNOWN_COMMAND;

@@ -37,7 +37,7 @@ static noreturn void print_help(const struct syntax *syntax)
 
 		snprintf(form, sizeof(form), "--%s %s", flag->name, flag->value ? flag->value : "");
 		if (!flag->refusal)
-			printf("  %3s %-22s %s\n", flag->letter ? letter : "", form, flag->help);
+			printf("  %3s %-32s %s\n", flag->letter ? letter : "", form, flag->help);
 	}
 	exit(EXIT_USAGE);
 }
@@ -55,7 +55,7 @@ static void fill_tables(const struct flag *flags, struct tables *tables)
 		                              : no_argument;
 
 		*option++ = (struct option){ flag->name, has_value, NULL, LONG_FLAG + i };
-		if (flag->on) {
+		if (flag->on && strncmp(flag->name, "no-", 3) != 0) {
 			snprintf(tables->negations[i], sizeof(tables->negations[i]), "no-%s", flag->name);
 			*option++ = (struct option){ tables->negations[i], no_argument, NULL, NEGATED + i };
 		}
@@ -98,6 +98,10 @@ static void apply(const struct syntax *syntax, int code)
 		*flag->on = code < NEGATED;
 	else if (flag->text)
 		*flag->text = optarg;
+	else if (flag->texts && flag->texts->count == TEXTS_MAX)
+		usage_error(syntax, "--%s can be given at most %d times", flag->name, TEXTS_MAX);
+	else if (flag->texts)
+		flag->texts->items[flag->texts->count++] = optarg;
 	else if (flag->integer)
 		*flag->integer = parse_integer(syntax, flag);
 	else

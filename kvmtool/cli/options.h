@@ -4,7 +4,14 @@
 #include <stdbool.h>
 #include <stdnoreturn.h>
 
-/* Exactly one of the last five is set. */
+enum { TEXTS_MAX = 256 };
+
+struct texts {
+	const char *items[TEXTS_MAX];
+	unsigned int count;
+};
+
+/* Exactly one of the last six is set. */
 struct flag {
 	char letter;
 	const char *name;
@@ -14,6 +21,7 @@ struct flag {
 
 	bool *on; /* --no-NAME turns it off */
 	const char **text;
+	struct texts *texts; /* repeatable */
 	long *integer;
 	unsigned int *bits;  /* repeatable: sets the bit with the number given */
 	const char *refusal; /* why a kvmtool or HyperFork flag is not accepted */

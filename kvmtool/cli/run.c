@@ -104,17 +104,25 @@ static void raise_descriptor_limit(void)
 static noreturn void start_family(const struct run_settings *settings, int home)
 {
 	const struct boot_config *config = &settings->boot;
-	struct keeper_config keeper = { home, settings->max_clones, -1 };
-	int keep[6 + 2 * UART_COUNT] = {
+	struct keeper_config keeper = { .home = home,
+		                        .max_clones = settings->max_clones,
+		                        .devices = &config->virtio };
+	const int needed[] = {
 		home, config->kvm, config->image.kernel, config->image.initrd, config->owner, config->console,
 	};
+	struct fd_list keep = { 0 };
 	struct error error;
 	sigset_t signals;
 	int line;
 
-	memcpy(mempcpy(&keep[6], config->ptys, sizeof(config->ptys)), config->pty_slaves,
-	       sizeof(config->ptys));
-	fd_close_others(keep, ARRAY_SIZE(keep));
+	for (size_t i = 0; i < ARRAY_SIZE(needed); i++)
+		fd_list_add(&keep, needed[i]);
+	for (unsigned int unit = 0; unit < UART_COUNT; unit++) {
+		fd_list_add(&keep, config->ptys[unit]);
+		fd_list_add(&keep, config->pty_slaves[unit]);
+	}
+	virtio_inherit_all(&config->virtio, &keep);
+	fd_list_close_others(&keep);
 	raise_descriptor_limit();
 	signal(SIGCHLD, SIG_DFL);
 	vm_signals(&signals);
@@ -178,17 +186,16 @@ static int see_it_through(struct relay *relay, int owner, enum diag_level verbos
 	return record.ending.status;
 }
 
-int command_run(int argc, char **argv)
+int run_vm(struct run_settings *settings)
 {
 	char default_name[NAME_SIZE], default_kernel[PATH_MAX];
-	struct run_settings settings;
-	struct boot_config *boot = &settings.boot;
+	struct boot_config *boot = &settings->boot;
 	struct relay relay;
 	struct error error;
 	sigset_t signals;
 	int owner;
 
-	run_flags_parse(&settings, argc, argv);
+	run_devices_create(settings);
 	snprintf(default_name, sizeof(default_name), "guest-%d", getpid());
 	if (!boot->name)
 		boot->name = default_name;
@@ -196,13 +203,21 @@ int command_run(int argc, char **argv)
 		die_of(&error);
 	if (!boot->image.kernel_path)
 		boot->image.kernel_path = find_kernel(default_kernel);
-	open_files(&settings);
+	open_files(settings);
 	if (boot->ram.size > (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE))
 		diag(boot->verbosity, DIAG_WARNING, "the guest has more RAM than the host");
 	relay_signals(&signals);
 	sigprocmask(SIG_BLOCK, &signals, NULL);
-	owner = launch(&settings, &relay);
+	owner = launch(settings, &relay);
 	diag(boot->verbosity, DIAG_INFO, "# lkvm run -k %s -m %" PRIu64 " -c %u --name %s",
 	     boot->image.kernel_path, boot->ram.size / MIB, boot->cpus, boot->name);
 	return see_it_through(&relay, owner, boot->verbosity);
+}
+
+int command_run(int argc, char **argv)
+{
+	struct run_settings settings;
+
+	run_flags_parse(&settings, argc, argv);
+	return run_vm(&settings);
 }

@@ -12,8 +12,7 @@
 #define RAM_MIN (2 * MIB)
 #define RAM_MAX (1000 * GIB)
 
-#define NO_DISKS "there are no disks or shared folders; put the files in an initrd and give it with -i"
-#define NO_DEVICE "there are no virtio devices"
+#define NO_TRANSPORT "every device is virtio 1.x over PCI"
 #define NO_GRAPHICS "there is no display; use the serial console"
 #define NO_FIRMWARE "there is no firmware; give a kernel with -k"
 #define NO_DEBUGGER "there is no such aid; --loglevel debug logs accesses that no device claims"
@@ -50,8 +49,8 @@ static enum diag_level parse_level(const struct syntax *syntax, const char *text
 void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 {
 	struct boot_config *boot = &settings->boot;
-	const char *size = "256", *level = "info", *network = "mode=none", *console = "serial";
-	bool debug = false;
+	const char *size = "256", *level = "info", *console = "serial", *transport = "pci";
+	bool debug = false, no_vsock = false;
 	long cpus = 1;
 	const struct flag flags[] = {
 		{ 0, "name", "NAME", "the VM's name (default guest-PID)", .text = &boot->name },
@@ -66,23 +65,29 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 		  .integer = &settings->max_clones },
 		{ 0, "tty", "N", "put serial port N on a new pty; repeatable", 0, UART_COUNT - 1,
 		  .bits = &settings->ttys },
-		{ 0, "console", "serial", "the only kind of console", .text = &console },
-		{ 'n', "network", "mode=none", "the only kind of network", .text = &network },
+		{ 0, "console", "KIND", "serial (default) or virtio", .text = &console },
+		{ 'd', "disk", "FILE[,ro][,cow][,direct]", "a raw image, or a folder as the root; repeatable",
+		  .texts = &settings->disks },
+		{ 0, "9p", "DIR[,TAG][,ro]", "share a folder; repeatable", .texts = &settings->shares },
+		{ 'n', "network", "KEY=VALUE,...", "mode=user (default), tap or none; repeatable",
+		  .texts = &settings->networks },
+		{ 0, "no-dhcp", NULL, "do not have the kernel set up the network", .on = &settings->no_dhcp },
+		{ 0, "vsock", "CID", "the guest's vsock address (default 3)", 3, UINT32_MAX - 1,
+		  .integer = &settings->vsock_cid },
+		{ 0, "no-vsock", NULL, "no vsock, and so no lkvm exec or cp", .on = &no_vsock },
+		{ 0, "rng", NULL, "add an entropy device", .on = &settings->rng },
+		{ 0, "balloon", NULL, "add a balloon, which also returns free pages to the host",
+		  .on = &settings->balloon },
+		{ 0, "virtio-transport", "pci", "the only transport", .text = &transport },
+		{ 0, "sandbox", "SCRIPT", "what a root made by lkvm setup runs in place of a shell",
+		  .text = &settings->sandbox_script },
 		{ 0, "dev", "FILE", "the KVM device (default /dev/kvm)", .text = &settings->kvm_path },
 		{ 0, "hugetlbfs", "DIR", "take RAM from this hugetlbfs mount", .text = &boot->ram.hugetlbfs },
 		{ 0, "thp", NULL, "transparent huge pages (default); --no-thp gives 4 KiB pages",
 		  .on = &boot->ram.huge_pages },
 		{ 0, "loglevel", "LEVEL", "error, warning, info (default) or debug", .text = &level },
 		{ 0, "debug", NULL, "the same as --loglevel debug", .on = &debug },
-		{ 'd', "disk", .refusal = NO_DISKS },
-		{ 0, "9p", .refusal = NO_DISKS },
-		{ 0, "sandbox", .refusal = "give the command with -p '-- COMMAND'" },
-		{ 0, "no-dhcp", .refusal = "there is no network, and ip=dhcp is never added" },
-		{ 0, "balloon", .refusal = NO_DEVICE },
-		{ 0, "rng", .refusal = NO_DEVICE "; a guest has RDRAND, and each clone a new VMGENID" },
-		{ 0, "vsock", .refusal = NO_DEVICE "; talk to the guest with lkvm console" },
-		{ 0, "virtio-transport", .refusal = NO_DEVICE },
-		{ 0, "virtio-legacy", .refusal = NO_DEVICE },
+		{ 0, "virtio-legacy", .refusal = NO_TRANSPORT },
 		{ 0, "vnc", .refusal = NO_GRAPHICS },
 		{ 0, "gtk", .refusal = NO_GRAPHICS },
 		{ 0, "sdl", .refusal = NO_GRAPHICS },
@@ -93,7 +98,7 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 		{ 0, "debug-single-step", .refusal = NO_DEBUGGER },
 		{ 0, "debug-ioport", .refusal = NO_DEBUGGER },
 		{ 0, "debug-mmio", .refusal = NO_DEBUGGER },
-		{ 0, "debug-iodelay", .refusal = NO_DISKS },
+		{ 0, "debug-iodelay", .refusal = NO_DEBUGGER },
 		{ 0, "hugetlbmmap",
 		  .refusal = "huge pages are the default; for reserved ones use --hugetlbfs" },
 		{ 0, "cleargmap", .refusal = "huge pages, the default, keep a fork fast without it" },
@@ -105,16 +110,17 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 	};
 	const struct syntax syntax = { "run", "[FLAGS] [KERNEL]", flags, &boot->image.kernel_path };
 
-	*settings = (struct run_settings){ .boot.ram.huge_pages = true,
-		                           .kvm_path = "/dev/kvm",
-		                           .max_clones = 4096 };
+	*settings = (struct run_settings){
+		.boot.ram.huge_pages = true, .kvm_path = "/dev/kvm", .max_clones = 4096, .vsock_cid = 3
+	};
 	options_parse(&syntax, argc, argv);
-	if (strcmp(network, "mode=none") != 0)
-		usage_error(&syntax,
-		            "--network %s is not supported: there is no network device, so only mode=none",
-		            network);
-	if (strcmp(console, "serial") != 0)
-		usage_error(&syntax, "--console %s is not supported: use serial", console);
+	if (strcmp(transport, "pci") != 0)
+		usage_error(&syntax, "--virtio-transport %s is not supported: " NO_TRANSPORT, transport);
+	settings->virtio_console = !strcmp(console, "virtio");
+	if (!settings->virtio_console && strcmp(console, "serial") != 0)
+		usage_error(&syntax, "--console %s is not supported: use serial or virtio", console);
+	if (no_vsock)
+		settings->vsock_cid = 0;
 	if (boot->ram.hugetlbfs && !boot->ram.huge_pages)
 		usage_error(&syntax, "--hugetlbfs and --no-thp ask for different page sizes; give one");
 	boot->cpus = cpus;

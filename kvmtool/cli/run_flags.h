@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cli/options.h"
 #include "vm/boot.h"
 
 struct run_settings {
@@ -7,7 +8,19 @@ struct run_settings {
 	const char *kvm_path;
 	unsigned int ttys; /* a bit for each UART that is to have a pty */
 	long max_clones;
+
+	struct texts disks, shares, networks;
+	long vsock_cid; /* 0 for no vsock */
+	bool rng, balloon, virtio_console, no_dhcp;
+	const char *sandbox_script;
+	char **command; /* what `sandbox` is to run, ended by NULL; or NULL */
 };
 
 /* Exits on a bad flag. */
 void run_flags_parse(struct run_settings *settings, int argc, char **argv);
+
+/* Makes the devices that the flags ask for, and opens their files. Exits on a failure. */
+void run_devices_create(struct run_settings *settings);
+
+/* The rest of `run`, once the flags are parsed. Returns the exit status. */
+int run_vm(struct run_settings *settings);

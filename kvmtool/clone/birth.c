@@ -3,7 +3,6 @@
 #include <assert.h>
 #include <errno.h>
 #include <limits.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -26,10 +25,14 @@ void birth_give_up(struct vm *vm, int reports, int built, const struct error *er
 /* Whatever else is open is the source's: using it would reach the source, and holding it keep it alive. */
 void birth_leave_source(struct vm *vm, const int *keep, size_t count)
 {
-	int all[6] = { vm->kvm, vm->member.line };
+	struct fd_list all = { 0 };
 
-	memcpy(all + 2, keep, count * sizeof(*keep));
-	fd_close_others(all, 2 + count);
+	fd_list_add(&all, vm->kvm);
+	fd_list_add(&all, vm->member.line);
+	for (size_t i = 0; i < count; i++)
+		fd_list_add(&all, keep[i]);
+	virtio_inherit_all(&vm->virtio, &all);
+	fd_list_close_others(&all);
 	vm_forget(vm);
 }
 
@@ -117,7 +120,7 @@ static int catch_up(struct vm *vm, struct error *error)
 
 static int finish_joining(struct vm *vm, int pending, struct error *error)
 {
-	return member_join_finish(&vm->member, pending, error) < 0 ? -1 : server_attach(vm, error);
+	return member_join_finish(&vm->member, pending, error) < 0 ? -1 : vm_open(vm, ATTACH_CLONE, error);
 }
 
 /* The keeper makes the clone's files meanwhile. Returns the socket for its answer. */
@@ -163,7 +166,9 @@ static void start_alone(struct vm *vm, const struct birth *birth, int pending)
 
 static void report_start(struct vm *vm, const struct birth *birth, uint32_t index)
 {
-	struct clone_report report = { .index = index, .pid = getpid(), .timing = vm->timing };
+	struct clone_report report = {
+		.index = index, .pid = getpid(), .timing = vm->timing, .network = vm->network
+	};
 
 	copy_text(report.name, vm->member.name);
 	record_set_timing(vm->member.record, &vm->timing);

@@ -22,8 +22,7 @@ struct birth {
 /* Called right after fork(2). Returns only in a running clone or a template. */
 void birth_give(struct vm *vm, struct birth *birth);
 
-/* The same in steps, for a pool's member, which waits before the last. The first keeps up to four
- * descriptors. */
+/* The same in steps, for a pool's member, which waits before the last. */
 void birth_leave_source(struct vm *vm, const int *keep, size_t count);
 int birth_build(struct vm *vm, struct error *error);
 void birth_launch(struct vm *vm, struct birth *birth, uint32_t index);

@@ -181,7 +181,8 @@ static pid_t copy_running_vm(struct vm *vm, struct fork_job *job)
 	vcpus_hold(vm, HOLD_FORKING);
 	vcpus_await_parked(vm);
 	timing->phase_end[PHASE_PARK] = now_ns();
-	if (check_not_ended(vm, &job->error) == 0 && vm_save(vm, &job->error) == 0) {
+	if (check_not_ended(vm, &job->error) == 0 && virtio_quiesce_all(vm, &job->error) == 0 &&
+	    vm_save(vm, &job->error) == 0) {
 		timing->phase_end[PHASE_SAVE] = now_ns();
 		child = copy_process(job);
 		if (child == 0)

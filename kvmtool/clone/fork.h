@@ -6,6 +6,7 @@
 
 #include "clone/template_status.h"
 #include "clone/timing.h"
+#include "devices/net/status.h"
 #include "family/home.h"
 #include "vm/loop.h"
 
@@ -34,6 +35,7 @@ struct clone_report {
 	char name[NAME_SIZE];
 	struct timing timing;
 	struct template_status template;
+	struct network_status network;
 	struct error error;
 };
 

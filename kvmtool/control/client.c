@@ -31,15 +31,17 @@ static int fail_unresponsive(const struct client *client, struct error *error)
 /* A keeper holds the lock from bind to listen, so a refusal under the lock is final. */
 static int connect_or_delete(int home, const char *name)
 {
-	int fd = home_connect(home, name), code;
+	int fd = home_connect(home, name, SOCKET_SUFFIX), code;
 
 	if (fd >= 0 || errno != ECONNREFUSED)
 		return fd;
 	home_lock(home);
-	fd = home_connect(home, name);
+	fd = home_connect(home, name, SOCKET_SUFFIX);
 	code = errno;
-	if (fd < 0 && code == ECONNREFUSED)
+	if (fd < 0 && code == ECONNREFUSED) {
 		unlinkat(home, home_file(name, SOCKET_SUFFIX).text, 0);
+		unlinkat(home, home_file(name, VSOCK_SUFFIX).text, 0);
+	}
 	home_unlock(home);
 	errno = code;
 	return fd;

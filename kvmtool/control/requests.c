@@ -1,48 +1,16 @@
 #include "control/requests.h"
 
-#include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/util.h"
-#include "control/json_message.h"
+#include "control/reply.h"
+#include "devices/disk/disk.h"
 #include "vm/vm.h"
 
 static void reply_word(struct vm *vm, struct connection *connection, int32_t value)
 {
-	int32_t *reply = malloc(sizeof(*reply));
-
-	if (reply)
-		*reply = value;
-	connection_finish(vm, connection, reply, sizeof(*reply));
-}
-
-static void reply_json(struct vm *vm, struct connection *connection, json_t *object)
-{
-	size_t size;
-	void *reply = json_message_encode(object, &size);
-
-	connection_finish(vm, connection, reply, size);
-}
-
-/* For a socket that is leaving the server. */
-static void send_json_now(int socket, json_t *object)
-{
-	size_t size;
-	void *reply = json_message_encode(object, &size);
-
-	if (reply)
-		send(socket, reply, size, MSG_NOSIGNAL);
-	free(reply);
-}
-
-/* The text is not UTF-8 if a long one was cut in the middle of a character. */
-static json_t *describe_error(const struct error *error)
-{
-	json_t *reply = json_pack("{ss}", "error", error->text);
-
-	return reply ? reply : json_pack("{ss}", "error", "the request is not valid");
+	reply_bytes(vm, connection, &value, sizeof(value));
 }
 
 static json_t *describe_clones(const struct vm *vm, const struct fork_outcome *outcome)
@@ -55,6 +23,7 @@ static json_t *describe_clones(const struct vm *vm, const struct fork_outcome *o
 			json_pack("{sssisi}", "name", clone->name, "pid", clone->pid, "index", clone->index);
 
 		timing_describe(&clone->timing, item);
+		network_status_describe(&clone->network, item);
 		json_array_append_new(clones, item);
 	}
 	return json_pack("{sssIso}", "source", vm->member.name, "pause_us",
@@ -63,7 +32,8 @@ static json_t *describe_clones(const struct vm *vm, const struct fork_outcome *o
 
 static void answer_fork(struct vm *vm, void *asker, const struct fork_outcome *outcome)
 {
-	reply_json(vm, asker, outcome->error ? describe_error(outcome->error) : describe_clones(vm, outcome));
+	reply_json(vm, asker,
+	           outcome->error ? reply_describe_error(outcome->error) : describe_clones(vm, outcome));
 }
 
 static int serve_fork(struct vm *vm, struct connection *connection, json_t *request, int64_t requested,
@@ -95,7 +65,7 @@ static void answer_template(struct vm *vm, void *asker, const struct fork_outcom
 	json_t *reply;
 
 	if (outcome->error) {
-		reply = describe_error(outcome->error);
+		reply = reply_describe_error(outcome->error);
 	} else {
 		reply = json_pack("{sssIsssi}", "source", vm->member.name, "pause_us",
 		                  (json_int_t)outcome->pause_ns / 1000, "name", made->name, "pid", made->pid);
@@ -139,9 +109,9 @@ static int serve_console(struct vm *vm, struct connection *connection, const jso
 		            vm->member.name);
 	socket = connection_take_socket(vm, connection);
 	if (console_add_client(vm, socket, error) == 0) {
-		send_json_now(socket, json_pack("{sisb}", "pid", getpid(), "input", !vm->console.detached));
+		reply_json_now(socket, json_pack("{sisb}", "pid", getpid(), "input", !vm->console.detached));
 	} else {
-		send_json_now(socket, describe_error(error));
+		reply_json_now(socket, reply_describe_error(error));
 		close(socket);
 	}
 	return 0;
@@ -164,11 +134,13 @@ static void serve_json(struct vm *vm, struct connection *connection, const char 
 		result = serve_template(vm, connection, request, &error);
 	else if (operation && !strcmp(operation, "console"))
 		result = serve_console(vm, connection, request, &error);
+	else if (operation && !strcmp(operation, "disk"))
+		result = disk_serve_request(vm, connection, request, &error);
 	else
 		result = fail(&error, "the request must be an object whose op is fork, template or console");
 	json_decref(request);
 	if (result < 0)
-		reply_json(vm, connection, describe_error(&error));
+		reply_json(vm, connection, reply_describe_error(&error));
 }
 
 /* HyperFork's message has no reply, so a failure can only be logged. */
@@ -251,6 +223,6 @@ void request_refuse_oversize(struct vm *vm, struct connection *connection,
 
 	error_set(&error, "a request of %u bytes is over the limit of %d", refused.size, REQUEST_MAX_BYTES);
 	if (refused.type == MESSAGE_JSON)
-		send_json_now(socket, describe_error(&error));
+		reply_json_now(socket, reply_describe_error(&error));
 	close(socket);
 }

@@ -8,8 +8,8 @@
 
 /* In the order of attachment: the IOAPIC is before all that can interrupt. */
 static const struct device *const devices[] = {
-	&ioapic_device,  &uart_device,  &console_device, &fork_port_device,
-	&vmgenid_device, &power_device, &cmos_device,
+	&ioapic_device,    &pci_device,     &uart_device,  &console_device,
+	&fork_port_device, &vmgenid_device, &power_device, &cmos_device,
 };
 
 int attach_nothing(struct vm *vm, enum attach_reason reason, struct error *error)

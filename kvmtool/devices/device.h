@@ -25,6 +25,7 @@ struct device_state {
 	struct uart_state uarts[UART_COUNT];
 	struct fork_port_state fork_port;
 	struct power_state power;
+	uint32_t pci_address;
 	uint8_t cmos_index;
 };
 
@@ -53,8 +54,8 @@ struct device {
 	const struct io_range *ranges; /* ends with an empty one */
 };
 
-extern const struct device cmos_device, console_device, fork_port_device, ioapic_device, power_device,
-	uart_device, vmgenid_device;
+extern const struct device cmos_device, console_device, fork_port_device, ioapic_device, pci_device,
+	power_device, uart_device, vmgenid_device;
 
 /* For a device that is nothing but its state. */
 int attach_nothing(struct vm *vm, enum attach_reason reason, struct error *error);

@@ -93,18 +93,18 @@ int home_scan(int home, const char *suffix, void (*visit)(const char *name, void
 }
 
 /* Going through the descriptor keeps the path within a socket address, however long HOME is. */
-static int open_socket(int home, const char *name, struct sockaddr_un *address)
+static int open_socket(int home, const char *name, const char *suffix, struct sockaddr_un *address)
 {
 	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
 	snprintf(address->sun_path, sizeof(address->sun_path), "/proc/self/fd/%d/%s", home,
-	         home_file(name, SOCKET_SUFFIX).text);
+	         home_file(name, suffix).text);
 	return socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 }
 
-int home_connect(int home, const char *name)
+int home_connect(int home, const char *name, const char *suffix)
 {
 	struct sockaddr_un address;
-	int fd = open_socket(home, name, &address);
+	int fd = open_socket(home, name, suffix, &address);
 
 	if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
 		return fd;
@@ -112,15 +112,15 @@ int home_connect(int home, const char *name)
 	return -1;
 }
 
-int home_listen(int home, const char *name, struct error *error)
+int home_listen(int home, const char *name, const char *suffix, struct error *error)
 {
 	struct sockaddr_un address;
-	int fd = open_socket(home, name, &address);
+	int fd = open_socket(home, name, suffix, &address);
 
 	if (fd >= 0 && bind(fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
 	    listen(fd, SOMAXCONN) == 0)
 		return fd;
-	error_set_errno(error, "cannot make the socket $HOME/.lkvm/%s" SOCKET_SUFFIX, name);
+	error_set_errno(error, "cannot make the socket $HOME/.lkvm/%s%s", name, suffix);
 	if (fd >= 0)
 		close(fd);
 	return -1;

@@ -1,4 +1,5 @@
-/* The state folder, $HOME/.lkvm. A VM has NAME.sock there while it lives, and NAME.record for longer. */
+/* The state folder, $HOME/.lkvm. A VM has NAME.sock and NAME.vsock there while it lives, and NAME.record for
+ * longer. */
 #pragma once
 
 #include "base/error.h"
@@ -6,10 +7,11 @@
 enum { NAME_MAX_BYTES = 64, NAME_SIZE = NAME_MAX_BYTES + 1 };
 
 #define SOCKET_SUFFIX ".sock"
+#define VSOCK_SUFFIX ".vsock"
 #define RECORD_SUFFIX ".record"
 
 struct file_name {
-	char text[NAME_SIZE + 16];
+	char text[NAME_SIZE + 24];
 };
 
 int name_check(const char *name, struct error *error);
@@ -27,7 +29,7 @@ int home_scan(int home, const char *suffix, void (*visit)(const char *name, void
               struct error *error);
 
 /* Returns a socket, or -1 with errno set: ENOENT or ECONNREFUSED if no VM has the name. Never blocks. */
-int home_connect(int home, const char *name);
+int home_connect(int home, const char *name, const char *suffix);
 
 /* Returns a listening socket for a name that the caller has found free under the lock. */
-int home_listen(int home, const char *name, struct error *error);
+int home_listen(int home, const char *name, const char *suffix, struct error *error);

@@ -74,7 +74,7 @@ static int remove_stale_socket(int home, const char *name, struct error *error)
 
 	if (faccessat(home, home_file(name, SOCKET_SUFFIX).text, F_OK, 0) < 0)
 		return 0;
-	fd = home_connect(home, name);
+	fd = home_connect(home, name, SOCKET_SUFFIX);
 	if (fd >= 0 || errno == EAGAIN) {
 		fd_close(&fd);
 		return fail_taken(name, error);
@@ -134,7 +134,7 @@ static int create_files(int home, struct record *record, int fds[2], struct erro
 {
 	if (check_name_is_free(home, record->name, error) < 0)
 		return -1;
-	fds[1] = home_listen(home, record->name, error);
+	fds[1] = home_listen(home, record->name, SOCKET_SUFFIX, error);
 	if (fds[1] < 0)
 		return -1;
 	fds[0] = record_create(home, record, error);
@@ -193,6 +193,7 @@ static void release(struct keeper *keeper, struct ward *ward, bool keep_record)
 		return;
 	home_lock(keeper->home);
 	unlinkat(keeper->home, home_file(ward->name, SOCKET_SUFFIX).text, 0);
+	unlinkat(keeper->home, home_file(ward->name, VSOCK_SUFFIX).text, 0);
 	if (!keep_record)
 		unlinkat(keeper->home, home_file(ward->name, RECORD_SUFFIX).text, 0);
 	record_unlock(ward->record);

@@ -9,7 +9,10 @@
 
 #include "base/error.h"
 
+struct virtio_bus;
+
 struct keeper_config {
+	const struct virtio_bus *devices;
 	int home;
 	uint32_t max_clones;
 	int anchor; /* a descriptor to hold for the life of the family, or -1 */

@@ -72,6 +72,11 @@ void record_set_template(int fd, const struct template_status *status)
 	set_field(fd, offsetof(struct record, template), status, sizeof(*status));
 }
 
+void record_set_network(int fd, const struct network_status *status)
+{
+	set_field(fd, offsetof(struct record, network), status, sizeof(*status));
+}
+
 void record_set_ending(int fd, const struct ending *ending)
 {
 	set_field(fd, offsetof(struct record, ending), ending, sizeof(*ending));

@@ -10,6 +10,7 @@
 
 #include "clone/template_status.h"
 #include "clone/timing.h"
+#include "devices/net/status.h"
 #include "family/home.h"
 
 /* The log is a ring that follows the header. */
@@ -34,6 +35,7 @@ struct record {
 	struct template_status template;
 	struct ending ending;
 	uint64_t log_end; /* kept only once the ring has wrapped; until then the file's size tells */
+	struct network_status network;
 };
 
 struct record_list {
@@ -46,6 +48,7 @@ int record_create(int home, struct record *record, struct error *error);
 void record_unlock(int fd);
 void record_set_timing(int fd, const struct timing *timing);
 void record_set_template(int fd, const struct template_status *status);
+void record_set_network(int fd, const struct network_status *status);
 void record_set_ending(int fd, const struct ending *ending);
 bool record_has_ending(int fd);
 

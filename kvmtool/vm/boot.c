@@ -84,6 +84,7 @@ static unsigned int count_host_cpus(void)
 void boot(const struct boot_config *config, int line)
 {
 	struct vm vm = {
+		.virtio = config->virtio,
 		.vcpu_count = config->cpus,
 		.kvm = config->kvm,
 		.run_size = ioctl(config->kvm, KVM_GET_VCPU_MMAP_SIZE, 0),
@@ -97,7 +98,7 @@ void boot(const struct boot_config *config, int line)
 	if (make_guest_state(&vm, config, &error) < 0 || vm_load(&vm, &error) < 0)
 		boot_give_up(config, &error);
 	if (join_family(&vm, config->name, &error) < 0 || vm_attach(&vm, ATTACH_BOOT, &error) < 0 ||
-	    server_attach(&vm, &error) < 0 ||
+	    vm_open(&vm, ATTACH_BOOT, &error) < 0 ||
 	    console_connect_run(&vm, config->console, config->ptys, &error) < 0 ||
 	    send_record(&vm, config, &error) < 0) {
 		fd_close_others((int[]){ line, config->owner }, 2);

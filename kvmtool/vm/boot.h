@@ -5,6 +5,7 @@
 
 #include "base/diag.h"
 #include "devices/console.h"
+#include "devices/virtio/virtio.h"
 #include "vm/ram.h"
 #include "x86/loader.h"
 
@@ -14,6 +15,7 @@ struct boot_config {
 	enum diag_level verbosity;
 	struct ram_config ram;
 	struct boot_image image;
+	struct virtio_bus virtio;
 	int kvm;
 	int ptys[UART_COUNT], pty_slaves[UART_COUNT]; /* -1 for none */
 

@@ -20,14 +20,31 @@ int loop_attach(struct loop *loop, struct error *error)
 	if (fd < 0)
 		return fail_errno(error, "cannot make the event loop");
 	TAILQ_INIT(&loop->watches);
+	loop->waiting = false;
 	loop_add(loop, &loop->wake, fd, clear_wake);
 	return 0;
+}
+
+/* A wait that is under way has the old set of watches. */
+static void note_change(struct loop *loop)
+{
+	if (loop->waiting)
+		loop_wake(loop);
+	loop->waiting = false;
+}
+
+void loop_set_events(struct loop *loop, struct watch *watch, short events)
+{
+	if (events & ~watch->events)
+		note_change(loop);
+	watch->events = events;
 }
 
 void loop_add(struct loop *loop, struct watch *watch, int fd, void (*ready)(struct vm *, struct watch *))
 {
 	*watch = (struct watch){ .fd = fd, .events = POLLIN, .ready = ready };
 	TAILQ_INSERT_TAIL(&loop->watches, watch, link);
+	note_change(loop);
 }
 
 void loop_remove(struct loop *loop, struct watch *watch)
@@ -36,6 +53,7 @@ void loop_remove(struct loop *loop, struct watch *watch)
 	if (watch->polled)
 		*watch->polled = NULL;
 	fd_close(&watch->fd);
+	note_change(loop);
 }
 
 void loop_wake(struct loop *loop)
@@ -56,13 +74,16 @@ void loop_turn(struct vm *vm, int timeout_ms)
 		polled[count] = watch;
 		watch->polled = &polled[count++];
 	}
+	vm->loop.waiting = true;
 	pthread_mutex_unlock(&vm->lock);
 	poll(fds, count, timeout_ms);
 	pthread_mutex_lock(&vm->lock);
+	vm->loop.waiting = false;
 	for (size_t i = 0; i < count; i++) {
 		if (!polled[i])
 			continue;
 		polled[i]->polled = NULL;
+		polled[i]->revents = fds[i].revents;
 		if (fds[i].revents)
 			polled[i]->ready(vm, polled[i]);
 	}

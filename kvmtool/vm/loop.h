@@ -3,18 +3,19 @@
 #pragma once
 
 #include <poll.h>
+#include <stdbool.h>
 #include <sys/queue.h>
 
 #include "base/error.h"
 
 struct vm;
 
-enum { LOOP_MAX_WATCHES = 2048 };
+enum { LOOP_MAX_WATCHES = 4096 };
 
-/* The owner may change `events` at any time on the loop's thread; with none, the watch is not polled. */
+/* A watch with no events is not polled. Only the loop's thread may assign to `events` directly. */
 struct watch {
 	int fd;
-	short events;
+	short events, revents;
 	void (*ready)(struct vm *vm, struct watch *watch);
 	TAILQ_ENTRY(watch) link;
 	struct watch **polled; /* its place in the current turn, if any */
@@ -23,12 +24,16 @@ struct watch {
 struct loop {
 	TAILQ_HEAD(, watch) watches;
 	struct watch wake;
+	bool waiting;
 };
 
 int loop_attach(struct loop *loop, struct error *error);
 
 /* Watches `fd` for input. Each kind of owner has a limit of its own, and together they stay under ours. */
 void loop_add(struct loop *loop, struct watch *watch, int fd, void (*ready)(struct vm *, struct watch *));
+
+/* For any thread, as are loop_add() and loop_remove(). */
+void loop_set_events(struct loop *loop, struct watch *watch, short events);
 
 /* Closes the watch's descriptor too, unless the caller has taken it and left -1. */
 void loop_remove(struct loop *loop, struct watch *watch);

@@ -97,6 +97,14 @@ int vm_attach(struct vm *vm, enum attach_reason reason, struct error *error)
 	return attach_event_loop(vm, error) < 0 ? -1 : devices_attach(vm, reason, error);
 }
 
+int vm_open(struct vm *vm, enum attach_reason reason, struct error *error)
+{
+	if (server_attach(vm, error) < 0 || virtio_attach_all(vm, reason, error) < 0)
+		return -1;
+	record_set_network(vm->member.record, &vm->network);
+	return 0;
+}
+
 int vm_attach_frozen(struct vm *vm, struct error *error)
 {
 	take_new_lock(vm);
@@ -108,6 +116,7 @@ int vm_attach_frozen(struct vm *vm, struct error *error)
 
 void vm_forget(struct vm *vm)
 {
+	vm->network = (struct network_status){ 0 };
 	fork_queue_forget(vm);
 	server_forget(vm);
 	console_forget(vm);
@@ -144,6 +153,8 @@ static void take_turn(struct vm *vm)
 	if (timeout_ms < 0 && (vm->ending.at || server_is_starved(vm)))
 		timeout_ms = RETRY_MS;
 	loop_turn(vm, timeout_ms);
+	if (!vm_is_template(vm))
+		virtio_serve_backlog(vm);
 	fork_queue_serve(vm);
 	template_serve(vm);
 	console_serve(vm);
@@ -160,6 +171,8 @@ void vm_serve(struct vm *vm)
 		take_turn(vm);
 	vcpus_await_parked(vm);
 	diag(vm->verbosity, DIAG_DEBUG, "%s ended: %s", vm->member.name, vm->ending.reason);
+	if (!vm_is_template(vm))
+		virtio_finish_all(vm);
 	member_leave(&vm->member, &vm->ending);
 	/* Clients hear of the end now, not after the kernel has taken the VM apart. */
 	fd_close_others(&(int){ vm->working_set.report }, vm->working_set.reporting);

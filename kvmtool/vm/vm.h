@@ -16,6 +16,8 @@
 #include "control/server.h"
 #include "devices/console.h"
 #include "devices/device.h"
+#include "devices/net/status.h"
+#include "devices/virtio/virtio.h"
 #include "family/line.h"
 #include "vm/loop.h"
 #include "vm/ram.h"
@@ -27,6 +29,7 @@ struct vm {
 	struct ram ram;
 	struct machine_state machine;
 	struct device_state devices;
+	struct virtio_bus virtio; /* its devices hold host resources too */
 	struct vcpu *vcpus;
 	unsigned int vcpu_count;
 
@@ -44,6 +47,7 @@ struct vm {
 	struct watch signals;
 	struct member member;
 	struct console console;
+	struct network_status network;
 	struct server server;
 	struct fork_queue forks;
 	struct template template;
@@ -61,9 +65,11 @@ int vm_save(struct vm *vm, struct error *error);
 /* Writes it back, into what vm_create() made. */
 int vm_load(struct vm *vm, struct error *error);
 
-/* Gives the event loop and the devices their host resources. server_attach() follows, once the VM has a name.
- */
+/* Gives the event loop and the devices their host resources. */
 int vm_attach(struct vm *vm, enum attach_reason reason, struct error *error);
+
+/* The rest, which needs the VM's name: its control socket and its virtio devices. */
+int vm_open(struct vm *vm, enum attach_reason reason, struct error *error);
 
 /* What a template has in place of all the above: a control socket, and no KVM objects or devices. */
 int vm_attach_frozen(struct vm *vm, struct error *error);

@@ -90,13 +90,13 @@ int command_line_make(struct vm *vm, const struct boot_image *image, char *line,
                       struct error *error)
 {
 	const char *params = image->params ? image->params : "";
-	char defaults[128] = "";
+	char defaults[128 + sizeof(vm->virtio.params)] = "";
 
 	if (!image->no_defaults)
 		snprintf(defaults, sizeof(defaults),
 		         "console=ttyS0 reboot=panic_warm panic=-1 tsc_early_khz=%u "
-		         "tsc=nowatchdog%s",
-		         vm->machine.tsc_khz, *params ? " " : "");
+		         "tsc=nowatchdog%s%s",
+		         vm->machine.tsc_khz, vm->virtio.params, *params ? " " : "");
 	if ((size_t)snprintf(line, limit + 1, "%s%s", defaults, params) > limit)
 		return fail(error, "the kernel command line is over %zu bytes; shorten -p", limit);
 	vm->devices.power = expected_resets(line);

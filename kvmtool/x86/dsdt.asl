@@ -19,6 +19,19 @@ DefinitionBlock ("", "DSDT", 2, "HYPFRK", "LKVM", 1) {
         UART (COM3, 2, UART2_PORT, UART2_PIN)
         UART (COM4, 3, UART3_PORT, UART3_PIN)
 
+        Device (PCI0) {
+            Name (_HID, EisaId ("PNP0A03"))
+            Name (_UID, 0)
+            Name (_CRS, ResourceTemplate () {
+                WordBusNumber (ResourceProducer, MinFixed, MaxFixed, PosDecode, 0, 0, 0, 0, 1)
+                IO (Decode16, PCI_ADDRESS_PORT, PCI_ADDRESS_PORT, 1, 8)
+                WordIO (ResourceProducer, MinFixed, MaxFixed, PosDecode, EntireRange, 0,
+                    PCI_PORTS_START, PCI_PORTS_LAST, 0, PCI_PORTS_SIZE)
+                DWordMemory (ResourceProducer, PosDecode, MinFixed, MaxFixed, NonCacheable, ReadWrite, 0,
+                    PCI_MEMORY_START, PCI_MEMORY_LAST, 0, PCI_MEMORY_WINDOW)
+            })
+        }
+
         Device (PANC) {
             Name (_HID, "QEMU0001")
             Name (_CRS, ResourceTemplate () { IO (Decode16, PVPANIC_PORT, PVPANIC_PORT, 1, 1) })

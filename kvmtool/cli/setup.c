@@ -1,0 +1,7 @@
+#include "cli/commands.h"
+
+int command_setup(int argc, char **argv)
+{
+	(void)argc;
+	die(EXIT_UNKNOWN_COMMAND, "%s is not built", argv[0]);
+}

@@ -1,0 +1,70 @@
+/*
+ * What a client and the guest's agent say to each other. These values never change; see docs/agent.md.
+ *
+ * A client connects to $HOME/.lkvm/NAME.vsock and sends "CONNECT 4846\n". It may send its request at once.
+ * The monitor answers "OK PORT\n", or closes the socket if nothing in the guest listens. One connection
+ * carries one request. Both ways it is frames: a header, and `size` bytes. All numbers are little-endian.
+ */
+#pragma once
+
+#include <stdint.h>
+
+enum { AGENT_PORT = 4846, AGENT_VERSION = 1, AGENT_MAX_FRAME = 256 << 10 };
+
+struct agent_header {
+	uint32_t type, size;
+};
+
+/* The agent may answer any request, at any point, with AGENT_ERROR, and then closes the connection. */
+enum agent_frame {
+	/* Empty. Answered with AGENT_DONE, holding AGENT_VERSION. */
+	AGENT_PING = 1,
+
+	/*
+	 * Records, each ended by a NUL: "arg=WORD" (at least one), "env=NAME=VALUE", "cwd=PATH",
+	 * "tty=ROWS,COLUMNS" and "detach=". The client then sends AGENT_DATA as stdin, AGENT_SIGNAL and
+	 * AGENT_RESIZE. The agent sends AGENT_DATA as stdout, AGENT_STDERR, and last AGENT_DONE with the exit
+	 * status, or 128 plus the signal. A command that cannot start gives AGENT_ERROR. If the client goes,
+	 * the command's process group is killed. With "detach=", AGENT_DONE holds 0 and comes at once, and
+	 * the command's output goes to the console.
+	 */
+	AGENT_EXEC = 2,
+
+	/* A path. The agent sends that file or tree as entries, then AGENT_DONE. The top link is followed. */
+	AGENT_GET = 3,
+
+	/*
+	 * A path, a NUL and a name. The client sends entries, then AGENT_DONE, and the agent answers
+	 * AGENT_DONE. The top entry becomes PATH, or PATH/NAME if PATH is a folder and NAME is not empty.
+	 */
+	AGENT_PUT = 4,
+
+	/*
+	 * The path of a Unix stream socket in the guest; one that starts with a NUL is abstract. The agent
+	 * connects to it, sends one byte with the client's connection attached, and lets go of both. From
+	 * then on the client talks to that program, which is the first to answer unless there is an
+	 * AGENT_ERROR.
+	 */
+	AGENT_HAND_OVER = 5,
+
+	AGENT_DATA = 16, /* an empty one ends stdin */
+	AGENT_STDERR = 17,
+	AGENT_SIGNAL = 18, /* 32 bits: a signal for the command's process group */
+	AGENT_RESIZE = 19, /* 16 bits each: rows, columns */
+
+	/*
+	 * A struct agent_entry, its path from the top with no leading slash, and for a link a NUL and the
+	 * target. The top's own path is empty. A folder comes before what it holds, and a file's bytes follow
+	 * its entry as AGENT_DATA.
+	 */
+	AGENT_ENTRY = 20,
+
+	AGENT_DONE = 21,  /* 32 bits */
+	AGENT_ERROR = 22, /* a 32-bit errno, and a line of text that names the cause */
+};
+
+struct agent_entry {
+	uint32_t mode; /* of a file, a folder or a symbolic link, as stat(2) has it */
+	uint32_t modified_ns;
+	int64_t modified;
+};

@@ -1,0 +1,37 @@
+#include "devices/virtio/rng.h"
+
+#include <linux/virtio_ids.h>
+#include <sys/random.h>
+
+#include "base/util.h"
+
+static uint32_t fill(struct vm *vm, struct virtio *device, struct chain *chain)
+{
+	uint8_t bytes[256];
+	ssize_t count = getrandom(bytes, MIN(sizeof(bytes), chain->writable.size), 0);
+
+	(void)vm, (void)device;
+	return buffers_put(&chain->writable, bytes, MAX(count, 0));
+}
+
+static void rng_notify(struct vm *vm, struct virtio *device, unsigned int queue)
+{
+	virtqueue_serve(vm, device, queue, fill);
+}
+
+static const struct virtio_type rng_type = {
+	.name = "entropy",
+	.id = VIRTIO_ID_RNG,
+	.queue_count = 1,
+	.notify = rng_notify,
+	.reset = virtio_do_nothing,
+	.quiesce = virtio_quiesce_nothing,
+	.inherit = virtio_inherit_nothing,
+	.attach = virtio_attach_nothing,
+	.finish = virtio_do_nothing,
+};
+
+int rng_create(struct virtio_bus *bus, struct error *error)
+{
+	return virtio_create(bus, &rng_type, sizeof(struct virtio), error) ? 0 : -1;
+}

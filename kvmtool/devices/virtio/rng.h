@@ -1,0 +1,6 @@
+/* virtio-rng: the host's random bytes, drawn as the guest asks. */
+#pragma once
+
+#include "devices/virtio/virtio.h"
+
+int rng_create(struct virtio_bus *bus, struct error *error);

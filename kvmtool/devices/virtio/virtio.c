@@ -1,0 +1,148 @@
+#include "devices/virtio/virtio.h"
+
+#include <linux/virtio_config.h>
+#include <linux/virtio_pci.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "devices/virtio/transport.h"
+#include "vm/vm.h"
+
+void *virtio_create(struct virtio_bus *bus, const struct virtio_type *type, size_t size, struct error *error)
+{
+	struct virtio *device;
+
+	if (bus->count == VIRTIO_MAX_DEVICES) {
+		error_set(error, "a VM can have %d virtio devices; leave some out", VIRTIO_MAX_DEVICES);
+		return NULL;
+	}
+	device = calloc(1, size);
+	if (!device) {
+		error_set_errno(error, "cannot make the %s device", type->name);
+		return NULL;
+	}
+	device->type = type;
+	return bus->devices[bus->count++] = device;
+}
+
+void virtio_add_params(struct virtio_bus *bus, const char *format, ...)
+{
+	size_t used = strlen(bus->params);
+	va_list arguments;
+
+	if (used + 1 < sizeof(bus->params))
+		bus->params[used++] = ' ';
+	va_start(arguments, format);
+	vsnprintf(bus->params + used, sizeof(bus->params) - used, format, arguments);
+	va_end(arguments);
+}
+
+struct virtio *virtio_find(const struct virtio_bus *bus, const struct virtio_type *type, size_t number)
+{
+	for (size_t i = 0; i < bus->count; i++)
+		if (bus->devices[i]->type == type && number-- == 0)
+			return bus->devices[i];
+	return NULL;
+}
+
+bool virtio_is_driven(const struct virtio *device)
+{
+	const uint8_t ready = VIRTIO_CONFIG_S_FEATURES_OK | VIRTIO_CONFIG_S_DRIVER_OK;
+
+	return (device->state.status & (ready | VIRTIO_CONFIG_S_NEEDS_RESET | VIRTIO_CONFIG_S_FAILED)) ==
+	       ready;
+}
+
+bool virtio_has_feature(const struct virtio *device, unsigned int bit)
+{
+	return device->state.features & FEATURE(bit);
+}
+
+void virtio_config_changed(struct vm *vm, struct virtio *device)
+{
+	device->state.generation++;
+	device->state.interrupt_status |= VIRTIO_PCI_ISR_CONFIG;
+	pci_interrupt(vm, &device->pci, device->state.config_vector);
+}
+
+void virtio_break(struct vm *vm, struct virtio *device, const char *why)
+{
+	if (device->state.status & VIRTIO_CONFIG_S_NEEDS_RESET)
+		return;
+	console_notice(vm, "The guest broke its %s device: %s", device->type->name, why);
+	device->state.status |= VIRTIO_CONFIG_S_NEEDS_RESET;
+	virtio_config_changed(vm, device);
+}
+
+void virtio_serve_backlog(struct vm *vm)
+{
+	for (size_t i = 0; i < vm->virtio.count; i++) {
+		struct virtio *device = vm->virtio.devices[i];
+
+		for (unsigned int queue = 0; queue < device->type->queue_count; queue++) {
+			if (!device->state.queues[queue].backlog)
+				continue;
+			device->state.queues[queue].backlog = false;
+			transport_notify(vm, device, queue);
+		}
+	}
+}
+
+int virtio_quiesce_all(struct vm *vm, struct error *error)
+{
+	for (size_t i = 0; i < vm->virtio.count; i++)
+		if (vm->virtio.devices[i]->type->quiesce(vm, vm->virtio.devices[i], error) < 0)
+			return -1;
+	return 0;
+}
+
+void virtio_inherit_all(const struct virtio_bus *bus, struct fd_list *keep)
+{
+	for (size_t i = 0; i < bus->count; i++)
+		bus->devices[i]->type->inherit(bus->devices[i], keep);
+}
+
+int virtio_attach_all(struct vm *vm, enum attach_reason reason, struct error *error)
+{
+	for (size_t i = 0; i < vm->virtio.count; i++) {
+		struct virtio *device = vm->virtio.devices[i];
+
+		if (reason == ATTACH_BOOT)
+			transport_init(device, i + 1);
+		if (device->type->attach(vm, device, reason, error) < 0)
+			return -1;
+	}
+	virtio_serve_backlog(vm);
+	return 0;
+}
+
+void virtio_finish_all(struct vm *vm)
+{
+	for (size_t i = 0; i < vm->virtio.count; i++)
+		vm->virtio.devices[i]->type->finish(vm, vm->virtio.devices[i]);
+}
+
+void virtio_do_nothing(struct vm *vm, struct virtio *device)
+{
+	(void)vm, (void)device;
+}
+
+int virtio_quiesce_nothing(struct vm *vm, struct virtio *device, struct error *error)
+{
+	(void)vm, (void)device, (void)error;
+	return 0;
+}
+
+void virtio_inherit_nothing(struct virtio *device, struct fd_list *keep)
+{
+	(void)device, (void)keep;
+}
+
+int virtio_attach_nothing(struct vm *vm, struct virtio *device, enum attach_reason reason,
+                          struct error *error)
+{
+	(void)vm, (void)device, (void)reason, (void)error;
+	return 0;
+}

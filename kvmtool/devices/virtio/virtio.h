@@ -1,0 +1,105 @@
+/*
+ * Virtio 1.x devices. `run` creates them, and they reach the first VM and each clone by fork(2). A device's
+ * own struct starts with a struct virtio, and its type gives the operations below.
+ */
+#pragma once
+
+#include "base/fd.h"
+#include "devices/device.h"
+#include "devices/pci.h"
+#include "devices/virtio/queue.h"
+
+enum { VIRTIO_MAX_DEVICES = PCI_SLOTS - 1, VIRTIO_MAX_QUEUES = PCI_MAX_VECTORS - 1 };
+
+#define FEATURE(bit) (UINT64_C(1) << (bit))
+
+/* Every operation is mandatory. A device with nothing to do names one of the functions further down. */
+struct virtio_type {
+	const char *name;
+	uint16_t id; /* a VIRTIO_ID_ value */
+	uint16_t queue_count;
+
+	/* The driver has added to a queue. This runs on a vCPU's thread. */
+	void (*notify)(struct vm *vm, struct virtio *device, unsigned int queue);
+
+	/* The driver has reset the device, whose queues are gone by now. */
+	void (*reset)(struct vm *vm, struct virtio *device);
+
+	/* In a source, with its vCPUs parked, just before it forks. A template has no need of it. */
+	int (*quiesce)(struct vm *vm, struct virtio *device, struct error *error);
+
+	/*
+	 * In a child, just after fork(2). Lists the descriptors to keep, and forgets all others and their
+	 * watches, which the caller closes. It runs before boot too, and again in each child of a template.
+	 */
+	void (*inherit)(struct virtio *device, struct fd_list *keep);
+
+	/*
+	 * At boot and in each clone, but not in a template or in a pool's member while it waits. The VM has
+	 * its name. To keep this off the start path a lone clone's vCPUs are running already, but none of
+	 * their exits is served until it returns.
+	 */
+	int (*attach)(struct vm *vm, struct virtio *device, enum attach_reason reason, struct error *error);
+
+	/* The VM has ended in good order, and those who wait for it have not been told yet. Not for a
+	 * template. */
+	void (*finish)(struct vm *vm, struct virtio *device);
+};
+
+/* What the driver has set up. */
+struct virtio_state {
+	uint64_t features;
+	uint32_t device_feature_select, driver_feature_select;
+	uint16_t config_vector, queue_select;
+	uint8_t status, generation, interrupt_status;
+	struct virtqueue queues[VIRTIO_MAX_QUEUES];
+};
+
+struct virtio {
+	const struct virtio_type *type;
+
+	/* The device sets these before boot. */
+	uint64_t features; /* its own; the transport adds VERSION_1, EVENT_IDX and INDIRECT_DESC */
+	void *config;
+	size_t config_size;
+	size_t writable_start, writable_end; /* the part of `config` that the driver may change */
+
+	struct pci_function pci;
+	struct virtio_state state;
+};
+
+struct virtio_bus {
+	struct virtio *devices[VIRTIO_MAX_DEVICES];
+	size_t count;
+	char params[512]; /* for the kernel command line, unless --nodefaults is given */
+};
+
+/* Adds a device, and returns its zeroed struct of `size` bytes, whose first member is the struct virtio. */
+void *virtio_create(struct virtio_bus *bus, const struct virtio_type *type, size_t size, struct error *error);
+void virtio_add_params(struct virtio_bus *bus, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Returns the device of that type with the given number, counted from 0, or NULL. */
+struct virtio *virtio_find(const struct virtio_bus *bus, const struct virtio_type *type, size_t number);
+
+/* Whether a driver has finished setting the device up, and has not broken it since. */
+bool virtio_is_driven(const struct virtio *device);
+bool virtio_has_feature(const struct virtio *device, unsigned int bit);
+void virtio_config_changed(struct vm *vm, struct virtio *device);
+
+/* For a driver that breaks the rules. The device ignores its queues until it is reset. */
+void virtio_break(struct vm *vm, struct virtio *device, const char *why);
+
+/* Called after each turn of the event loop. */
+void virtio_serve_backlog(struct vm *vm);
+
+/* Each calls that operation of every device. */
+int virtio_quiesce_all(struct vm *vm, struct error *error);
+void virtio_inherit_all(const struct virtio_bus *bus, struct fd_list *keep);
+int virtio_attach_all(struct vm *vm, enum attach_reason reason, struct error *error);
+void virtio_finish_all(struct vm *vm);
+
+void virtio_do_nothing(struct vm *vm, struct virtio *device);
+int virtio_quiesce_nothing(struct vm *vm, struct virtio *device, struct error *error);
+void virtio_inherit_nothing(struct virtio *device, struct fd_list *keep);
+int virtio_attach_nothing(struct vm *vm, struct virtio *device, enum attach_reason reason,
+                          struct error *error);

@@ -1,0 +1,6 @@
+/* virtio-vsock, joined to Unix sockets on the host. */
+#pragma once
+
+#include "devices/virtio/virtio.h"
+
+int vsock_create(struct virtio_bus *bus, uint32_t cid, struct error *error);
