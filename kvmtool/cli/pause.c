@@ -1,39 +1,24 @@
 /* pause and resume. */
-#include <errno.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "cli/commands.h"
-#include "control/client.h"
+#include "cli/each.h"
 
 struct change {
 	const char *command, *done, *needless;
 	enum message_type message;
 	int32_t state;
-
-	int home, status;
 	bool all;
 };
 
-static bool is_template(int home, const char *name)
+static int apply(int home, const struct client *client, void *context, struct error *error)
 {
-	struct record record;
-	struct error ignored;
-	int fd = record_open(home, name, &record, &ignored);
-
-	if (fd < 0)
-		return false;
-	close(fd);
-	return record.template.is_template && !record.ending.at;
-}
-
-static int apply(const struct change *change, const struct client *client, struct error *error)
-{
+	const struct change *change = context;
 	int32_t before;
 
 	if (client_change_state(client, change->message, &before, error) < 0)
 		return -1;
-	if (change->state == STATE_RUNNING && is_template(change->home, client->name))
+	if (change->state == STATE_RUNNING && is_template(home, client->name))
 		return change->all
 		               ? 0
 		               : fail(error, "'%s' is a template, which never runs; fork it", client->name);
@@ -41,37 +26,15 @@ static int apply(const struct change *change, const struct client *client, struc
 	return 0;
 }
 
-static void change_one(const char *name, void *context)
-{
-	struct change *change = context;
-	struct client client;
-	struct error error;
-
-	if (client_open(&client, change->home, name, PATIENCE_MS, &error) < 0 ||
-	    apply(change, &client, &error) < 0) {
-		if (!change->all)
-			die_of(&error);
-		if (error.code != ENOENT)
-			change->status = complain(&error);
-	}
-	client_close(&client);
-}
-
 static int run_change(struct change change, int argc, char **argv)
 {
 	const char *name = NULL;
 	const struct flag flags[] = { NAME_FLAG(&name), ALL_FLAG(&change.all), { 0 } };
 	const struct syntax syntax = { change.command, "-n NAME | --all", flags, NULL };
-	struct error error;
 
 	options_parse(&syntax, argc, argv);
 	require_name_or_all(&syntax, name, change.all);
-	change.home = open_home_or_die();
-	if (name)
-		change_one(name, &change);
-	else if (client_scan(change.home, change_one, &change, &error) < 0)
-		die_of(&error);
-	return change.status;
+	return act_on_each(name, apply, &change);
 }
 
 int command_pause(int argc, char **argv)

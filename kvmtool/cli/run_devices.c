@@ -4,6 +4,8 @@
 #include "devices/disk/disk.h"
 #include "devices/net/net.h"
 #include "devices/share/share.h"
+#include "devices/virtio/balloon.h"
+#include "devices/virtio/hvc.h"
 #include "devices/virtio/rng.h"
 #include "devices/vsock/vsock.h"
 
@@ -21,6 +23,9 @@ static int create_all(struct run_settings *settings, struct error *error)
 	if (networks_create(bus, settings->networks.items, settings->networks.count, !settings->no_dhcp,
 	                    error) < 0 ||
 	    (settings->vsock_cid && vsock_create(bus, settings->vsock_cid, error) < 0))
+		return -1;
+	if ((settings->balloon && balloon_create(bus, error) < 0) ||
+	    (settings->virtio_console && hvc_create(bus, error) < 0))
 		return -1;
 	return settings->rng ? rng_create(bus, error) : 0;
 }

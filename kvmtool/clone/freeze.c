@@ -87,8 +87,7 @@ static int move_to_file(struct freezing *freezing)
 /* The regions lie end to end in the host's memory. */
 int ram_freeze(struct ram *ram, uint64_t *held, struct error *error)
 {
-	const struct ram_region *last = &ram->regions[ram->count - 1];
-	struct freezing freezing = { .ram = ram, .size = last->host + last->size - ram->regions[0].host };
+	struct freezing freezing = { .ram = ram, .size = ram_size(ram) };
 	struct ram_config room = { .size = freezing.size, .huge_pages = ram->huge_pages };
 	int result = 0;
 

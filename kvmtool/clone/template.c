@@ -17,6 +17,14 @@ bool vm_is_template(const struct vm *vm)
 	return vm->template.status.is_template;
 }
 
+int vm_check_runnable(const struct vm *vm, struct error *error)
+{
+	if (vm_is_template(vm))
+		return fail(error, "'%s' is a template, which never runs; use a clone of it",
+		            vm->member.name);
+	return 0;
+}
+
 int template_become(struct vm *vm, const struct birth *birth, struct error *error)
 {
 	struct template_status status = {
@@ -90,13 +98,23 @@ static void announce(struct vm *vm)
 	fd_close(&template->announcement);
 }
 
+static void record_status(struct vm *vm)
+{
+	struct template_status *old = &vm->template.recorded, *new = &vm->template.status;
+
+	if (old->is_template && old->lessons_left == new->lessons_left && old->pool_ready == new->pool_ready)
+		return;
+	*old = *new;
+	record_set_template(vm->member.record, new);
+}
+
 void template_serve(struct vm *vm)
 {
 	if (vm_is_template(vm))
 		pool_refill(vm);
 	if (!vm_is_template(vm))
 		return;
-	record_set_template(vm->member.record, &vm->template.status);
+	record_status(vm);
 	if (vm->template.announcement >= 0)
 		announce(vm);
 }

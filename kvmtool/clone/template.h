@@ -11,13 +11,16 @@ struct birth;
 
 struct template
 {
-	struct template_status status;
+	struct template_status status, recorded;
 	struct pool pool;
 	struct watch lesson; /* the working set's next report comes here; its fd is -1 if none is expected */
 	int announcement;    /* the pipe on which the source awaits a full pool, or -1 */
 };
 
 bool vm_is_template(const struct vm *vm);
+
+/* Fails for a template. */
+int vm_check_runnable(const struct vm *vm, struct error *error);
 
 /* Turns a new child that has joined its family into a template. On success it takes over `birth->reports`. */
 int template_become(struct vm *vm, const struct birth *birth, struct error *error);

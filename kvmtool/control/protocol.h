@@ -31,4 +31,18 @@ struct classic_fork {
 	uint32_t name_size;
 };
 
+enum { DEBUG_DUMP = 1, DEBUG_NMI = 2, DEBUG_SYSRQ = 4 };
+
+/* MESSAGE_DEBUG's payload */
+struct classic_debug {
+	uint32_t actions, vcpu;
+	uint8_t sysrq, padding[3];
+};
+
+/* MESSAGE_STAT's reply is ten of these. */
+struct __attribute__((packed)) classic_statistic {
+	uint16_t tag;
+	uint64_t value;
+};
+
 enum { REQUEST_MAX_BYTES = 64 << 10, REPLY_MAX_BYTES = 64 << 20 };

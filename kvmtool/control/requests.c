@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "control/inspect.h"
 #include "control/reply.h"
 #include "devices/disk/disk.h"
 #include "vm/vm.h"
@@ -97,16 +98,14 @@ static int serve_template(struct vm *vm, struct connection *connection, json_t *
 	return fork_queue_add(vm, &order, answer_template, connection, error);
 }
 
-static int serve_console(struct vm *vm, struct connection *connection, const json_t *request,
-                         struct error *error)
+static int serve_console(struct vm *vm, struct connection *connection, json_t *request, struct error *error)
 {
 	int socket;
 
 	if (json_object_size(request) != 1)
 		return fail(error, "a console request takes no key but op");
-	if (vm_is_template(vm))
-		return fail(error, "'%s' is a template, which never runs; attach to a clone of it",
-		            vm->member.name);
+	if (vm_check_runnable(vm, error) < 0)
+		return -1;
 	socket = connection_take_socket(vm, connection);
 	if (console_add_client(vm, socket, error) == 0) {
 		reply_json_now(socket, json_pack("{sisb}", "pid", getpid(), "input", !vm->console.detached));
@@ -117,27 +116,37 @@ static int serve_console(struct vm *vm, struct connection *connection, const jso
 	return 0;
 }
 
+static int serve_operation(struct vm *vm, struct connection *connection, json_t *request, int64_t requested,
+                           struct error *error)
+{
+	static const struct {
+		const char *name;
+		int (*serve)(struct vm *, struct connection *, json_t *, struct error *);
+	} others[] = {
+		{ "template", serve_template }, { "console", serve_console }, { "disk", disk_serve_request },
+		{ "balloon", inspect_balloon }, { "stat", inspect_stat },     { "debug", inspect_debug },
+	};
+	const char *name = json_string_value(json_object_get(request, "op")) ?: "";
+
+	if (!strcmp(name, "fork"))
+		return serve_fork(vm, connection, request, requested, error);
+	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+		if (!strcmp(name, others[i].name))
+			return others[i].serve(vm, connection, request, error);
+	return fail(
+		error,
+		"the request must be an object whose op is fork, template, console, disk, balloon, stat or debug");
+}
+
 static void serve_json(struct vm *vm, struct connection *connection, const char *payload, size_t size)
 {
 	int64_t requested = now_ns();
 	json_error_t problem;
 	json_t *request = json_loadb(payload, size, JSON_REJECT_DUPLICATES, &problem);
-	const char *operation = json_string_value(json_object_get(request, "op"));
 	struct error error;
-	int result;
+	int result = request ? serve_operation(vm, connection, request, requested, &error)
+	                     : fail(&error, "the request is not JSON: %s", problem.text);
 
-	if (!request)
-		result = fail(&error, "the request is not JSON: %s", problem.text);
-	else if (operation && !strcmp(operation, "fork"))
-		result = serve_fork(vm, connection, request, requested, &error);
-	else if (operation && !strcmp(operation, "template"))
-		result = serve_template(vm, connection, request, &error);
-	else if (operation && !strcmp(operation, "console"))
-		result = serve_console(vm, connection, request, &error);
-	else if (operation && !strcmp(operation, "disk"))
-		result = disk_serve_request(vm, connection, request, &error);
-	else
-		result = fail(&error, "the request must be an object whose op is fork, template or console");
 	json_decref(request);
 	if (result < 0)
 		reply_json(vm, connection, reply_describe_error(&error));
@@ -193,10 +202,14 @@ void request_serve(struct vm *vm, struct connection *connection, const struct me
 		reply_word(vm, connection,
 		           vm->control.holds & (HOLD_PAUSED | HOLD_FROZEN) ? STATE_PAUSED : STATE_RUNNING);
 		return;
+	case MESSAGE_BALLOON:
+		inspect_classic_balloon(vm, connection, payload, header->size);
+		return;
 	case MESSAGE_DEBUG:
+		inspect_classic_debug(vm, connection, payload, header->size);
+		return;
 	case MESSAGE_STAT:
-		/* These are not built, and their clients would wait for ever. */
-		connection_close(vm, connection);
+		inspect_classic_stat(vm, connection);
 		return;
 	case MESSAGE_PAUSE:
 		vcpus_hold(vm, HOLD_PAUSED);

@@ -77,6 +77,7 @@ void connection_finish(struct vm *vm, struct connection *connection, void *reply
 	}
 	set_buffer(connection, reply, size, POLLOUT);
 	send_reply(connection);
+	loop_note_change(&vm->loop);
 }
 
 /* Returns 1 when `size` bytes are there, 0 if more are to come, and -1 if they never will. */

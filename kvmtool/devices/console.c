@@ -6,9 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/ttydefaults.h>
 #include <unistd.h>
 
 #include "base/util.h"
+#include "devices/virtio/hvc.h"
 #include "vm/vm.h"
 
 static void remove_peer(struct vm *vm, struct console_peer *peer)
@@ -19,10 +21,41 @@ static void remove_peer(struct vm *vm, struct console_peer *peer)
 	free(peer);
 }
 
+static size_t input_room(const struct vm *vm, unsigned int unit)
+{
+	const struct hvc *hvc = unit ? NULL : hvc_find(vm);
+
+	return hvc ? hvc_room(hvc) : uart_room(vm, unit);
+}
+
+static void give_input(struct vm *vm, unsigned int unit, const uint8_t *bytes, size_t count)
+{
+	struct hvc *hvc = unit ? NULL : hvc_find(vm);
+
+	if (hvc)
+		hvc_receive(vm, hvc, bytes, count);
+	else
+		uart_receive(vm, unit, bytes, count);
+}
+
+/* Linux takes the key after a break on a UART, and after Ctrl-O on hvc0. */
+int console_send_sysrq(struct vm *vm, uint8_t key, struct error *error)
+{
+	if (input_room(vm, 0) < 2 || vm->devices.uarts[0].break_at)
+		return fail(error, "the guest of '%s' is not reading its console; try --dump or --nmi",
+		            vm->member.name);
+	if (hvc_find(vm))
+		give_input(vm, 0, &(uint8_t){ CTRL('O') }, 1);
+	else
+		uart_receive_break(vm, 0);
+	give_input(vm, 0, &key, 1);
+	return 0;
+}
+
 static void take_input(struct vm *vm, struct watch *watch)
 {
 	struct console_peer *peer = container_of(watch, struct console_peer, watch);
-	size_t room = uart_room(vm, peer->unit);
+	size_t room = input_room(vm, peer->unit);
 	uint8_t bytes[UART_INPUT_SIZE];
 	ssize_t count;
 
@@ -30,7 +63,7 @@ static void take_input(struct vm *vm, struct watch *watch)
 		return;
 	count = read(watch->fd, bytes, room);
 	if (count > 0 && !vm->console.detached)
-		uart_receive(vm, peer->unit, bytes, count);
+		give_input(vm, peer->unit, bytes, count);
 	else if (count == 0 || (count < 0 && errno != EAGAIN))
 		remove_peer(vm, peer);
 }
@@ -95,16 +128,16 @@ static void log_and_tell(struct vm *vm, const void *bytes, size_t size)
 			send(peer->watch.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-/* A pty that is full drops the byte. */
-void console_output(struct vm *vm, unsigned int unit, uint8_t byte)
+/* A pty that is full drops what does not fit. */
+void console_output(struct vm *vm, unsigned int unit, const void *bytes, size_t size)
 {
 	struct console_peer *peer;
 
 	if (unit == 0)
-		log_and_tell(vm, &byte, 1);
+		log_and_tell(vm, bytes, size);
 	LIST_FOREACH (peer, &vm->console.peers, link)
 		if (peer->is_pty && peer->unit == unit)
-			(void)!write(peer->watch.fd, &byte, 1);
+			(void)!write(peer->watch.fd, bytes, size);
 }
 
 void console_notice(struct vm *vm, const char *format, ...)
@@ -138,7 +171,7 @@ void console_serve(struct vm *vm)
 
 	vm->console.input_waiting = false;
 	LIST_FOREACH (peer, &vm->console.peers, link) {
-		peer->watch.events = uart_room(vm, peer->unit) ? POLLIN : 0;
+		peer->watch.events = input_room(vm, peer->unit) ? POLLIN : 0;
 		vm->console.input_waiting |= !peer->watch.events;
 	}
 }

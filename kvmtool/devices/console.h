@@ -36,7 +36,10 @@ int console_connect_run(struct vm *vm, int client, const int ptys[UART_COUNT], s
 /* Takes over a non-blocking socket, if it succeeds. */
 int console_add_client(struct vm *vm, int socket, struct error *error);
 
-void console_output(struct vm *vm, unsigned int unit, uint8_t byte);
+/* `size` is not 0. */
+void console_output(struct vm *vm, unsigned int unit, const void *bytes, size_t size);
+
+int console_send_sysrq(struct vm *vm, uint8_t key, struct error *error);
 
 /* Logs a line from the monitor. */
 void console_notice(struct vm *vm, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -42,6 +42,12 @@ void uart_receive(struct vm *vm, unsigned int unit, const uint8_t *bytes, size_t
 	update_interrupt(vm, unit);
 }
 
+void uart_receive_break(struct vm *vm, unsigned int unit)
+{
+	vm->devices.uarts[unit].break_at = vm->devices.uarts[unit].input_count + 1;
+	uart_receive(vm, unit, &(uint8_t){ 0 }, 1);
+}
+
 /*
  * A driver that is starting up discards what it finds, which would lose input that was piped in before boot.
  * So input shows only to a guest that has asked for its interrupt, or is polling for it.
@@ -49,7 +55,8 @@ void uart_receive(struct vm *vm, unsigned int unit, const uint8_t *bytes, size_t
 static uint8_t read_line_status(struct uart_state *uart)
 {
 	uart->input_announced = uart->input_count && (uart->ier & UART_IER_RDI || uart->last_access_was_lsr);
-	return UART_LSR_THRE | UART_LSR_TEMT | (uart->input_announced ? UART_LSR_DR : 0);
+	return UART_LSR_THRE | UART_LSR_TEMT | (uart->input_announced ? UART_LSR_DR : 0) |
+	       (uart->input_announced && uart->break_at == 1 ? UART_LSR_BI : 0);
 }
 
 static uint8_t read_input(struct vm *vm, unsigned int unit)
@@ -60,6 +67,7 @@ static uint8_t read_input(struct vm *vm, unsigned int unit)
 	if (!uart->input_count || !(uart->input_announced || uart->ier & UART_IER_RDI))
 		return 0;
 	uart->input_announced = false;
+	uart->break_at -= uart->break_at > 0;
 	memmove(uart->input, uart->input + 1, --uart->input_count);
 	if (!uart->input_count)
 		console_input_drained(vm);
@@ -122,7 +130,7 @@ static void transmit(struct vm *vm, unsigned int unit, uint8_t byte)
 	struct uart_state *uart = &vm->devices.uarts[unit];
 
 	if (!(uart->mcr & UART_MCR_LOOP))
-		console_output(vm, unit, byte);
+		console_output(vm, unit, &byte, 1);
 	else if (uart_room(vm, unit))
 		uart_receive(vm, unit, &byte, 1);
 	uart->transmitter_interrupt = true;
@@ -178,6 +186,7 @@ static int uart_attach(struct vm *vm, enum attach_reason reason, struct error *e
 	(void)reason, (void)error;
 	for (unsigned int unit = 0; unit < UART_COUNT; unit++) {
 		vm->devices.uarts[unit].input_count = vm->devices.uarts[unit].input_announced;
+		vm->devices.uarts[unit].break_at = 0;
 		update_interrupt(vm, unit);
 	}
 	return 0;

@@ -15,6 +15,7 @@ struct uart_state {
 	bool last_access_was_lsr;
 	bool input_announced; /* the guest was told that input is ready */
 	uint16_t input_count;
+	uint16_t break_at; /* one more than the place in `input` of a break, or 0 */
 	uint8_t input[UART_INPUT_SIZE];
 };
 
@@ -22,3 +23,6 @@ size_t uart_room(const struct vm *vm, unsigned int unit);
 
 /* `count` must not exceed the room. */
 void uart_receive(struct vm *vm, unsigned int unit, const uint8_t *bytes, size_t count);
+
+/* A break takes the room of one byte. */
+void uart_receive_break(struct vm *vm, unsigned int unit);

@@ -25,8 +25,7 @@ int loop_attach(struct loop *loop, struct error *error)
 	return 0;
 }
 
-/* A wait that is under way has the old set of watches. */
-static void note_change(struct loop *loop)
+void loop_note_change(struct loop *loop)
 {
 	if (loop->waiting)
 		loop_wake(loop);
@@ -36,7 +35,7 @@ static void note_change(struct loop *loop)
 void loop_set_events(struct loop *loop, struct watch *watch, short events)
 {
 	if (events & ~watch->events)
-		note_change(loop);
+		loop_note_change(loop);
 	watch->events = events;
 }
 
@@ -44,7 +43,7 @@ void loop_add(struct loop *loop, struct watch *watch, int fd, void (*ready)(stru
 {
 	*watch = (struct watch){ .fd = fd, .events = POLLIN, .ready = ready };
 	TAILQ_INSERT_TAIL(&loop->watches, watch, link);
-	note_change(loop);
+	loop_note_change(loop);
 }
 
 void loop_remove(struct loop *loop, struct watch *watch)
@@ -53,7 +52,7 @@ void loop_remove(struct loop *loop, struct watch *watch)
 	if (watch->polled)
 		*watch->polled = NULL;
 	fd_close(&watch->fd);
-	note_change(loop);
+	loop_note_change(loop);
 }
 
 void loop_wake(struct loop *loop)

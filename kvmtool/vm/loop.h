@@ -12,7 +12,7 @@ struct vm;
 
 enum { LOOP_MAX_WATCHES = 4096 };
 
-/* A watch with no events is not polled. Only the loop's thread may assign to `events` directly. */
+/* A watch with no events is not polled. Assigning to `events` takes effect at the next turn. */
 struct watch {
 	int fd;
 	short events, revents;
@@ -37,6 +37,9 @@ void loop_set_events(struct loop *loop, struct watch *watch, short events);
 
 /* Closes the watch's descriptor too, unless the caller has taken it and left -1. */
 void loop_remove(struct loop *loop, struct watch *watch);
+
+/* Ends a wait that is under way, and so has the old watches. For another thread that has changed one. */
+void loop_note_change(struct loop *loop);
 
 /* Ends the current or next wait. For any thread. */
 void loop_wake(struct loop *loop);

@@ -66,6 +66,15 @@ int ram_create(struct ram *ram, const struct ram_config *config, struct error *e
 	return 0;
 }
 
+uint64_t ram_size(const struct ram *ram)
+{
+	uint64_t size = 0;
+
+	for (size_t i = 0; i < ram->count; i++)
+		size += ram->regions[i].size;
+	return size;
+}
+
 void *ram_at(const struct ram *ram, uint64_t address, uint64_t size)
 {
 	for (size_t i = 0; i < ram->count; i++) {

@@ -34,5 +34,7 @@ int ram_create(struct ram *ram, const struct ram_config *config, struct error *e
 /* Maps new memory that starts on a huge page. */
 int ram_map_anonymous(const struct ram_config *config, uint8_t **host, struct error *error);
 
+uint64_t ram_size(const struct ram *ram);
+
 /* The only way into guest memory. Returns NULL unless all `size` bytes lie in one region. */
 void *ram_at(const struct ram *ram, uint64_t address, uint64_t size);

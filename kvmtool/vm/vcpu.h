@@ -18,6 +18,7 @@ enum hold {
 	HOLD_GUEST_FORK = 1 << 3, /* until the guest's own requests are answered */
 	HOLD_ENDED = 1 << 4,
 	HOLD_FROZEN = 1 << 5, /* a template, which has no threads */
+	HOLD_INSPECTING = 1 << 6,
 };
 
 struct vcpu {

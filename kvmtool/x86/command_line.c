@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "devices/virtio/hvc.h"
 #include "vm/vm.h"
 
 #define BLANKS " \t\r\n"
@@ -94,9 +95,10 @@ int command_line_make(struct vm *vm, const struct boot_image *image, char *line,
 
 	if (!image->no_defaults)
 		snprintf(defaults, sizeof(defaults),
-		         "console=ttyS0 reboot=panic_warm panic=-1 tsc_early_khz=%u "
+		         "console=%s reboot=panic_warm panic=-1 tsc_early_khz=%u "
 		         "tsc=nowatchdog%s%s",
-		         vm->machine.tsc_khz, vm->virtio.params, *params ? " " : "");
+		         hvc_find(vm) ? "hvc0" : "ttyS0", vm->machine.tsc_khz, vm->virtio.params,
+		         *params ? " " : "");
 	if ((size_t)snprintf(line, limit + 1, "%s%s", defaults, params) > limit)
 		return fail(error, "the kernel command line is over %zu bytes; shorten -p", limit);
 	vm->devices.power = expected_resets(line);

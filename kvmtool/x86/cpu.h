@@ -3,6 +3,7 @@
 
 #include <linux/kvm.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #include "base/error.h"
 #include "x86/msr.h"
@@ -43,6 +44,10 @@ int cpu_get_request(struct vcpu *vcpu, uint32_t *request, uint32_t *argument);
 /* Change the answer to that IN once it has finished: in the saved state, or in a parked vCPU. */
 void cpu_set_saved_answer(struct cpu_state *cpu, int32_t answer);
 int cpu_set_answer(struct vcpu *vcpu, int32_t answer, struct error *error);
+
+/* For a parked vCPU. The first prints its saved state. */
+void cpu_dump(const struct vcpu *vcpu, FILE *to);
+int cpu_send_nmi(struct vcpu *vcpu, struct error *error);
 
 void cpu_handle_exit(struct vcpu *vcpu);
 void cpu_fail_to_run(struct vcpu *vcpu, int code);

@@ -100,6 +100,11 @@ void cpu_announce_pause(struct vcpu *vcpu)
 	ioctl(vcpu->fd, KVM_KVMCLOCK_CTRL, 0);
 }
 
+int cpu_send_nmi(struct vcpu *vcpu, struct error *error)
+{
+	return KVM(KVM_NMI, NULL);
+}
+
 int cpu_get_request(struct vcpu *vcpu, uint32_t *request, uint32_t *argument)
 {
 	struct kvm_regs regs;

@@ -43,7 +43,7 @@ def after_fork(home, scenario, **machine):
     return expected
 
 
-def clones_of(source):
+def others_in_home(source):
     vms = source.home.list("--run", "--ended")
     return [Vm(source.home, vm["name"]) for vm in vms if vm["name"] != source.name]
 
@@ -137,7 +137,7 @@ def test_tsc_deadline(home):
 @pytest.mark.parametrize("scenario", ["deadline_timers", "countdown_timers"])
 def test_timer_fires_whether_it_expires_before_or_after_the_fork(home, scenario):
     source = start(home, scenario)
-    assert sorted(clone.wait() for clone in clones_of(source)) == list(range(14, 29, 2))
+    assert sorted(clone.wait() for clone in others_in_home(source)) == list(range(14, 29, 2))
 
 
 @pytest.mark.parametrize("scenario", ["pending_nmi", "masked_nmi"])

@@ -1,20 +1,14 @@
 """Forks and resets that the bare-metal guest of tests/state asks for itself."""
 
 import pytest
-from harness import Vm
-from test_state import answer, launch
-
-
-def clones_of(source):
-    vms = source.home.list("--run", "--ended")
-    return [Vm(source.home, vm["name"]) for vm in vms if vm["name"] != source.name]
+from test_state import answer, launch, others_in_home
 
 
 @pytest.mark.parametrize("attempt", range(3))
 def test_two_vcpus_that_fork_at_once_make_four_vms(home, attempt):
     source = launch(home, "two_forks", cpus=2)
     home.lkvm("wait", "-n", source.name, "--tree")
-    answers = [answer(vm) for vm in (source, *clones_of(source))]
+    answers = [answer(vm) for vm in (source, *others_in_home(source))]
     assert sorted((each["first"], each["second"]) for each in answers) == [(0, 0), (0, 1), (1, 0), (1, 1)]
 
 

@@ -13,10 +13,12 @@
 enum { CONSOLE = 0x3f8, CONSOLE_PIN = 4, VECTOR = 0x20, CODE_SEGMENT = 0x10, INTERRUPT_GATE = 0x8e00 };
 enum { LAPIC_EOI = 0xb0 / 4, LAPIC_SPURIOUS = 0xf0 / 4, LAPIC_ON = 0x1ff, IOWIN = 4, IOREDTBL = 0x10 };
 enum { CLASSIC_PORT = 0x1234, REQUEST_PORT = 0x1238, SEED_PORT = 0x123c, UNCLAIMED_PORT = 0x2222 };
+enum { DEVICE_VECTOR = 0x30 };
 enum { REQUEST_FORK = 1, REQUEST_DONE = 2 };
 
 static const uint16_t uarts[] = { CONSOLE, 0x2f8, 0x3e8, 0x2e8 };
-static volatile uint32_t remembered;
+static volatile uint32_t remembered, device_interrupts;
+static uint64_t place; /* the address or port for the capital letters */
 
 static void out(uint16_t port, uint8_t value)
 {
@@ -64,6 +66,20 @@ __attribute__((interrupt)) static void wake(void *frame)
 	LAPIC[LAPIC_EOI] = 0;
 }
 
+__attribute__((interrupt)) static void count_device_interrupt(void *frame)
+{
+	(void)frame;
+	device_interrupts++;
+	LAPIC[LAPIC_EOI] = 0;
+}
+
+static uint64_t gate(void (*handler)(void *))
+{
+	uint64_t address = (uint64_t)handler;
+
+	return (address & 0xffff) | CODE_SEGMENT << 16 | (uint64_t)INTERRUPT_GATE << 32 | address >> 16 << 48;
+}
+
 static void load_idt(const volatile void *base, uint16_t limit)
 {
 	struct __attribute__((packed)) {
@@ -76,11 +92,10 @@ static void load_idt(const volatile void *base, uint16_t limit)
 
 static void enable_input_interrupt(void)
 {
-	static volatile uint64_t idt[VECTOR + 1][2];
-	uint64_t handler = (uint64_t)wake;
+	static volatile uint64_t idt[DEVICE_VECTOR + 1][2];
 
-	idt[VECTOR][0] = (handler & 0xffff) | CODE_SEGMENT << 16 | (uint64_t)INTERRUPT_GATE << 32 |
-	                 handler >> 16 << 48;
+	idt[VECTOR][0] = gate(wake);
+	idt[DEVICE_VECTOR][0] = gate(count_device_interrupt);
 	load_idt(idt, sizeof(idt) - 1);
 	LAPIC[LAPIC_SPURIOUS] = LAPIC_ON;
 	IOAPIC[0] = IOREDTBL + 2 * CONSOLE_PIN;
@@ -115,6 +130,31 @@ static uint32_t hash_input(uint32_t count)
 static void obey(uint8_t command, uint32_t n)
 {
 	switch (command) {
+	case 'A':
+		place = n;
+		break;
+	case 'B':
+		*(volatile uint8_t *)place = n;
+		break;
+	case 'H':
+		*(volatile uint16_t *)place = n;
+		break;
+	case 'I':
+		report("got", (uint32_t)ask(place, 0, 0));
+		break;
+	case 'O':
+		__asm__ volatile("outl %0, %1" : : "a"(n), "d"((uint16_t)place));
+		break;
+	case 'R':
+		report("got", *(volatile uint32_t *)place);
+		break;
+	case 'T':
+		report("interrupts", device_interrupts);
+		break;
+	case 'W':
+		*(volatile uint32_t *)place = n;
+		place += sizeof(n);
+		break;
 	case 'a':
 		report("answer", ask(REQUEST_PORT, n, 0));
 		break;
