@@ -9,7 +9,10 @@
 
 int command_balloon(int argc, char **argv);
 int command_console(int argc, char **argv);
+int command_cp(int argc, char **argv);
 int command_debug(int argc, char **argv);
+int command_doctor(int argc, char **argv);
+int command_exec(int argc, char **argv);
 int command_export_disk(int argc, char **argv);
 int command_fork(int argc, char **argv);
 int command_image(int argc, char **argv);

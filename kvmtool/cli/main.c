@@ -21,6 +21,8 @@ static const struct command {
 	{ "run", command_run, "Boot a VM" },
 	{ "fork", command_fork, "Clone a VM" },
 	{ "template", command_template, "Freeze a copy of a VM, to clone it faster" },
+	{ "exec", command_exec, "Run a command in a VM, or in a throwaway clone" },
+	{ "cp", command_cp, "Copy files into or out of a VM" },
 	{ "list", command_list, "Show the live VMs, or the ended ones" },
 	{ "console", command_console, "Attach to a VM's console" },
 	{ "logs", command_logs, "Print a VM's console output" },
@@ -35,6 +37,7 @@ static const struct command {
 	{ "sandbox", command_sandbox, "Run one of the host's commands in a VM" },
 	{ "setup", command_setup, "Make a root folder that shows the host's programs" },
 	{ "image", command_image, "Build a root file system from a recipe" },
+	{ "doctor", command_doctor, "Check that this host can run and clone VMs" },
 	{ "version", command_version, "Print the version" },
 	{ "help", command_help, "List the commands, or the flags of one" },
 };

@@ -7,12 +7,15 @@
 #include <string.h>
 
 #include "base/diag.h"
+#include "base/util.h"
+
+#define SECONDS_MAX 1e9
 
 /* getopt_long() returns LONG_FLAG plus a flag's index, or NEGATED plus it for the --no- form. */
 enum { MAX_FLAGS = 64, LONG_FLAG = 0x100, NEGATED = 0x200 };
 
 struct tables {
-	char letters[2 * MAX_FLAGS + 3];
+	char letters[2 * MAX_FLAGS + 4];
 	char negations[MAX_FLAGS][32];
 	struct option longs[2 * MAX_FLAGS + 2];
 };
@@ -42,9 +45,9 @@ static noreturn void print_help(const struct syntax *syntax)
 	exit(EXIT_USAGE);
 }
 
-static void fill_tables(const struct flag *flags, struct tables *tables)
+static void fill_tables(const struct flag *flags, bool leading, struct tables *tables)
 {
-	char *letter = stpcpy(tables->letters, ":h");
+	char *letter = stpcpy(tables->letters, leading ? "+:h" : ":h");
 	struct option *option = tables->longs;
 
 	*option++ = (struct option){ "help", no_argument, NULL, 'h' };
@@ -121,12 +124,13 @@ static noreturn void reject(const struct syntax *syntax, int code, const char *w
 	usage_error(syntax, "the flag %s is unknown, or short for more than one", word);
 }
 
-void options_parse(const struct syntax *syntax, int argc, char **argv)
+static void parse_flags(const struct syntax *syntax, bool leading, int argc, char **argv)
 {
 	struct tables tables = { 0 };
 	int code;
 
-	fill_tables(syntax->flags, &tables);
+	fill_tables(syntax->flags, leading, &tables);
+	optind = 0;
 	while ((code = getopt_long(argc, argv, tables.letters, tables.longs, NULL)) != -1) {
 		if (code == 'h')
 			print_help(syntax);
@@ -134,6 +138,27 @@ void options_parse(const struct syntax *syntax, int argc, char **argv)
 			reject(syntax, code, argv[optind - 1]);
 		apply(syntax, code);
 	}
+}
+
+char **options_parse_leading(const struct syntax *syntax, int argc, char **argv)
+{
+	parse_flags(syntax, true, argc, argv);
+	return argv + optind;
+}
+
+int64_t options_seconds(const struct syntax *syntax, const char *flag, const char *text)
+{
+	char *end;
+	double seconds = strtod(text, &end);
+
+	if (*end || !(seconds > 0 && seconds <= SECONDS_MAX))
+		usage_error(syntax, "--%s takes a number of seconds above 0, not '%s'", flag, text);
+	return (int64_t)(seconds * NS_PER_SECOND);
+}
+
+void options_parse(const struct syntax *syntax, int argc, char **argv)
+{
+	parse_flags(syntax, false, argc, argv);
 	if (optind < argc && syntax->positional && !*syntax->positional)
 		*syntax->positional = argv[optind++];
 	if (optind < argc)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdnoreturn.h>
 
 enum { TEXTS_MAX = 256 };
@@ -36,6 +37,12 @@ struct syntax {
 
 /* Exits on a bad flag, and after -h. */
 void options_parse(const struct syntax *syntax, int argc, char **argv);
+
+/* The same, but flags end at the first plain argument. Returns that and those after it, ended by NULL. */
+char **options_parse_leading(const struct syntax *syntax, int argc, char **argv);
+
+/* Turns the value of `flag`, in seconds with perhaps a fraction, into nanoseconds. Exits on a bad one. */
+int64_t options_seconds(const struct syntax *syntax, const char *flag, const char *text);
 
 noreturn void usage_error(const struct syntax *syntax, const char *format, ...)
 	__attribute__((format(printf, 2, 3)));

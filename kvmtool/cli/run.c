@@ -16,8 +16,10 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/installed.h"
 #include "base/util.h"
 #include "cli/commands.h"
+#include "cli/daemon.h"
 #include "cli/relay.h"
 #include "cli/run_flags.h"
 #include "family/keeper.h"
@@ -25,20 +27,47 @@
 
 static const char *find_kernel(char path[PATH_MAX])
 {
-	static const char *const places[] = {
-		"./bzImage",      "arch/x86/boot/bzImage", "../../arch/x86/boot/bzImage",
-		"/boot/vmlinuz-", "/boot/bzImage-",
-	};
+	static const char *const nearby[] = { "./bzImage", "arch/x86/boot/bzImage",
+		                              "../../arch/x86/boot/bzImage" };
+	static const char *const hosts[] = { "vmlinuz", "bzImage" };
 	struct utsname host;
+	struct error error;
 
+	for (size_t i = 0; i < ARRAY_SIZE(nearby); i++)
+		if (access(nearby[i], R_OK) == 0)
+			return nearby[i];
+	if (installed_path("guest/bzImage", path, &error) == 0)
+		return path;
 	uname(&host);
-	for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
-		snprintf(path, PATH_MAX, "%s%s", places[i], places[i][0] == '/' ? host.release : "");
+	for (size_t i = 0; i < ARRAY_SIZE(hosts); i++) {
+		snprintf(path, PATH_MAX, "/boot/%s-%s", hosts[i], host.release);
 		if (access(path, R_OK) == 0)
 			return path;
 	}
-	die(EXIT_NO_KERNEL,
-	    "no kernel was found here or in /boot; name one with -k, such as build/guest/bzImage");
+	die(EXIT_NO_KERNEL, "no kernel was found here, beside lkvm or in /boot; name one with -k");
+}
+
+/* A bare name that no file has, such as "python", means the image that comes with lkvm. */
+static const char *find_initrd(const char *given, char path[PATH_MAX])
+{
+	char name[NAME_MAX];
+	struct error error;
+	struct stat file;
+
+	if (strchr(given, '/') || (stat(given, &file) == 0 && !S_ISDIR(file.st_mode)))
+		return given;
+	snprintf(name, sizeof(name), "guest/%s.cpio", given);
+	return installed_path(name, path, &error) == 0 ? path : given;
+}
+
+/* Linux holds the archive while it unpacks it, into a tmpfs that may take half of the rest. */
+static void fit_ram_to_initrd(struct boot_config *boot)
+{
+	struct stat file;
+
+	if (fstat(boot->image.initrd, &file) == 0)
+		boot->ram.size =
+			MAX(boot->ram.size, roundup(3 * (uint64_t)file.st_size + 64 * MIB, 128 * MIB));
 }
 
 static int open_image(const char *path, const char *kind, char flag)
@@ -123,6 +152,10 @@ static noreturn void start_family(const struct run_settings *settings, int home)
 	}
 	virtio_inherit_all(&config->virtio, &keep);
 	fd_list_close_others(&keep);
+	if (config->daemon) {
+		fd_silence(STDIN_FILENO);
+		fd_silence(STDOUT_FILENO);
+	}
 	raise_descriptor_limit();
 	signal(SIGCHLD, SIG_DFL);
 	vm_signals(&signals);
@@ -188,13 +221,16 @@ static int see_it_through(struct relay *relay, int owner, enum diag_level verbos
 
 int run_vm(struct run_settings *settings)
 {
-	char default_name[NAME_SIZE], default_kernel[PATH_MAX];
+	char default_name[NAME_SIZE], default_kernel[PATH_MAX], initrd[PATH_MAX];
 	struct boot_config *boot = &settings->boot;
 	struct relay relay;
 	struct error error;
 	sigset_t signals;
 	int owner;
 
+	if (boot->daemon && settings->command)
+		die(EXIT_USAGE,
+		    "--daemon would lose the command's status; use lkvm run --daemon, then lkvm exec");
 	run_devices_create(settings);
 	snprintf(default_name, sizeof(default_name), "guest-%d", getpid());
 	if (!boot->name)
@@ -203,7 +239,11 @@ int run_vm(struct run_settings *settings)
 		die_of(&error);
 	if (!boot->image.kernel_path)
 		boot->image.kernel_path = find_kernel(default_kernel);
+	if (boot->image.initrd_path)
+		boot->image.initrd_path = find_initrd(boot->image.initrd_path, initrd);
 	open_files(settings);
+	if (settings->ram_may_grow)
+		fit_ram_to_initrd(boot);
 	if (boot->ram.size > (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE))
 		diag(boot->verbosity, DIAG_WARNING, "the guest has more RAM than the host");
 	relay_signals(&signals);
@@ -211,7 +251,10 @@ int run_vm(struct run_settings *settings)
 	owner = launch(settings, &relay);
 	diag(boot->verbosity, DIAG_INFO, "# lkvm run -k %s -m %" PRIu64 " -c %u --name %s",
 	     boot->image.kernel_path, boot->ram.size / MIB, boot->cpus, boot->name);
-	return see_it_through(&relay, owner, boot->verbosity);
+	if (!boot->daemon)
+		return see_it_through(&relay, owner, boot->verbosity);
+	sigprocmask(SIG_UNBLOCK, &signals, NULL);
+	return daemon_see_off(settings, owner, relay.record);
 }
 
 int command_run(int argc, char **argv)

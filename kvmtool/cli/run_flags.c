@@ -49,18 +49,25 @@ static enum diag_level parse_level(const struct syntax *syntax, const char *text
 void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 {
 	struct boot_config *boot = &settings->boot;
-	const char *size = "256", *level = "info", *console = "serial", *transport = "pci";
+	const char *size = NULL, *ready_timeout = NULL, *level = "info", *console = "serial",
+		   *transport = "pci";
 	bool debug = false, no_vsock = false;
 	long cpus = 1;
 	const struct flag flags[] = {
 		{ 0, "name", "NAME", "the VM's name (default guest-PID)", .text = &boot->name },
 		{ 'c', "cpus", "N", "vCPUs (default 1)", 1, VCPU_MAX, .integer = &cpus },
-		{ 'm', "mem", "SIZE", "RAM, in MiB or with K, M, G or T (default 256)", .text = &size },
-		{ 'k', "kernel", "FILE", "a bzImage, an ELF vmlinux or a flat binary",
+		{ 'm', "mem", "SIZE", "RAM, in MiB or with K, M, G or T (default 256, or to fit -i)",
+		  .text = &size },
+		{ 'k', "kernel", "FILE", "a bzImage, an ELF vmlinux or a flat binary (default ours)",
 		  .text = &boot->image.kernel_path },
-		{ 'i', "initrd", "FILE", "the initial RAM disk", .text = &boot->image.initrd_path },
+		{ 'i', "initrd", "FILE", "the initial RAM disk; base and python name ours",
+		  .text = &boot->image.initrd_path },
 		{ 'p', "params", "TEXT", "added to the kernel command line", .text = &boot->image.params },
 		{ 0, "nodefaults", NULL, "make the command line exactly -p", .on = &boot->image.no_defaults },
+		{ 0, "daemon", NULL, "print the name and return once the guest's agent answers",
+		  .on = &boot->daemon },
+		{ 0, "ready-timeout", "SECONDS", "how long --daemon waits (default 60)",
+		  .text = &ready_timeout },
 		{ 0, "max-clones", "N", "the most live descendants (default 4096)", 0, CLONES_MAX,
 		  .integer = &settings->max_clones },
 		{ 0, "tty", "N", "put serial port N on a new pty; repeatable", 0, UART_COUNT - 1,
@@ -81,7 +88,7 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 		{ 0, "virtio-transport", "pci", "the only transport", .text = &transport },
 		{ 0, "sandbox", "SCRIPT", "what a root made by lkvm setup runs in place of a shell",
 		  .text = &settings->sandbox_script },
-		{ 0, "dev", "FILE", "the KVM device (default /dev/kvm)", .text = &settings->kvm_path },
+		KVM_FLAG(&settings->kvm_path),
 		{ 0, "hugetlbfs", "DIR", "take RAM from this hugetlbfs mount", .text = &boot->ram.hugetlbfs },
 		{ 0, "thp", NULL, "transparent huge pages (default); --no-thp gives 4 KiB pages",
 		  .on = &boot->ram.huge_pages },
@@ -110,9 +117,10 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 	};
 	const struct syntax syntax = { "run", "[FLAGS] [KERNEL]", flags, &boot->image.kernel_path };
 
-	*settings = (struct run_settings){
-		.boot.ram.huge_pages = true, .kvm_path = "/dev/kvm", .max_clones = 4096, .vsock_cid = 3
-	};
+	*settings = (struct run_settings){ .boot.ram.huge_pages = true,
+		                           .kvm_path = DEFAULT_KVM_PATH,
+		                           .max_clones = DEFAULT_MAX_CLONES,
+		                           .vsock_cid = 3 };
 	options_parse(&syntax, argc, argv);
 	if (strcmp(transport, "pci") != 0)
 		usage_error(&syntax, "--virtio-transport %s is not supported: " NO_TRANSPORT, transport);
@@ -123,8 +131,16 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 		settings->vsock_cid = 0;
 	if (boot->ram.hugetlbfs && !boot->ram.huge_pages)
 		usage_error(&syntax, "--hugetlbfs and --no-thp ask for different page sizes; give one");
+	if (boot->daemon && no_vsock)
+		usage_error(&syntax,
+		            "--daemon waits for the guest's agent, which --no-vsock cuts off; give one");
+	if (ready_timeout && !boot->daemon)
+		usage_error(&syntax, "--ready-timeout goes with --daemon");
+	settings->ready_timeout_ns =
+		options_seconds(&syntax, "ready-timeout", ready_timeout ? ready_timeout : "60");
+	settings->ram_may_grow = !size;
 	boot->cpus = cpus;
-	boot->ram.size = parse_size(size);
+	boot->ram.size = parse_size(size ? size : "256");
 	boot->verbosity = parse_level(&syntax, level);
 	if (debug)
 		boot->verbosity = DIAG_DEBUG;

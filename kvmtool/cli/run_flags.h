@@ -3,11 +3,21 @@
 #include "cli/options.h"
 #include "vm/boot.h"
 
+enum { DEFAULT_MAX_CLONES = 4096 };
+
+#define DEFAULT_KVM_PATH "/dev/kvm"
+#define KVM_FLAG(target)                                                                                     \
+	{                                                                                                    \
+		0, "dev", "FILE", "the KVM device (default " DEFAULT_KVM_PATH ")", .text = (target)          \
+	}
+
 struct run_settings {
 	struct boot_config boot; /* with no descriptor opened yet, and perhaps no name or kernel path */
 	const char *kvm_path;
 	unsigned int ttys; /* a bit for each UART that is to have a pty */
 	long max_clones;
+	bool ram_may_grow;        /* to fit the initrd, since no size was given */
+	int64_t ready_timeout_ns; /* with boot.daemon */
 
 	struct texts disks, shares, networks;
 	long vsock_cid; /* 0 for no vsock */

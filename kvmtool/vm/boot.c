@@ -17,6 +17,8 @@ static void obey_owner(struct vm *vm, struct watch *watch)
 	watch->events = 0;
 	if (read(watch->fd, &signal, 1) != 1)
 		vm_end(vm, EXIT_SIGNAL_BASE + SIGKILL, "its lkvm run was killed");
+	else if (signal == OWNER_LETS_GO)
+		loop_remove(&vm->loop, watch);
 	else
 		vm_end_by_signal(vm, signal);
 }
@@ -70,7 +72,7 @@ static void let_go_of_caller(const struct boot_config *config)
 		close(config->image.initrd);
 	fd_silence(STDIN_FILENO);
 	fd_silence(STDOUT_FILENO);
-	if (config->verbosity < DIAG_DEBUG)
+	if (config->verbosity < DIAG_DEBUG || config->daemon)
 		fd_silence(STDERR_FILENO);
 }
 

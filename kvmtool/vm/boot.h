@@ -9,10 +9,14 @@
 #include "vm/ram.h"
 #include "x86/loader.h"
 
+/* What `run` may send its VM, besides the number of a signal that it got. */
+enum { OWNER_STOPS = 0, OWNER_LETS_GO = 255 };
+
 struct boot_config {
 	const char *name;
 	unsigned int cpus;
 	enum diag_level verbosity;
+	bool daemon; /* the VM is to outlive `run` */
 	struct ram_config ram;
 	struct boot_image image;
 	struct virtio_bus virtio;
@@ -21,8 +25,8 @@ struct boot_config {
 
 	/*
 	 * Sockets to the `run` process. Over `owner` the VM sends a byte once it has failed, or with its
-	 * record once it runs; and it ends on a byte, which is the signal that `run` got or 0, or if the
-	 * socket closes. `console` is attached from the first byte, unless it is -1.
+	 * record once it runs; and it ends on any byte but OWNER_LETS_GO, or if the socket closes before
+	 * that one. `console` is attached from the first byte, unless it is -1.
 	 */
 	int owner, console;
 };

@@ -1,0 +1,103 @@
+#include "cli/daemon.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/fd.h"
+#include "base/util.h"
+#include "cli/commands.h"
+#include "cli/guest.h"
+
+enum { RETRY_MS = 10, TAIL_BYTES = 8192, TAIL_LINES = 40 };
+
+static int ping(struct agent *agent, int home, struct error *error)
+{
+	struct agent_message answer;
+	uint32_t version;
+	bool failed = agent_open(agent, home, AGENT_PING, NULL, 0, error) < 0 ||
+	              agent_receive(agent, &answer, error) < 0 ||
+	              agent_result(agent, &answer, &version, error) < 0;
+
+	fd_close(&agent->fd);
+	return failed ? -1 : 0;
+}
+
+/* Returns 0, or the status to exit with. A guest that is still booting may lose a request, so each is
+ * bounded. */
+static int await_agent(const char *name, int owner, int64_t deadline)
+{
+	int64_t patience = NS_PER_SECOND;
+	int home = open_home_or_die();
+	struct error error;
+
+	do {
+		struct agent agent = { -1, name, MIN(deadline, now_ns() + patience) };
+
+		if (ping(&agent, home, &error) == 0)
+			return 0;
+		if (poll(&(struct pollfd){ owner, POLLIN, 0 }, 1, RETRY_MS) > 0)
+			return EXIT_VM_ENDED;
+		if (now_ns() >= agent.deadline)
+			patience *= 2;
+	} while (now_ns() < deadline);
+	return EXIT_TIMEOUT;
+}
+
+static void print_end_of_console(int record)
+{
+	uint64_t end = log_end(record), cursor = end - MIN(end, TAIL_BYTES);
+	char text[TAIL_BYTES], clean[TAIL_BYTES];
+	size_t size = 0, start = sizeof(clean), count, lines = 0;
+
+	while ((count = log_read(record, &cursor, text + size, sizeof(text) - size)))
+		size += count;
+	while (size--) {
+		unsigned char byte = text[size];
+
+		if (byte == '\n' && ++lines > TAIL_LINES)
+			break;
+		if (byte != '\r')
+			clean[--start] = (char)(isprint(byte) || byte == '\n' || byte == '\t' ? byte : '?');
+	}
+	diag(DIAG_INFO, DIAG_INFO,
+	     start < sizeof(clean) ? "its console ended with:" : "its console is empty");
+	fwrite(clean + start, 1, sizeof(clean) - start, stderr);
+	if (start < sizeof(clean) && clean[sizeof(clean) - 1] != '\n')
+		fputc('\n', stderr);
+}
+
+static void tell_vm(int owner, uint8_t order)
+{
+	send(owner, &order, 1, MSG_NOSIGNAL);
+}
+
+int daemon_see_off(const struct run_settings *settings, int owner, int record)
+{
+	const char *name = settings->boot.name;
+	int status = await_agent(name, owner, now_ns() + settings->ready_timeout_ns);
+	struct record ended;
+	struct error error;
+
+	if (status == 0) {
+		/* A VM whose name nobody learns would only be left behind. */
+		if (puts(name) < 0 || fflush(stdout) != 0)
+			die(EXIT_FATAL, "cannot write to stdout: %s", strerror(errno));
+		tell_vm(owner, OWNER_LETS_GO);
+		return 0;
+	}
+	tell_vm(owner, OWNER_STOPS);
+	if (record_wait(record, &ended, &error) < 0)
+		die_of(&error);
+	if (status == EXIT_TIMEOUT)
+		diag(DIAG_ERROR, DIAG_ERROR,
+		     "no agent answered in '%s' within %g s; boot an image that has one, or raise --ready-timeout",
+		     name, (double)settings->ready_timeout_ns / NS_PER_SECOND);
+	else
+		diag(DIAG_ERROR, DIAG_ERROR, "'%s' ended with status %d (%s) before its agent answered", name,
+		     ended.ending.status, ended.ending.reason);
+	print_end_of_console(record);
+	return status;
+}
