@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -51,6 +52,16 @@ static void classic_write(struct vm *vm, const struct access *access, uint64_t v
 		done(vm, 0);
 }
 
+static int32_t name_piece(const char *name, size_t offset)
+{
+	size_t size = strlen(name);
+	int32_t piece = 0;
+
+	if (offset < size)
+		memcpy(&piece, name + offset, MIN(size - offset, NAME_PIECE));
+	return piece;
+}
+
 /* A fork is answered with the source's 0 here. The answer is changed later, in a clone or after a failure. */
 static int32_t answer(struct vcpu *vcpu, uint32_t request, uint32_t argument)
 {
@@ -67,6 +78,10 @@ static int32_t answer(struct vcpu *vcpu, uint32_t request, uint32_t argument)
 			return -EINVAL;
 		done(vcpu->vm, (int)argument);
 		return 0;
+	case REQUEST_GENERATION:
+		return (int32_t)vcpu->vm->devices.fork_port.generation;
+	case REQUEST_NAME:
+		return name_piece(vcpu->vm->member.name, argument);
 	default:
 		return -EOPNOTSUPP;
 	}
@@ -97,6 +112,8 @@ static int fork_port_attach(struct vm *vm, enum attach_reason reason, struct err
 	(void)error;
 	if (reason == ATTACH_BOOT)
 		vm->devices.fork_port.timer_started = clock_ns(CLOCK_REALTIME);
+	else
+		vm->devices.fork_port.generation++;
 	return 0;
 }
 

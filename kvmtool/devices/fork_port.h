@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 struct fork_port_state {
+	uint32_t generation;
 	uint32_t timer_resets;
 	int64_t timer_started; /* wall time in nanoseconds */
 };

@@ -1,5 +1,7 @@
-/* What a guest and the monitor say to each other. These values never change; see docs/guest.md. */
+/* What a guest and the monitor say to each other. These values never change; see docs/guests.md. */
 #pragma once
+
+#include <stdint.h>
 
 /* HyperFork's port takes one byte. */
 enum {
@@ -19,10 +21,22 @@ enum {
 	REQUEST_VERSION = 0,
 	REQUEST_FORK = 1,
 	REQUEST_DONE = 2,
+
+	/* Since version 2 */
+	REQUEST_GENERATION = 3, /* 0 in a booted VM, and in a clone more than in its source */
+	REQUEST_NAME = 4, /* NAME_PIECE bytes of the VM's name from the given offset, padded with NULs */
 };
 
 /* REQUEST_VERSION is answered with the signature in the high half and the version in the low. */
-enum { REQUEST_SIGNATURE = 0x4846, REQUEST_CURRENT_VERSION = 1 };
+enum { REQUEST_SIGNATURE = 0x4846, REQUEST_CURRENT_VERSION = 2 };
+
+enum { NAME_PIECE = 3 };
 
 /* Every read gives fresh random bytes from the host. */
 enum { SEED_PORT = 0x123c };
+
+/* The vsock port that a client on the host calls from. It shows a clone which connections are its own. */
+static inline uint32_t caller_port(uint32_t generation, uint32_t serial)
+{
+	return 1U << 30 | (generation & 0x3ff) << 20 | (serial & 0xfffff);
+}

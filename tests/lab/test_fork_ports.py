@@ -69,7 +69,7 @@ def test_fork_request_numbers_the_clones(home):
 
 def test_requests_that_are_refused(home):
     vm = start(home, "--max-clones", 0, name="vm")
-    assert ask(vm, "0a", "answer") == 0x4846_0001
+    assert ask(vm, "0a", "answer") == 0x4846_0002
     assert ask(vm, "99a", "answer") == -errno.EOPNOTSUPP
     assert ask(vm, "0f", "fork") == -errno.EINVAL
     assert ask(vm, "256d", "done") == -errno.EINVAL

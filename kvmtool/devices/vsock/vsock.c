@@ -1,7 +1,214 @@
 #include "devices/vsock/vsock.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/virtio_ids.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "devices/vsock/stream.h"
+#include "devices/vsock/to_host.h"
+#include "family/home.h"
+#include "vm/vm.h"
+
+static struct vsock *as_vsock(struct virtio *device)
+{
+	return container_of(device, struct vsock, virtio);
+}
+
+static int connect_to_host(const struct vm *vm, uint32_t port)
+{
+	char suffix[sizeof(VSOCK_SUFFIX "_4294967295")];
+	struct error error;
+	int home = home_open(&error), fd;
+
+	if (home < 0)
+		return -1;
+	snprintf(suffix, sizeof(suffix), VSOCK_SUFFIX "_%u", port);
+	fd = home_connect(home, vm->member.name, suffix);
+	close(home);
+	return fd;
+}
+
+/* A packet that belongs to no connection either opens one, or is answered with a reset. */
+static struct stream *answer_stranger(struct vm *vm, struct vsock *vsock,
+                                      const struct virtio_vsock_hdr *header)
+{
+	bool calls = header->op == VIRTIO_VSOCK_OP_REQUEST && header->type == VIRTIO_VSOCK_TYPE_STREAM &&
+	             vsock->socket_count < VSOCK_MAX_SOCKETS;
+	int fd = calls ? connect_to_host(vm, header->dst_port) : -1;
+	struct stream *stream = stream_create(vm, vsock, fd, STREAM_OPEN);
+
+	if (!stream)
+		return NULL;
+	stream->host_port = header->dst_port;
+	stream->guest_port = header->src_port;
+	stream->guest_window = header->buf_alloc;
+	stream->owed = VIRTIO_VSOCK_OP_RESPONSE;
+	if (fd < 0)
+		stream_close(stream, true);
+	return stream;
+}
+
+static uint32_t transmit(struct vm *vm, struct virtio *device, struct chain *chain)
+{
+	struct vsock *vsock = as_vsock(device);
+	struct stream *stream;
+	struct virtio_vsock_hdr header;
+
+	if (buffers_take(&chain->readable, &header, sizeof(header)) != sizeof(header) ||
+	    header.src_cid != vsock->config.guest_cid || header.dst_cid != VSOCK_HOST_CID)
+		return 0;
+	stream = stream_find(vsock, header.dst_port, header.src_port);
+	if (stream)
+		stream_receive(stream, &header, &chain->readable);
+	else if (header.op != VIRTIO_VSOCK_OP_RST)
+		stream = answer_stranger(vm, vsock, &header);
+	if (stream)
+		stream_advance(vm, stream);
+	return 0;
+}
+
+static void vsock_notify(struct vm *vm, struct virtio *device, unsigned int queue)
+{
+	struct streams *starved = &as_vsock(device)->starved;
+
+	if (queue == VSOCK_TRANSMIT)
+		virtqueue_serve(vm, device, queue, transmit);
+	while (!TAILQ_EMPTY(starved) && stream_advance(vm, TAILQ_FIRST(starved)))
+		continue;
+	virtqueue_publish(vm, device, VSOCK_RECEIVE);
+}
+
+static void advance_all(struct vm *vm, struct vsock *vsock)
+{
+	for (struct stream *stream = TAILQ_FIRST(&vsock->all), *next; stream; stream = next) {
+		next = TAILQ_NEXT(stream, link);
+		stream_advance(vm, stream);
+	}
+	virtqueue_publish(vm, &vsock->virtio, VSOCK_RECEIVE);
+}
+
+static void vsock_reset(struct vm *vm, struct virtio *device)
+{
+	struct stream *stream;
+
+	TAILQ_FOREACH (stream, &as_vsock(device)->all, link)
+		stream_close(stream, false);
+	advance_all(vm, as_vsock(device));
+}
+
+/* A client left waiting would make the loop spin. */
+static void turn_away(struct vsock *vsock)
+{
+	int fd;
+
+	fd_close(&vsock->spare);
+	fd = accept4(vsock->listener.fd, NULL, NULL, SOCK_CLOEXEC);
+	fd_close(&fd);
+	vsock->spare = fcntl(vsock->listener.fd, F_DUPFD_CLOEXEC, 0);
+}
+
+static void accept_client(struct vm *vm, struct watch *watch)
+{
+	struct vsock *vsock = container_of(watch, struct vsock, listener);
+	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	struct stream *stream;
+
+	if (fd < 0) {
+		if (errno == EMFILE)
+			turn_away(vsock);
+		return;
+	}
+	stream = stream_create(vm, vsock, fd, STREAM_GREETING);
+	if (stream)
+		stream_advance(vm, stream);
+	virtqueue_publish(vm, &vsock->virtio, VSOCK_RECEIVE);
+}
+
+/*
+ * Each connection gets a reset of its own. The transport's reset event would cost every clone an interrupt,
+ * and new connections would have to wait until the guest had handled it.
+ */
+static void vsock_inherit(struct virtio *device, struct fd_list *keep)
+{
+	struct stream *stream;
+
+	(void)keep;
+	TAILQ_FOREACH (stream, &as_vsock(device)->all, link)
+		stream_abort(NULL, stream, true);
+}
+
+/* The name is this VM's by now, so a file that has it was left by a dead one. */
+static int listen_privately(int home, const char *name, struct error *error)
+{
+	mode_t mask = umask(0177);
+	int fd = home_listen(home, name, VSOCK_SUFFIX, error);
+
+	if (fd < 0 && unlinkat(home, home_file(name, VSOCK_SUFFIX).text, 0) == 0)
+		fd = home_listen(home, name, VSOCK_SUFFIX, error);
+	umask(mask);
+	return fd;
+}
+
+static int vsock_attach(struct vm *vm, struct virtio *device, enum attach_reason reason, struct error *error)
+{
+	struct vsock *vsock = as_vsock(device);
+	int home, fd;
+
+	(void)reason;
+	advance_all(vm, vsock);
+	home = home_open(error);
+	if (home < 0)
+		return -1;
+	fd = listen_privately(home, vm->member.name, error);
+	close(home);
+	if (fd < 0)
+		return -1;
+	vsock->spare = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	loop_add(&vm->loop, &vsock->listener, fd, accept_client);
+	return 0;
+}
+
+/* What the guest sent last is left in the sockets, for clients to read after the VM has gone. */
+static void vsock_finish(struct vm *vm, struct virtio *device)
+{
+	const int room = 4 * VSOCK_WINDOW;
+	struct stream *stream;
+
+	(void)vm;
+	TAILQ_FOREACH (stream, &as_vsock(device)->all, link) {
+		if (!stream->backlog_size)
+			continue;
+		setsockopt(stream->watch.fd, SOL_SOCKET, SO_SNDBUF, &room, sizeof(room));
+		to_host_flush(stream);
+	}
+}
+
+static const struct virtio_type vsock_type = {
+	.name = "vsock",
+	.id = VIRTIO_ID_VSOCK,
+	.queue_count = VSOCK_QUEUES,
+	.notify = vsock_notify,
+	.reset = vsock_reset,
+	.quiesce = virtio_quiesce_nothing,
+	.inherit = vsock_inherit,
+	.attach = vsock_attach,
+	.finish = vsock_finish,
+};
+
 int vsock_create(struct virtio_bus *bus, uint32_t cid, struct error *error)
 {
-	(void)bus, (void)cid, (void)error;
+	struct vsock *vsock = virtio_create(bus, &vsock_type, sizeof(*vsock), error);
+
+	if (!vsock)
+		return -1;
+	vsock->config.guest_cid = cid;
+	vsock->virtio.config = &vsock->config;
+	vsock->virtio.config_size = sizeof(vsock->config);
+	TAILQ_INIT(&vsock->all);
+	TAILQ_INIT(&vsock->starved);
 	return 0;
 }
