@@ -19,6 +19,7 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "cover.h"
 #include "port.h"
 
 /*
@@ -26,6 +27,8 @@
  * NUL. It is the last file of an initramfs, so it is missing if the kernel ran out of room to unpack.
  */
 #define COMMAND_FILE "/etc/hyperfork/command"
+#define AGENT "/bin/hyperfork-agent"
+#define RESOLVER_FILE "/etc/resolv.conf"
 #define HOST_NAME "hyperfork"
 
 enum { STATUS_INIT_FAILED = 125, STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127, STATUS_SIGNAL = 128 };
@@ -221,6 +224,26 @@ static void name_host(void)
 		complain("set", "the host name");
 }
 
+/* The kernel lists what it learned from `ip=` in the resolver's own format. */
+static void name_dns_servers(void)
+{
+	char text[1024] = "";
+	struct stat own;
+	int fd = open("/proc/net/pnp", O_RDONLY);
+	ssize_t size = fd < 0 ? 0 : read(fd, text, sizeof(text) - 1);
+
+	if (fd >= 0)
+		close(fd);
+	if (size <= 0 || !strstr(text, "nameserver ") || (stat(RESOLVER_FILE, &own) == 0 && own.st_size > 0))
+		return;
+	fd = cover_open(RESOLVER_FILE, 0);
+	for (char *rest = text, *line; fd >= 0 && (line = strsep(&rest, "\n"));)
+		if (strstr(line, "nameserver ") == line || strstr(line, "domain ") == line)
+			dprintf(fd, "%s\n", line);
+	if (fd < 0 || close(fd) < 0)
+		complain("write", RESOLVER_FILE);
+}
+
 /* Cuts the next word out of *rest, or returns NULL. Double quotes group, and are removed. */
 static char *next_word(char **rest)
 {
@@ -312,6 +335,18 @@ static _Noreturn void become(const struct command *command)
 	_exit(status);
 }
 
+/* Its commands inherit the image's environment and folder. Nothing waits for it, and an image may lack it. */
+static void start_agent(const struct command *command)
+{
+	if (fork() != 0)
+		return;
+	setsid();
+	close(STDIN_FILENO);
+	if (chdir(command->cwd) == 0 && execl(AGENT, AGENT, NULL) < 0 && errno != ENOENT)
+		complain("run", AGENT);
+	_exit(STATUS_CANNOT_RUN);
+}
+
 /* Reaps orphans until the command ends, and returns its status as a shell would. */
 static int run(const struct command *command)
 {
@@ -344,6 +379,8 @@ int main(void)
 	make_writable(read_kernel_command_line(&command.argv));
 	raise_loopback();
 	name_host();
+	name_dns_servers();
 	read_image_command(&command);
+	start_agent(&command);
 	end_vm(run(&command));
 }

@@ -13,7 +13,7 @@
 
 #include "../kvmtool/devices/fork_port_abi.h"
 
-enum { SEED_WORDS = 8 };
+enum { SEED_WORDS = 8, PORT_COUNT = SEED_PORT + sizeof(uint32_t) - CLASSIC_PORT };
 
 static int request(uint32_t what, uint32_t argument)
 {
@@ -29,15 +29,46 @@ static int request(uint32_t what, uint32_t argument)
 	return -1;
 }
 
-/* Port permissions belong to a thread, so every call asks for them. */
-static int open_ports(void)
+int hyperfork_open_ports(void)
 {
-	if (ioperm(CLASSIC_PORT, SEED_PORT + sizeof(uint32_t) - CLASSIC_PORT, 1) < 0)
+	if (ioperm(CLASSIC_PORT, PORT_COUNT, 1) < 0)
 		return -1;
 	if (request(REQUEST_VERSION, 0) >> 16 == REQUEST_SIGNATURE)
 		return 0;
 	errno = ENODEV;
 	return -1;
+}
+
+void hyperfork_close_ports(void)
+{
+	ioperm(CLASSIC_PORT, PORT_COUNT, 0);
+}
+
+int hyperfork_generation(void)
+{
+	return request(REQUEST_GENERATION, 0);
+}
+
+size_t hyperfork_name(char *name, size_t size)
+{
+	size_t length = 0;
+
+	for (int piece = 0; length + 1 < size; piece >>= 8) {
+		if (length % NAME_PIECE == 0)
+			piece = request(REQUEST_NAME, length);
+		if (piece <= 0)
+			break;
+		name[length++] = (char)piece;
+	}
+	name[length] = '\0';
+	return length;
+}
+
+void hyperfork_random(uint32_t *words, unsigned int count)
+{
+	insl(SEED_PORT, words, count);
+	/* The C library does not tell the compiler that this writes to memory. */
+	__asm__ volatile("" : : "r"(words) : "memory");
 }
 
 /* Console output that is still queued would be lost at the end, or printed again by every clone. */
@@ -62,7 +93,7 @@ static int reseed(int generator)
 		uint32_t words[SEED_WORDS];
 	} seed = { .bits = sizeof(seed.words) * 8, .size = sizeof(seed.words) };
 
-	insl(SEED_PORT, seed.words, SEED_WORDS);
+	hyperfork_random(seed.words, SEED_WORDS);
 	if (ioctl(generator, RNDADDENTROPY, &seed) < 0)
 		return -1;
 	return ioctl(generator, RNDRESEEDCRNG);
@@ -73,7 +104,7 @@ int hyperfork_fork(unsigned int count)
 	const int no_bits = 0;
 	int generator, index;
 
-	if (open_ports() < 0)
+	if (hyperfork_open_ports() < 0)
 		return -1;
 	generator = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
 	if (generator < 0)
@@ -92,12 +123,12 @@ int hyperfork_fork(unsigned int count)
 int hyperfork_done(unsigned int status)
 {
 	drain_console();
-	return open_ports() < 0 ? -1 : request(REQUEST_DONE, status);
+	return hyperfork_open_ports() < 0 ? -1 : request(REQUEST_DONE, status);
 }
 
 int hyperfork_timer_reset(void)
 {
-	if (open_ports() < 0)
+	if (hyperfork_open_ports() < 0)
 		return -1;
 	outb(CLASSIC_TIMER_RESET, CLASSIC_PORT);
 	return 0;

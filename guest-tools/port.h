@@ -1,6 +1,9 @@
 /* The guest's side of the monitor's ports. All calls need root, and fail with -1 and errno. */
 #pragma once
 
+#include <stddef.h>
+#include <stdint.h>
+
 /*
  * Makes `count` clones. Returns 0 in the source once all of them run, and 1 to `count` in the clones,
  * whose kernel generators are reseeded by then. On failure no clone exists.
@@ -13,5 +16,15 @@ int hyperfork_done(unsigned int status);
 /* Has the monitor print a `Counter` line and restart its timer. */
 int hyperfork_timer_reset(void);
 
-/* Explains an errno value left by the calls above. */
+/* Access to the ports belongs to a thread, and passes to the programs it starts. The calls above get their
+ * own. */
+int hyperfork_open_ports(void);
+void hyperfork_close_ports(void);
+
+/* These three need open ports, and make no system call. The name is cut to fit, and its length returned. */
+int hyperfork_generation(void);
+size_t hyperfork_name(char *name, size_t size);
+void hyperfork_random(uint32_t *words, unsigned int count);
+
+/* Explains an errno value left by these calls. */
 const char *hyperfork_strerror(int error);

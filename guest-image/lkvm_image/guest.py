@@ -14,6 +14,9 @@ FILES = {
     "/etc/passwd": b"root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n",
     "/etc/group": b"root:x:0:\nnogroup:x:65534:\n",
     "/etc/hosts": b"127.0.0.1 localhost hyperfork\n::1 localhost\n",
+    # Filled in at boot. On a read-only root that takes a file to mount over.
+    "/etc/machine-id": b"",
+    "/etc/resolv.conf": b"",
 }
 
 

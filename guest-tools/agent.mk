@@ -1,0 +1,13 @@
+AGENT := $(addprefix build/guest/overlay/,bin/hyperfork-agent etc/init.d/S10hyperfork-agent)
+
+OVERLAY += $(AGENT)
+BUILDER += $(AGENT)
+all build/lkvm-image: $(AGENT)
+
+build/guest/overlay/bin/hyperfork-agent: $(wildcard guest-tools/agent/*.[ch]) $(PORT) \
+		kvmtool/control/agent_abi.h | setup-build
+	@mkdir -p $(@D)
+	$(GUEST_CC) -o $@ $(filter %.c,$^)
+
+build/guest/overlay/etc/init.d/S10hyperfork-agent: guest-tools/agent/start-script
+	install -Dm 755 $< $@

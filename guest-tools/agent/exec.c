@@ -1,0 +1,148 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/signalfd.h>
+
+#include "relay.h"
+#include "requests.h"
+#include "spawn.h"
+
+struct order {
+	char **argv;
+	bool has_terminal, detach;
+	struct winsize size;
+};
+
+static char *value_of(char *record, const char *key)
+{
+	return strncmp(record, key, strlen(key)) == 0 ? record + strlen(key) : NULL;
+}
+
+static bool parse_dimension(char **text, char end, unsigned short *dimension)
+{
+	const char *start = *text;
+	unsigned long number = strtoul(start, text, 10);
+
+	*dimension = number;
+	return *text != start && number == *dimension && *(*text)++ == end;
+}
+
+static void set_variable(int client, char *assignment)
+{
+	const char *name = strsep(&assignment, "=");
+
+	if (!assignment || setenv(name, assignment, 1) < 0)
+		worker_fail(client, assignment ? errno : EINVAL, "cannot set the variable '%s'", name);
+}
+
+/* The environment and the folder become the worker's own, which the command inherits. */
+static void read_order(int client, struct frame *request, struct order *order)
+{
+	char *end = request->bytes + request->header.size, *value;
+	size_t count = 0;
+
+	order->argv = calloc(request->header.size / sizeof("arg=") + 1, sizeof(*order->argv));
+	if (!order->argv)
+		worker_fail(client, errno, "cannot hold the command");
+	if (request->header.size && end[-1])
+		worker_fail(client, EPROTO, "the command's last record has no NUL");
+	for (char *record = request->bytes, *next; record < end; record = next) {
+		next = record + strlen(record) + 1;
+		if ((value = value_of(record, "arg="))) {
+			order->argv[count++] = value;
+		} else if ((value = value_of(record, "env="))) {
+			set_variable(client, value);
+		} else if ((value = value_of(record, "cwd="))) {
+			if (chdir(value) < 0)
+				worker_fail(client, errno, "cannot enter %s", value);
+			unsetenv("PWD");
+		} else if ((value = value_of(record, "tty=")) &&
+		           parse_dimension(&value, ',', &order->size.ws_row) &&
+		           parse_dimension(&value, '\0', &order->size.ws_col)) {
+			order->has_terminal = true;
+		} else if (strcmp(record, "detach=") == 0) {
+			order->detach = true;
+		} else {
+			worker_fail(client, EINVAL, "the agent does not know the record '%s'", record);
+		}
+	}
+	if (!count)
+		worker_fail(client, EINVAL, "the command has no words");
+	if (order->detach && order->has_terminal)
+		worker_fail(client, EINVAL, "a detached command cannot have a terminal");
+}
+
+static pid_t start(int client, const struct order *order, const int streams[3], const char *terminal)
+{
+	pid_t pid = spawn(order->argv, streams, terminal);
+
+	if (pid < 0)
+		worker_fail(client, errno, "cannot run %s", order->argv[0]);
+	return pid;
+}
+
+static void start_on_pipes(int client, const struct order *order, struct command *command)
+{
+	int *const ours[] = { &command->input, &command->outputs[0], &command->outputs[1] };
+	int theirs[3], ends[2];
+
+	for (int stream = 0; stream < 3; stream++) {
+		if (pipe2(ends, O_CLOEXEC) < 0)
+			worker_fail(client, errno, "cannot make a pipe");
+		*ours[stream] = ends[stream == STDIN_FILENO];
+		theirs[stream] = ends[stream != STDIN_FILENO];
+		fcntl(*ours[stream], F_SETFL, O_NONBLOCK);
+	}
+	command->pid = start(client, order, theirs, NULL);
+	for (int stream = 0; stream < 3; stream++)
+		close(theirs[stream]);
+}
+
+static void start_on_terminal(int client, const struct order *order, struct command *command)
+{
+	int master = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC | O_NONBLOCK);
+	char path[64];
+
+	if (master < 0 || unlockpt(master) < 0 || ptsname_r(master, path, sizeof(path)) != 0 ||
+	    ioctl(master, TIOCSWINSZ, &order->size) < 0 ||
+	    (command->input = fcntl(master, F_DUPFD_CLOEXEC, 0)) < 0)
+		worker_fail(client, errno, "cannot make a terminal, which needs devpts on /dev/pts");
+	command->outputs[0] = master;
+	command->outputs[1] = -1;
+	command->has_terminal = true;
+	command->pid = start(client, order, NULL, path);
+}
+
+static int watch_exits(int client)
+{
+	sigset_t set;
+	int fd;
+
+	sigemptyset(&set);
+	sigaddset(&set, SIGCHLD);
+	sigprocmask(SIG_BLOCK, &set, NULL);
+	fd = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+	if (fd < 0)
+		worker_fail(client, errno, "cannot watch for the command's end");
+	return fd;
+}
+
+void serve_exec(const struct client *client, struct frame *request)
+{
+	struct command command = { 0 };
+	struct order order = { 0 };
+
+	read_order(client->fd, request, &order);
+	if (order.detach) {
+		start(client->fd, &order, (int[]){ -1, STDOUT_FILENO, STDERR_FILENO }, NULL);
+		frame_send_done(client->fd, 0);
+	} else {
+		command.exits = watch_exits(client->fd);
+		(order.has_terminal ? start_on_terminal : start_on_pipes)(client->fd, &order, &command);
+		relay(client, &command, request);
+	}
+	free(order.argv);
+}

@@ -1,0 +1,21 @@
+/* What tells this VM from its source and its siblings: host name, machine-id and boot_id. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct identity {
+	bool is_guest;  /* if not, the calls below do nothing */
+	int generation; /* for which it was last renewed */
+	int machine_id, boot_id;
+};
+
+/* Opens the monitor's ports, and does ahead of any fork all that it can. */
+void identity_prepare(struct identity *identity);
+
+/* If the VM was forked since the last call, gives it an identity of its own and runs the hooks. */
+void identity_renew(struct identity *identity);
+
+/* Whether the VM was forked since a client connected from this vsock port, which is 0 for none. For workers.
+ */
+bool identity_postdates(uint32_t port);

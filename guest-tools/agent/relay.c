@@ -1,0 +1,275 @@
+#include "relay.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/param.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <termios.h>
+
+#include "identity.h"
+#include "spawn.h"
+
+/* vsock shows poll(2) no sign of a client that goes while we are not reading from it. */
+enum { PROBE_MS = 500 };
+
+/* What a pipe can hold at most. It bounds the wait for a program that an ended command has left writing. */
+enum { LAST_OUTPUT_SIZE = 1 << 20 };
+
+enum { WATCH_CLIENT, WATCH_INPUT, WATCH_EXIT, WATCH_OUTPUT, WATCH_COUNT = WATCH_OUTPUT + 2 };
+
+struct relay {
+	struct command *command;
+	int client; /* -1 once output goes to the console */
+	uint32_t client_port;
+	bool client_is_silent, ended, mid_line;
+
+	struct frame *in;
+	size_t in_size; /* with the header */
+	const char *unfed;
+	size_t unfed_size;
+
+	size_t out_size, out_sent;
+	struct {
+		struct agent_header header;
+		char bytes[CHUNK_SIZE];
+	} out;
+};
+
+static void close_input(struct relay *relay)
+{
+	if (relay->command->input >= 0)
+		close(relay->command->input);
+	relay->command->input = -1;
+	relay->unfed_size = 0;
+}
+
+/* A terminal has only its end-of-file character, the first of which just ends a line that was begun. */
+static void end_input(struct relay *relay)
+{
+	struct termios modes;
+
+	if (relay->command->has_terminal && tcgetattr(relay->command->input, &modes) == 0) {
+		relay->unfed = memset(relay->in->bytes, modes.c_cc[VEOF], 2);
+		relay->unfed_size = relay->mid_line && modes.c_lflag & ICANON ? 2 : 1;
+	} else {
+		close_input(relay);
+	}
+}
+
+static void feed(struct relay *relay)
+{
+	ssize_t size = write(relay->command->input, relay->unfed, relay->unfed_size);
+
+	if (size > 0) {
+		relay->unfed += size;
+		relay->unfed_size -= size;
+	} else if (errno != EAGAIN) {
+		close_input(relay);
+	}
+}
+
+static void drop_client(struct relay *relay)
+{
+	close(relay->client);
+	relay->client = -1;
+	end_input(relay);
+}
+
+static void kill_and_drop_client(struct relay *relay)
+{
+	if (!relay->ended)
+		kill(-relay->command->pid, SIGKILL);
+	drop_client(relay);
+	for (int i = 0; i < 2; i++) {
+		close(relay->command->outputs[i]);
+		relay->command->outputs[i] = -1;
+	}
+	relay->out_size = relay->out_sent = 0;
+}
+
+static void lose_client(struct relay *relay)
+{
+	if (identity_postdates(relay->client_port))
+		drop_client(relay);
+	else
+		kill_and_drop_client(relay);
+}
+
+static void send_output(struct relay *relay, bool wait)
+{
+	while (relay->client >= 0 && relay->out_sent < relay->out_size) {
+		ssize_t size = send(relay->client, (char *)&relay->out + relay->out_sent,
+		                    relay->out_size - relay->out_sent, wait ? 0 : MSG_DONTWAIT);
+
+		if (size >= 0)
+			relay->out_sent += size;
+		else if (errno == EAGAIN)
+			return;
+		else if (errno != EINTR)
+			lose_client(relay);
+	}
+	relay->out_sent = MAX(relay->out_sent, sizeof(relay->out.header));
+	if (relay->out_sent < relay->out_size)
+		write_all(STDOUT_FILENO, (char *)&relay->out + relay->out_sent,
+		          relay->out_size - relay->out_sent);
+	relay->out_size = relay->out_sent = 0;
+}
+
+static size_t take_output(struct relay *relay, int stream, bool wait)
+{
+	int *fd = &relay->command->outputs[stream];
+	ssize_t size = *fd < 0 ? 0 : read(*fd, relay->out.bytes, sizeof(relay->out.bytes));
+
+	if (size > 0) {
+		relay->out.header = (struct agent_header){ stream ? AGENT_STDERR : AGENT_DATA, size };
+		relay->out_size = sizeof(relay->out.header) + size;
+		send_output(relay, wait);
+	} else if (*fd >= 0 && (size == 0 || errno != EAGAIN)) {
+		close(*fd);
+		*fd = -1;
+	}
+	return MAX(size, 0);
+}
+
+/* Returns false for a frame that has no place here. */
+static bool obey(struct relay *relay)
+{
+	const struct agent_header *header = &relay->in->header;
+	uint16_t size[2];
+	uint32_t number;
+
+	if (header->type == AGENT_DATA && !header->size) {
+		end_input(relay);
+	} else if (header->type == AGENT_DATA) {
+		relay->unfed = relay->in->bytes;
+		relay->unfed_size = header->size;
+		relay->mid_line = !strchr("\r\n", relay->in->bytes[header->size - 1]);
+		feed(relay);
+	} else if (header->type == AGENT_SIGNAL && header->size == sizeof(number)) {
+		memcpy(&number, relay->in->bytes, sizeof(number));
+		return number < NSIG && (kill(-relay->command->pid, (int)number) == 0 || errno != EINVAL);
+	} else if (header->type == AGENT_RESIZE && header->size == sizeof(size)) {
+		memcpy(size, relay->in->bytes, sizeof(size));
+		if (relay->command->has_terminal)
+			ioctl(relay->command->outputs[0], TIOCSWINSZ,
+			      &(struct winsize){ size[0], size[1], 0, 0 });
+	} else {
+		return false;
+	}
+	return true;
+}
+
+static void refuse_frame(struct relay *relay)
+{
+	kill(-relay->command->pid, SIGKILL);
+	send_output(relay, true);
+	if (relay->client < 0)
+		return;
+	frame_send_error(relay->client, EPROTO,
+	                 "a running command cannot take this frame of type %u and %u bytes",
+	                 relay->in->header.type, relay->in->header.size);
+	kill_and_drop_client(relay);
+}
+
+static void take_input(struct relay *relay)
+{
+	const struct agent_header *header = &relay->in->header;
+	size_t wanted = sizeof(*header) + (relay->in_size < sizeof(*header) ? 0 : header->size);
+	ssize_t size = recv(relay->client, (char *)relay->in + relay->in_size, wanted - relay->in_size,
+	                    MSG_DONTWAIT);
+
+	if (size < 0 && errno == EAGAIN)
+		return;
+	if (size <= 0) {
+		relay->client_is_silent = true;
+		if (client_is_gone(relay->client))
+			lose_client(relay);
+		else
+			end_input(relay);
+		return;
+	}
+	relay->in_size += size;
+	if (relay->in_size < sizeof(*header))
+		return;
+	if (header->size > AGENT_MAX_FRAME) {
+		refuse_frame(relay);
+	} else if (relay->in_size == sizeof(*header) + header->size) {
+		relay->in_size = 0;
+		if (!obey(relay))
+			refuse_frame(relay);
+	}
+}
+
+static void take_exit(struct relay *relay)
+{
+	struct signalfd_siginfo signal;
+	int status;
+
+	if (read(relay->command->exits, &signal, sizeof(signal)) < 0 ||
+	    waitpid(relay->command->pid, &status, WNOHANG) <= 0)
+		return;
+	relay->ended = true;
+	send_output(relay, true);
+	for (int stream = 0; stream < 2; stream++)
+		for (size_t total = 0, size = 1; size && total < LAST_OUTPUT_SIZE; total += size)
+			size = take_output(relay, stream, true);
+	if (relay->client >= 0) {
+		frame_send_done(relay->client, exit_status(status));
+		drop_client(relay);
+	}
+	close_input(relay);
+}
+
+static void take_turn(struct relay *relay)
+{
+	const struct command *command = relay->command;
+	const bool listening = !relay->client_is_silent && !relay->unfed_size;
+	const short client_events = (short)((listening ? POLLIN : 0) | (relay->out_size ? POLLOUT : 0));
+	struct pollfd watches[WATCH_COUNT] = {
+		[WATCH_CLIENT] = { relay->client, client_events, 0 },
+		[WATCH_INPUT] = { relay->unfed_size ? command->input : -1, POLLOUT, 0 },
+		[WATCH_EXIT] = { command->exits, POLLIN, 0 },
+		[WATCH_OUTPUT] = { relay->out_size ? -1 : command->outputs[0], POLLIN, 0 },
+		[WATCH_OUTPUT + 1] = { relay->out_size ? -1 : command->outputs[1], POLLIN, 0 },
+	};
+
+	poll(watches, WATCH_COUNT, listening || relay->client < 0 ? -1 : PROBE_MS);
+	if (listening && watches[WATCH_CLIENT].revents & ~POLLOUT)
+		take_input(relay);
+	else if (!listening && relay->client >= 0 && client_is_gone(relay->client))
+		lose_client(relay);
+	if (watches[WATCH_INPUT].revents & POLLHUP)
+		close_input(relay);
+	if (watches[WATCH_INPUT].revents && relay->unfed_size)
+		feed(relay);
+	send_output(relay, false);
+	/* The second stream may not wait for ever behind a flood on the first. */
+	for (int i = 0, first = relay->out.header.type == AGENT_DATA; i < 2; i++)
+		if (watches[WATCH_OUTPUT + (i ^ first)].revents && !relay->out_size)
+			take_output(relay, i ^ first, false);
+	if (watches[WATCH_EXIT].revents)
+		take_exit(relay);
+}
+
+void relay(const struct client *client, struct command *command, struct frame *buffer)
+{
+	struct relay *relay = calloc(1, sizeof(*relay));
+
+	if (!relay) {
+		kill(-command->pid, SIGKILL);
+		worker_fail(client->fd, ENOMEM, "cannot follow the command");
+	}
+	relay->command = command;
+	relay->client = client->fd;
+	relay->client_port = client->port;
+	relay->in = buffer;
+	while (!relay->ended || command->outputs[0] >= 0 || command->outputs[1] >= 0)
+		take_turn(relay);
+	free(relay);
+}
