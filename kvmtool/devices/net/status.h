@@ -4,14 +4,28 @@
 #include <jansson.h>
 #include <stdint.h>
 
+enum { NETWORK_MAX_CARDS = 8, NETWORK_MAX_FORWARDS = 64 };
+
+struct forward {
+	uint16_t host_port, guest_port;
+};
+
+struct tap_status {
+	char name[16];
+	uint8_t mac[6]; /* as seen on the wire */
+};
+
 struct network_status {
-	uint8_t cards;
+	uint8_t tap_count, forward_count;
+	struct tap_status taps[NETWORK_MAX_CARDS];
+	struct forward forwards[NETWORK_MAX_FORWARDS];
 };
 
 struct network_summary {
-	char text[512];
+	char text[1024];
 };
 
+/* Adds "forwards" and "taps", each only if there are some. `status` may hold any bytes. */
 void network_status_describe(const struct network_status *status, json_t *object);
 
 /* For the end of a line of `list`: empty, or a space and the forwarded ports and taps. */

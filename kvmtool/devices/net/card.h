@@ -1,0 +1,47 @@
+/* One virtio-net card, and the link behind it: a descriptor that carries one frame in each read or write. */
+#pragma once
+
+#include "devices/net/flows.h"
+#include "devices/net/mac_mask.h"
+#include "devices/net/spec.h"
+#include "devices/virtio/virtio.h"
+#include "vm/loop.h"
+
+struct card;
+
+/* `inherit`, `attach` and `finish` are as in struct virtio_type. The card itself closes its link. */
+struct link_type {
+	void (*inherit)(struct card *card, struct fd_list *keep);
+	int (*attach)(struct vm *vm, struct card *card, enum attach_reason reason, struct error *error);
+	void (*finish)(struct card *card);
+
+	/* Sees each packet that is to be sent, and may change it or connect the link. False drops it. */
+	bool (*sending)(struct vm *vm, struct card *card, const struct packet *packet);
+	void (*received)(struct card *card, const struct packet *packet);
+
+	/* The other end has gone, and the link is closed. */
+	void (*lost)(struct vm *vm, struct card *card);
+};
+
+/* A link's own struct starts with this one. */
+struct card {
+	struct virtio virtio;
+	struct virtio_net_config registers;
+	struct card_spec spec;
+	const struct link_type *link_type;
+	bool bare_frames; /* the link carries no virtio-net header */
+
+	struct watch link; /* its descriptor is -1 while there is none */
+	bool link_full;
+	struct flows flows;
+
+	/* Made on first use. An incoming frame whose size is not 0 is waiting for the guest's buffers. */
+	struct frame *incoming, *outgoing;
+};
+
+/* Returns the link's zeroed struct of `size` bytes. The link adds its offloads to the card's features. */
+void *card_create(struct virtio_bus *bus, const struct card_spec *spec, const struct link_type *link_type,
+                  size_t size, struct error *error);
+
+/* Takes over a non-blocking descriptor as the link. */
+void card_connect(struct vm *vm, struct card *card, int fd);

@@ -1,0 +1,213 @@
+#include "devices/net/flows.h"
+
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/queue.h>
+
+/* Closed connections are remembered, for their stray segments, until the table has this many entries. */
+enum { BUCKETS = 1024, ROOM_FOR_CLOSED = 1024 };
+
+enum state { OPEN, OWED_RESET, CLOSED, STATES };
+
+struct flow {
+	LIST_ENTRY(flow) in_bucket;
+	TAILQ_ENTRY(flow) in_state;
+	struct connection_id id;
+	uint8_t macs[2 * ETH_ALEN];
+	bool guest_finished, peer_finished;
+	enum state state;
+	uint64_t era;
+
+	/* Sequence numbers. What the guest expects next lies between the last two. */
+	uint32_t sent, acknowledged, delivered;
+};
+
+struct flow_table {
+	uint64_t era; /* flows of an earlier one are orphans */
+	size_t count;
+	TAILQ_HEAD(, flow) states[STATES]; /* each with its quietest first */
+	LIST_HEAD(bucket, flow) buckets[BUCKETS];
+};
+
+static struct bucket *bucket_of(struct flow_table *table, const struct connection_id *id)
+{
+	return &table->buckets[(checksum_add(0, (const uint8_t *)id, sizeof(*id)) * 2654435761U >> 16) %
+	                       BUCKETS];
+}
+
+static struct flow *find(struct flow_table *table, const struct connection_id *id)
+{
+	struct flow *flow;
+
+	LIST_FOREACH (flow, bucket_of(table, id), in_bucket)
+		if (!memcmp(&flow->id, id, sizeof(*id)))
+			break;
+	return flow;
+}
+
+static bool is_orphan(const struct flow_table *table, const struct flow *flow)
+{
+	return flow->era != table->era;
+}
+
+/* flows_orphan() moves the open flows without touching them. */
+static void leave_state(struct flow_table *table, struct flow *flow)
+{
+	enum state state = flow->state == OPEN && is_orphan(table, flow) ? OWED_RESET : flow->state;
+
+	TAILQ_REMOVE(&table->states[state], flow, in_state);
+}
+
+static void set_state(struct flow_table *table, struct flow *flow, enum state state)
+{
+	leave_state(table, flow);
+	flow->state = state;
+	TAILQ_INSERT_TAIL(&table->states[state], flow, in_state);
+}
+
+static void forget(struct flow_table *table, struct flow *flow)
+{
+	leave_state(table, flow);
+	LIST_REMOVE(flow, in_bucket);
+	table->count--;
+	free(flow);
+}
+
+static void make_room(struct flow_table *table)
+{
+	if (table->count >= ROOM_FOR_CLOSED && !TAILQ_EMPTY(&table->states[CLOSED]))
+		forget(table, TAILQ_FIRST(&table->states[CLOSED]));
+	else if (table->count == FLOWS_MAX)
+		forget(table,
+		       TAILQ_FIRST(&table->states[TAILQ_EMPTY(&table->states[OPEN]) ? OWED_RESET : OPEN]));
+}
+
+static struct flow *add(struct flow_table *table, const struct connection_id *id)
+{
+	struct flow *flow = calloc(1, sizeof(*flow));
+
+	if (!flow)
+		return NULL;
+	make_room(table);
+	flow->id = *id;
+	flow->era = table->era;
+	LIST_INSERT_HEAD(bucket_of(table, id), flow, in_bucket);
+	TAILQ_INSERT_TAIL(&table->states[OPEN], flow, in_state);
+	table->count++;
+	return flow;
+}
+
+static struct flow_table *make_table(void)
+{
+	struct flow_table *table = calloc(1, sizeof(*table));
+
+	for (size_t state = 0; table && state < STATES; state++)
+		TAILQ_INIT(&table->states[state]);
+	return table;
+}
+
+static bool is_opening(uint8_t flags)
+{
+	return (flags & (TH_SYN | TH_ACK)) == TH_SYN;
+}
+
+static bool is_after(uint32_t sequence, uint32_t other)
+{
+	return (int32_t)(sequence - other) > 0;
+}
+
+static enum state state_after(const struct flow *flow, uint8_t flags)
+{
+	return flags & TH_RST || (flow->guest_finished && flow->peer_finished) ? CLOSED : OPEN;
+}
+
+bool flows_note_sent(struct flows *flows, const struct packet *packet)
+{
+	struct flow_table *table;
+	struct connection_id id;
+	struct flow *flow;
+	uint8_t flags;
+	bool fresh;
+
+	if (!packet_is(packet, IPPROTO_TCP) || (!flows->table && !(flows->table = make_table())))
+		return true;
+	table = flows->table;
+	flags = packet->body[TCP_FLAGS];
+	id = packet_connection(packet, true);
+	flow = find(table, &id);
+	fresh = !flow || is_opening(flags);
+	if (flow && fresh)
+		forget(table, flow);
+	if (fresh && !(flow = add(table, &id)))
+		return true;
+
+	memcpy(flow->macs, packet->frame->bytes, sizeof(flow->macs));
+	flow->sent = packet_sequence_end(packet);
+	flow->guest_finished |= flags & TH_FIN;
+	if (flags & TH_ACK)
+		flow->acknowledged = get32(packet->body + TCP_ACKNOWLEDGED);
+	if (fresh || is_orphan(table, flow) || is_after(flow->acknowledged, flow->delivered))
+		flow->delivered = flow->acknowledged;
+	if (is_orphan(table, flow))
+		set_state(table, flow, flags & TH_RST ? CLOSED : OWED_RESET);
+	else
+		set_state(table, flow, state_after(flow, flags));
+	return !is_orphan(table, flow);
+}
+
+bool flows_note_received(struct flows *flows, const struct packet *packet)
+{
+	struct flow_table *table = flows->table;
+	struct connection_id id;
+	struct flow *flow;
+	uint8_t flags;
+
+	if (!table || !packet_is(packet, IPPROTO_TCP))
+		return true;
+	flags = packet->body[TCP_FLAGS];
+	id = packet_connection(packet, false);
+	flow = find(table, &id);
+	if (!flow)
+		return true;
+	if (is_opening(flags) && (is_orphan(table, flow) || flow->state == CLOSED)) {
+		forget(table, flow);
+		return true;
+	}
+	if (is_orphan(table, flow))
+		return false;
+	if (flags & TH_SYN || is_after(packet_sequence_end(packet), flow->delivered))
+		flow->delivered = packet_sequence_end(packet);
+	flow->peer_finished |= flags & TH_FIN;
+	set_state(table, flow, state_after(flow, flags));
+	return true;
+}
+
+void flows_orphan(struct flows *flows)
+{
+	struct flow_table *table = flows->table;
+
+	if (!table)
+		return;
+	TAILQ_CONCAT(&table->states[OWED_RESET], &table->states[OPEN], in_state);
+	table->era++;
+}
+
+bool flows_owe_reset(const struct flows *flows)
+{
+	return flows->table && !TAILQ_EMPTY(&flows->table->states[OWED_RESET]);
+}
+
+/*
+ * A guest obeys only a reset with the very number that it expects. That is the end of what it was given or,
+ * if it dropped that, what it last acknowledged. If it took a part, it acknowledges that and is answered.
+ */
+void flows_make_reset(struct flows *flows, struct frame *frame)
+{
+	struct flow *flow = TAILQ_FIRST(&flows->table->states[OWED_RESET]);
+
+	frame_make_reset(frame, flow->macs, &flow->id, flow->delivered, flow->sent);
+	if (flow->delivered == flow->acknowledged)
+		set_state(flows->table, flow, CLOSED);
+	flow->delivered = flow->acknowledged;
+}

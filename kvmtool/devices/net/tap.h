@@ -1,0 +1,6 @@
+/* mode=tap: the link is a tap. Each clone makes its own, and has its own MAC on it. */
+#pragma once
+
+#include "devices/net/card.h"
+
+int tap_card_create(struct virtio_bus *bus, const struct card_spec *spec, struct error *error);

@@ -1,0 +1,128 @@
+/* lkvm-nat: one VM's user-mode network. See nat_abi.h. */
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/diag.h"
+#include "base/fd.h"
+#include "base/util.h"
+#include "policy.h"
+#include "routes.h"
+#include "stack.h"
+
+#define MAX_MEMORY (4 * GIB)
+
+enum { LINK = STDIN_FILENO, MAX_SOCKETS = 8192, BATCH = 64 };
+
+struct nat {
+	struct nat_setup setup;
+	struct stack stack;
+	int routes;
+	struct frame frame, refusal;
+};
+
+static void lower_limit(int resource, rlim_t most)
+{
+	struct rlimit limit;
+
+	getrlimit(resource, &limit);
+	limit.rlim_cur = limit.rlim_max = MIN(limit.rlim_max, most);
+	setrlimit(resource, &limit);
+}
+
+static void set_up(struct nat *nat)
+{
+	struct nat_setup *setup = &nat->setup;
+
+	if (recv(LINK, setup, sizeof(*setup), MSG_TRUNC) != sizeof(*setup) || setup->version != NAT_VERSION ||
+	    setup->policy.rule_count > NAT_MAX_RULES)
+		die(EXIT_USAGE,
+		    "only an lkvm of the same version starts this program; use lkvm run --network");
+	nat->routes = routes_open();
+	stack_create(&nat->stack, LINK, setup);
+	for (uint32_t i = 0; i < setup->forward_count; i++) {
+		struct fd_parcel parcel;
+		uint16_t port;
+
+		if (fd_receive(LINK, &port, sizeof(port), &parcel, 0) != sizeof(port) || parcel.count != 1)
+			die(EXIT_FATAL, "a forwarded port's socket did not arrive");
+		stack_forward(&nat->stack, parcel.fds[0], setup->guest_ip, port);
+	}
+}
+
+/* The guest chooses where this writes, so it must come before the policy reads the frame. */
+static void complete_checksum(struct frame *frame)
+{
+	size_t start = frame->header.csum_start, field = start + frame->header.csum_offset;
+	uint16_t checksum;
+
+	if (!(frame->header.flags & VIRTIO_NET_HDR_F_NEEDS_CSUM) || field + sizeof(checksum) > frame->size)
+		return;
+	checksum = ~checksum_add(0, frame->bytes + start, frame->size - start);
+	put16(frame->bytes + field, checksum ? checksum : UINT16_MAX);
+}
+
+static void refuse(struct nat *nat, const struct packet *packet)
+{
+	if (packet->protocol == IPPROTO_TCP) {
+		struct connection_id id = packet_connection(packet, true);
+
+		frame_make_reset(&nat->refusal, packet->frame->bytes, &id, 0, packet_sequence_end(packet));
+	} else {
+		frame_make_prohibited(&nat->refusal, packet, nat->setup.policy.gateway);
+	}
+	stack_output(&nat->stack, nat->refusal.bytes, nat->refusal.size);
+}
+
+static void take_frame(struct nat *nat)
+{
+	const struct host_check host = { routes_lead_to_host, &nat->routes };
+	struct packet packet;
+	enum verdict verdict;
+
+	complete_checksum(&nat->frame);
+	packet = packet_parse(&nat->frame);
+	verdict = policy_judge(&nat->setup.policy, &host, &packet);
+	if (verdict == VERDICT_PASS)
+		stack_input(&nat->stack, &nat->frame);
+	else if (verdict == VERDICT_REFUSE)
+		refuse(nat, &packet);
+}
+
+/* Returns false once the VM has ended. ECONNRESET comes before the last frames that it sent. */
+static bool read_link(struct nat *nat)
+{
+	struct frame *frame = &nat->frame;
+	struct iovec parts[] = { { &frame->header, sizeof(frame->header) }, { frame->bytes, FRAME_MAX } };
+
+	for (unsigned int i = 0; i < BATCH; i++) {
+		ssize_t size =
+			recvmsg(LINK, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = ARRAY_SIZE(parts) },
+		                MSG_DONTWAIT);
+
+		if (size <= 0)
+			return size < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET);
+		frame->size = MAX((size_t)size, sizeof(frame->header)) - sizeof(frame->header);
+		take_frame(nat);
+	}
+	return true;
+}
+
+int main(void)
+{
+	static struct nat nat;
+
+	signal(SIGPIPE, SIG_IGN);
+	prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+	lower_limit(RLIMIT_NOFILE, MAX_SOCKETS);
+	lower_limit(RLIMIT_DATA, MAX_MEMORY);
+	set_up(&nat);
+	while (!stack_wait(&nat.stack) || read_link(&nat))
+		stack_serve(&nat.stack);
+	return 0;
+}

@@ -1,0 +1,15 @@
+# lkvm-nat is a program of its own because libslirp comes only as a shared library, and the monitor is static.
+NAT_OBJECTS := $(patsubst %.c,build/obj/%.o,$(wildcard nat/*.c))
+
+all: build/lkvm-nat
+
+build/obj/nat/%.o: nat/%.c | setup-build
+	@mkdir -p $(@D)
+	@echo "CC $<"
+	@$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -fPIE -MMD -MP -c -o $@ $<
+
+build/lkvm-nat: $(NAT_OBJECTS) $(addprefix build/obj/,devices/net/packet.o base/fd.o base/diag.o)
+	@echo "LD $@"
+	@$(CC) $(CFLAGS) -pie -o $@ $^ -lslirp
+
+-include $(NAT_OBJECTS:.o=.d)
