@@ -2,22 +2,60 @@
 
 #include <linux/virtio_ids.h>
 #include <string.h>
+#include <sys/timerfd.h>
 
 #include "base/util.h"
 #include "vm/vm.h"
 
 enum { RECEIVE_QUEUE, TRANSMIT_QUEUE, QUEUES };
 
+enum { SETTLE_SECONDS = 3 };
+
 struct hvc {
 	struct virtio virtio;
+	bool settled;
+	struct watch timer; /* its fd is -1 unless input awaits the end of the settling time */
 	size_t input_count;
 	uint8_t input[UART_INPUT_SIZE];
 };
+
+static void settle(struct vm *vm, struct watch *timer)
+{
+	struct hvc *hvc = container_of(timer, struct hvc, timer);
+
+	if (timer->fd >= 0)
+		loop_remove(&vm->loop, timer);
+	hvc->settled = true;
+	virtqueue_serve_later(vm, &hvc->virtio, RECEIVE_QUEUE);
+}
+
+/*
+ * Linux discards what comes while its driver starts, and does not say when that is over. So input waits until
+ * the guest has written something, or has had some seconds to.
+ */
+static void await_settling(struct vm *vm, struct hvc *hvc)
+{
+	int timer;
+
+	if (!hvc->input_count || !virtio_is_driven(&hvc->virtio) || hvc->timer.fd >= 0)
+		return;
+	timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+	if (timer < 0) {
+		settle(vm, &hvc->timer);
+		return;
+	}
+	timerfd_settime(timer, 0, &(struct itimerspec){ .it_value.tv_sec = SETTLE_SECONDS }, NULL);
+	loop_add(&vm->loop, &hvc->timer, timer, settle);
+}
 
 static void deliver_input(struct vm *vm, struct hvc *hvc)
 {
 	struct chain chain;
 
+	if (!hvc->settled) {
+		await_settling(vm, hvc);
+		return;
+	}
 	for (int budget = VIRTQUEUE_MAX_SIZE;
 	     budget && hvc->input_count && virtqueue_pop(vm, &hvc->virtio, RECEIVE_QUEUE, &chain); budget--) {
 		size_t count = buffers_put(&chain.writable, hvc->input, hvc->input_count);
@@ -34,9 +72,11 @@ static void deliver_input(struct vm *vm, struct hvc *hvc)
 /* The log could not show more than it holds. */
 static uint32_t transmit(struct vm *vm, struct virtio *device, struct chain *chain)
 {
+	struct hvc *hvc = (struct hvc *)device;
 	struct buffers *output = &chain->readable;
 
-	(void)device;
+	if (!hvc->settled)
+		settle(vm, &hvc->timer);
 	buffers_skip(output, output->size - MIN(output->size, LOG_CAPACITY));
 	for (size_t i = 0; i < output->count; i++)
 		console_output(vm, 0, output->parts[i].iov_base, output->parts[i].iov_len);
@@ -54,8 +94,11 @@ static void hvc_notify(struct vm *vm, struct virtio *device, unsigned int queue)
 /* Waiting input was meant for the source. */
 static void hvc_inherit(struct virtio *device, struct fd_list *keep)
 {
+	struct hvc *hvc = (struct hvc *)device;
+
 	(void)keep;
-	((struct hvc *)device)->input_count = 0;
+	hvc->input_count = 0;
+	hvc->timer.fd = -1;
 }
 
 static const struct virtio_type hvc_type = {
