@@ -52,6 +52,13 @@ static void reset_control_write(struct vm *vm, const struct access *access, uint
 		power_reset(vm);
 }
 
+/* No NMI comes from a hardware error. The bit that is set ends any wait for the PIT that is not there. */
+static uint64_t nmi_status_read(struct vm *vm, const struct access *access)
+{
+	(void)vm, (void)access;
+	return NMI_STATUS_TIMER_DONE;
+}
+
 static uint64_t pvpanic_read(struct vm *vm, const struct access *access)
 {
 	(void)vm, (void)access;
@@ -86,6 +93,7 @@ const struct device power_device = {
 			{ SPACE_PORT, RESET_PORT, 1, read_zero, reset_write, 0 },
 			{ SPACE_PORT, RESET_CONTROL_PORT, 1, read_zero, reset_control_write, 0 },
 			{ SPACE_PORT, PVPANIC_PORT, 1, pvpanic_read, pvpanic_write, 0 },
+			{ SPACE_PORT, NMI_STATUS_PORT, 1, nmi_status_read, NULL, 0 },
 			{ 0 },
 		},
 };

@@ -22,6 +22,8 @@
 #define VMX_TSS_ADDRESS 0xfffbd000
 #define MMIO_HOLE_END 0x100000000
 
+#define NMI_STATUS_PORT 0x61
+#define NMI_STATUS_TIMER_DONE 0x20
 #define RESET_PORT 0x64
 #define RESET_VALUE 0xfe
 #define CMOS_PORT 0x70

@@ -8,8 +8,8 @@ from harness import BUILD
 CLONES = 6
 
 
-def first_draws(home, params):
-    source = home.boot(image=BUILD / "tests/workloads.cpio", params=params)
+def first_draws(home, **options):
+    source = home.boot(image=BUILD / "tests/workloads.cpio", **options)
     source.send("random-drawer\n")
     source.expect("working\n")
     source.pause()
@@ -20,8 +20,8 @@ def first_draws(home, params):
 
 @pytest.mark.parametrize("params", ["", "clearcpuid=rdrand,rdseed"], ids=["rdrand", "no rdrand"])
 def test_no_value_appears_twice(home, params):
-    assert len(set(first_draws(home, params))) == 2 * CLONES
+    assert len(set(first_draws(home, params=params))) == 2 * CLONES
 
 
-def test_values_repeat_without_the_vmgenid_driver(home):
-    assert len(set(first_draws(home, "initcall_blacklist=vmgenid_plaform_driver_init"))) < 2 * CLONES
+def test_values_repeat_with_vmgenid_but_without_our_patch(home):
+    assert len(set(first_draws(home, kernel=BUILD / "tests/debian-cloud"))) < 2 * CLONES
