@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness import Home, Vm
 
-from .measure import filled, floor_ms, job, now_ms, progress
+from .measure import filled, floor_ms, job, now_ms, process_kib, progress
 from .table import Baseline, Row, row
 
 MIB = 1024
@@ -51,8 +51,12 @@ def churn(label: str, source: Vm, forks: int, target: float | None = None) -> It
         clones[-1].pause()
         writes.append(scribble(source))
     pauses = [clone.report["pause_us"] / 1000 for clone in clones]
+    huge = process_kib(source.info()["pid"], "smaps_rollup", "AnonHugePages") / 1024
+    forking = [clone.report["phases_us"]["fork"] / 1000 for clone in clones[-5:]]
     end_all([*clones, source])
     yield row(f"{label}: pause at fork {forks}", pauses[-5:], Baseline("the first", pauses[0]), target)
+    yield row(f"{label}: its phase fork", forking, Baseline("floor paper", floor_ms("paper", MIB, 5)))
+    yield row(f"{label}: RAM still in huge pages by then", [huge], unit="MiB")
     yield row(f"{label}: writing 256 pages after a fork", writes, unforked)
 
 

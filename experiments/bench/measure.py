@@ -45,9 +45,10 @@ def fill_size(meminfo: str, mib: int, spare: int) -> int:
     return min(round(mib * FILLED), (int(meminfo.split()[1]) >> 10) - spare)
 
 
-def filled(home: Home, mib: int, *flags: Argument, pillow: bool = False) -> Vm:
+def filled(home: Home, mib: int, *flags: Argument, pillow: bool = False, prepare: str = ":") -> Vm:
     """A filled guest that awaits jobs."""
     vm = boot(home, mib, *flags, image="pillow" if pillow else "guest")
+    vm.sh(prepare)
     size = fill_size(vm.sh("grep MemAvailable /proc/meminfo"), mib, 48 if pillow else 16)
     vm.send(f"{'python3 /resize.py' if pillow else 'probe'} {size}\n")
     vm.expect("=0\n", 10 * PATIENCE)

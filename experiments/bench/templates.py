@@ -108,7 +108,8 @@ def at_size(home: Home, mib: int, runs: int) -> Iterator[Row]:
     held = f"holds {status['memory_kib'] >> 10} MiB, working set {status['working_set_kib']} KiB"
     yield row(f"freezing {mib} MiB: {held}", [status["freeze_us"] / 1000])
     if mib == MIB:
-        for kind, phase in (("template", "map_pages"), ("pool", "attach")):
+        plain = [("no working set", phase) for phase in ("fork", "create_vm", "load_state", "attach", "run")]
+        for kind, phase in (*plain, ("template", "map_pages")):
             yield row(f"{kind}: phase {phase}", [s.phases[phase] for s in samples[kind]], floor)
         yield from results("busybox true", samples, warm)
         qemu = Baseline("QEMU microvm", statistics.median(peer.first_results(mib, runs // 4 + 1)))
