@@ -4,7 +4,9 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
+#include "cli/export_disk.h"
 #include "control/client.h"
+#include "family/keeper.h"
 #include "family/lineage.h"
 
 struct stopping {
@@ -17,7 +19,7 @@ struct stopping {
 	json_t *given_up; /* those that could not be stopped */
 };
 
-/* Returns once the name is free again. */
+/* Returns once the name is free again, and for a family's last VM once its disks are merged. */
 static int stop_one(int home, const char *name, struct error *error)
 {
 	struct record record;
@@ -31,6 +33,9 @@ static int stop_one(int home, const char *name, struct error *error)
 	client_close(&client);
 	if (fd >= 0 && result == 0)
 		result = record_wait(fd, &record, error);
+	if (fd >= 0 && result == 0 &&
+	    !strncmp(record.ending.reason, REASON_UNMERGED, strlen(REASON_UNMERGED)))
+		result = fail(error, "%s", record.ending.reason);
 	if (fd >= 0)
 		close(fd);
 	return result;
@@ -46,6 +51,24 @@ static int change_state(int home, const char *name, enum message_type message, s
 
 	client_close(&client);
 	return failed ? -1 : before == STATE_PAUSED ? STATE_PAUSED : STATE_RUNNING;
+}
+
+/* The VM is paused first, so that its disks are of one moment. If one cannot be kept, it lives on. */
+static int keep_disks(int home, const char *name, const struct texts *paths, struct error *error)
+{
+	int before = change_state(home, name, MESSAGE_PAUSE, error);
+	unsigned int kept = 0;
+	struct error ignored;
+
+	if (before < 0)
+		return -1;
+	while (kept < paths->count && export_disk(home, name, kept, paths->items[kept], error) == 0)
+		kept++;
+	if (kept == paths->count)
+		return 0;
+	if (before == STATE_RUNNING)
+		change_state(home, name, MESSAGE_RESUME, &ignored);
+	return -1;
 }
 
 static void give_up(struct stopping *stopping, const char *name, const struct error *error)
@@ -134,15 +157,21 @@ static int stop_many(struct stopping *stopping)
 int command_stop(int argc, char **argv)
 {
 	struct stopping stopping = { 0 };
+	struct texts kept_disks = { 0 };
 	bool all = false;
 	const struct flag flags[] = {
 		NAME_FLAG(&stopping.name),
 		ALL_FLAG(&all),
 		{ 0, "tree", NULL, "the VM, live or ended, and all its descendants", .on = &stopping.tree },
 		{ 0, "except", "NAME", "with --tree or --all, spare this one VM", .text = &stopping.except },
+		{ 0, "keep-disk", "FILE",
+		  "first write its disk out as a plain image; repeat for further disks",
+		  .texts = &kept_disks },
 		{ 0 },
 	};
-	const struct syntax syntax = { "stop", "(-n NAME [--tree] | --all) [--except NAME]", flags, NULL };
+	const struct syntax syntax = { "stop",
+		                       "(-n NAME [--tree | --keep-disk FILE] | --all) [--except NAME]", flags,
+		                       NULL };
 	struct record spared;
 	struct error error;
 
@@ -152,6 +181,8 @@ int command_stop(int argc, char **argv)
 		usage_error(&syntax, "--tree goes with -n, not --all");
 	if (stopping.except && !all && !stopping.tree)
 		usage_error(&syntax, "--except goes with --tree or --all");
+	if (kept_disks.count && (all || stopping.tree))
+		usage_error(&syntax, "--keep-disk is for one VM, not --tree or --all");
 	stopping.home = open_home_or_die();
 	/* A misspelt name must not cost the VM that was to be kept. */
 	if (stopping.except)
@@ -160,7 +191,8 @@ int command_stop(int argc, char **argv)
 		close(open_record_or_die(stopping.home, stopping.name, &stopping.top));
 	if (all || stopping.tree)
 		return stop_many(&stopping);
-	if (stop_one(stopping.home, stopping.name, &error) < 0)
+	if ((kept_disks.count && keep_disks(stopping.home, stopping.name, &kept_disks, &error) < 0) ||
+	    stop_one(stopping.home, stopping.name, &error) < 0)
 		die_of(&error);
 	return 0;
 }

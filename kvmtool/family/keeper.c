@@ -17,11 +17,12 @@
 #include "base/diag.h"
 #include "base/fd.h"
 #include "base/util.h"
+#include "devices/disk/disk.h"
 #include "family/line.h"
 #include "family/lineage.h"
 #include "family/prune.h"
 
-enum { ENDINGS_BETWEEN_PRUNINGS = 1000 };
+enum { ENDINGS_BETWEEN_PRUNINGS = 1000, SETTLE_RETRY_MS = 10 };
 
 struct ward {
 	pid_t pid;
@@ -37,6 +38,11 @@ struct keeper {
 	uint32_t clones, max_clones;
 	struct ward *wards; /* the live members */
 	size_t ward_count;
+
+	/* The record of the last member to end stays locked until the images are whole. */
+	const struct virtio_bus *devices;
+	int last_record;
+	struct error unmerged;
 };
 
 pid_t peek_dead_child(int32_t *status)
@@ -145,6 +151,32 @@ static int create_files(int home, struct record *record, int fds[2], struct erro
 	return -1;
 }
 
+static void free_name(const struct keeper *keeper, int *record)
+{
+	if (*record < 0)
+		return;
+	home_lock(keeper->home);
+	record_unlock(*record);
+	home_unlock(keeper->home);
+	fd_close(record);
+}
+
+/* Returns false while an image has readers: a clone that is yet to join, a pool's members or an export. */
+static bool settle(struct keeper *keeper)
+{
+	struct ending ending = { .at = clock_ns(CLOCK_REALTIME), .status = EXIT_FATAL };
+
+	if (!disks_settle(keeper->devices, &keeper->unmerged))
+		return false;
+	if (*keeper->unmerged.text && keeper->last_record >= 0) {
+		snprintf(ending.reason, sizeof(ending.reason), REASON_UNMERGED "%.*s",
+		         (int)(sizeof(ending.reason) - sizeof(REASON_UNMERGED)), keeper->unmerged.text);
+		record_set_ending(keeper->last_record, &ending);
+	}
+	free_name(keeper, &keeper->last_record);
+	return true;
+}
+
 /* On success `fds` holds the record and the listener. */
 static int admit(struct keeper *keeper, pid_t pid, const struct line_message *message,
                  struct line_answer *answer, int fds[2])
@@ -169,6 +201,7 @@ static int admit(struct keeper *keeper, pid_t pid, const struct line_message *me
 	if (result < 0)
 		return -1;
 
+	free_name(keeper, &keeper->last_record);
 	ward = &keeper->wards[keeper->ward_count++];
 	*ward = (struct ward){ .pid = pid, .record = fds[0], .serial = record.serial };
 	copy_text(ward->name, record.name);
@@ -196,9 +229,11 @@ static void release(struct keeper *keeper, struct ward *ward, bool keep_record)
 	unlinkat(keeper->home, home_file(ward->name, VSOCK_SUFFIX).text, 0);
 	if (!keep_record)
 		unlinkat(keeper->home, home_file(ward->name, RECORD_SUFFIX).text, 0);
-	record_unlock(ward->record);
 	home_unlock(keeper->home);
-	close(ward->record);
+	if (keeper->ward_count == 1)
+		keeper->last_record = ward->record;
+	else
+		free_name(keeper, &ward->record);
 	keeper->clones -= ward->serial > 0;
 	*ward = keeper->wards[--keeper->ward_count];
 	if (++keeper->endings % ENDINGS_BETWEEN_PRUNINGS == 0)
@@ -274,7 +309,8 @@ static noreturn void keep(struct keeper *keeper, int signals)
 		int32_t status;
 		pid_t child;
 
-		poll(watched, ARRAY_SIZE(watched), -1);
+		poll(watched, ARRAY_SIZE(watched),
+		     keeper->last_record < 0 || settle(keeper) ? -1 : SETTLE_RETRY_MS);
 		drain_line(keeper);
 		if (!watched[1].revents || read(signals, &signal, sizeof(signal)) < 0)
 			continue;
@@ -285,18 +321,28 @@ static noreturn void keep(struct keeper *keeper, int signals)
 			waitpid(child, NULL, 0);
 		}
 		if (child < 0)
-			_exit(0);
+			break;
 	}
+	while (!settle(keeper))
+		poll(NULL, 0, SETTLE_RETRY_MS);
+	_exit(0);
 }
 
 int keeper_start(const struct keeper_config *config, struct error *error)
 {
-	struct keeper keeper = { .home = config->home, .lineage = -1, .max_clones = config->max_clones };
+	struct keeper keeper = { .home = config->home,
+		                 .lineage = -1,
+		                 .max_clones = config->max_clones,
+		                 .devices = config->devices,
+		                 .last_record = -1 };
+	struct fd_list held = { 0 };
 	const int yes = 1;
 	int pair[2], signals;
 	sigset_t deaths;
 	pid_t first;
 
+	if (disks_begin(config->devices, error) < 0)
+		return -1;
 	sigemptyset(&deaths);
 	sigaddset(&deaths, SIGCHLD);
 	if (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 ||
@@ -322,7 +368,12 @@ int keeper_start(const struct keeper_config *config, struct error *error)
 	prctl(PR_SET_NAME, "lkvm-keeper");
 	umask(0077);
 	(void)!chdir("/");
-	fd_close_others((int[]){ keeper.home, keeper.line, signals, config->anchor }, 4);
+	fd_list_add(&held, keeper.home);
+	fd_list_add(&held, keeper.line);
+	fd_list_add(&held, signals);
+	fd_list_add(&held, config->anchor);
+	disks_keep(config->devices, &held);
+	fd_list_close_others(&held);
 	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
 		fd_silence(fd);
 	prune_in_background(&keeper);

@@ -1,6 +1,7 @@
 /*
  * The keeper: one small process for each family, ancestor and subreaper of all its VMs. It alone creates
  * and removes their files, counts them against the limit, and records the end of those that are killed.
+ * When the last has ended, it merges the first VM's writes into their images.
  */
 #pragma once
 
@@ -8,6 +9,9 @@
 #include <sys/types.h>
 
 #include "base/error.h"
+
+/* How the reason in the last VM's record begins if that merge fails. */
+#define REASON_UNMERGED "not merged: "
 
 struct virtio_bus;
 

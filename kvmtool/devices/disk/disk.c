@@ -1,14 +1,140 @@
 #include "devices/disk/disk.h"
 
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "control/reply.h"
+#include "devices/disk/block.h"
+#include "vm/vm.h"
+
+struct disk_options {
+	enum store_mode mode;
+	bool direct;
+};
+
+static struct block *find_block(const struct virtio_bus *bus, size_t index)
+{
+	return (struct block *)virtio_find(bus, &block_type, index);
+}
+
+/* Leaves only the path in `spec`. */
+static int parse(char *spec, struct disk_options *options, struct error *error)
+{
+	bool read_only = false, cow = false;
+	const char *path = strsep(&spec, ",");
+
+	if (!strncmp(path, "scsi:", strlen("scsi:")))
+		return fail(
+			error,
+			"there is no vhost-scsi, which cannot be forked; give -d an image or a block device");
+	for (const char *option; (option = strsep(&spec, ","));) {
+		if (!strcmp(option, "ro"))
+			read_only = true;
+		else if (!strcmp(option, "cow"))
+			cow = true;
+		else if (!strcmp(option, "direct"))
+			options->direct = true;
+		else
+			return fail(
+				error,
+				"a disk has no option '%s'; use ro, cow or direct, after a path with no comma",
+				option);
+	}
+	if (read_only && cow)
+		return fail(
+			error,
+			"a disk is either ro or cow; with cow the guest can write, and the image stays as it is");
+	options->mode = read_only ? STORE_READ_ONLY : cow ? STORE_COW : STORE_WRITE;
+	return 0;
+}
+
+static int create(struct virtio_bus *bus, char *spec, size_t index, bool as_root, struct error *error)
+{
+	struct disk_options options = { 0 };
+	struct block *block;
+
+	if (parse(spec, &options, error) < 0 ||
+	    !(block = virtio_create(bus, &block_type, sizeof(*block), error)) ||
+	    store_open(&block->store, spec, options.mode, options.direct, error) < 0)
+		return -1;
+	block->index = index;
+	block_describe(block, options.mode == STORE_READ_ONLY);
+	if (as_root)
+		virtio_add_params(bus, "root=/dev/vda %s", options.mode == STORE_READ_ONLY ? "ro" : "rw");
+	return 0;
+}
+
 int disks_create(struct virtio_bus *bus, const char *const *specs, size_t count, bool as_root,
                  struct error *error)
 {
-	(void)bus, (void)specs, (void)as_root;
-	return count ? fail(error, "disks are not built") : 0;
+	int result = 0;
+
+	if (count > DISKS_MAX)
+		return fail(error, "a VM can have %d disks; leave some out", DISKS_MAX);
+	for (size_t i = 0; i < count && result == 0; i++) {
+		char *spec = strdup(specs[i]);
+
+		result = spec ? create(bus, spec, i, as_root && i == 0, error)
+		              : fail_errno(error, "cannot make a disk");
+		free(spec);
+	}
+	return result;
 }
 
+/* The client does the copying, so the VM is held up no longer than by a fork. */
 int disk_serve_request(struct vm *vm, struct connection *connection, json_t *request, struct error *error)
 {
-	(void)vm, (void)connection, (void)request;
-	return fail(error, "disks are not built");
+	const char *operation;
+	json_int_t index = 0;
+	json_error_t problem;
+	struct store *store;
+	int socket, result;
+
+	if (json_unpack_ex(request, &problem, JSON_STRICT, "{sss?I}", "op", &operation, "index", &index) < 0)
+		return fail(error, "a disk request takes an integer index: %s", problem.text);
+	if (index < 0 || !find_block(&vm->virtio, index))
+		return fail(error, "'%s' has no disk %lld; disks are those given with -d, counted from 0",
+		            vm->member.name, (long long)index);
+	store = &find_block(&vm->virtio, index)->store;
+	store_freeze(store);
+	socket = connection_take_socket(vm, connection);
+	reply_json_now(socket, json_pack("{sIsI}", "size", (json_int_t)store->image.size, "layers",
+	                                 (json_int_t)store->count));
+	result = fd_send(socket, "", 1, &store->image.reader.fd, 1);
+	for (size_t i = 0; i < store->count && result == 0; i++)
+		result = fd_send(socket, "", 1, &store->layers[i]->reader, 1);
+	close(socket);
+	return 0;
+}
+
+int disks_begin(const struct virtio_bus *bus, struct error *error)
+{
+	struct block *block;
+
+	for (size_t i = 0; (block = find_block(bus, i)); i++)
+		if (store_begin(&block->store, error) < 0)
+			return -1;
+	return 0;
+}
+
+void disks_keep(const struct virtio_bus *bus, struct fd_list *keep)
+{
+	struct block *block;
+
+	for (size_t i = 0; (block = find_block(bus, i)); i++) {
+		store_keep(&block->store);
+		store_list_descriptors(&block->store, keep);
+	}
+}
+
+bool disks_settle(const struct virtio_bus *bus, struct error *error)
+{
+	struct block *block;
+	bool settled = true;
+
+	for (size_t i = 0; (block = find_block(bus, i)); i++)
+		settled &= store_settle(&block->store, error) != 0;
+	return settled;
 }

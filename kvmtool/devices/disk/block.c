@@ -1,0 +1,199 @@
+#include "devices/disk/block.h"
+
+#include <errno.h>
+#include <linux/virtio_ids.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "vm/vm.h"
+
+/* They bound the time for which one request holds the VM's lock. */
+enum {
+	MAX_SEGMENTS = VIRTQUEUE_MAX_SIZE - 2,
+	MAX_SEGMENT_BYTES = 256 << 10,
+	MAX_ERASED_SECTORS = (1 << 30) / SECTOR,
+	HOST_BLOCK_SECTORS = 4096 / SECTOR,
+};
+
+static struct block *block_of(struct virtio *device)
+{
+	return container_of(device, struct block, virtio);
+}
+
+static uint8_t status_of(struct vm *vm, struct block *block, int result)
+{
+	if (result == 0)
+		return VIRTIO_BLK_S_OK;
+	if (errno != block->last_error) {
+		struct error error;
+
+		error_set_errno(&error, "An I/O error on disk %u", block->index);
+		block->last_error = error.code;
+		console_notice(vm, "%s", error.text);
+	}
+	return VIRTIO_BLK_S_IOERR;
+}
+
+static bool is_inside(const struct block *block, uint64_t sector, uint64_t count)
+{
+	return sector <= block->config.capacity && count <= block->config.capacity - sector;
+}
+
+static bool can_transfer(const struct block *block, uint64_t sector, size_t size)
+{
+	return size % SECTOR == 0 && size <= MAX_SEGMENTS * MAX_SEGMENT_BYTES &&
+	       is_inside(block, sector, size / SECTOR);
+}
+
+static struct slice all_of(const struct buffers *buffers)
+{
+	return (struct slice){ buffers->parts, 0, buffers->size };
+}
+
+/* A driver that cannot ask for a flush counts on each write being durable. */
+static uint8_t finish_change(struct vm *vm, struct block *block, int result)
+{
+	if (result == 0 && !virtio_has_feature(&block->virtio, VIRTIO_BLK_F_FLUSH))
+		result = store_flush(&block->store);
+	return status_of(vm, block, result);
+}
+
+static uint8_t erase(struct vm *vm, struct block *block, struct buffers *data, bool discard)
+{
+	struct virtio_blk_discard_write_zeroes range;
+	enum erasure how;
+
+	if (data->size != sizeof(range))
+		return VIRTIO_BLK_S_IOERR;
+	buffers_take(data, &range, sizeof(range));
+	if (range.flags & ~(discard ? 0 : VIRTIO_BLK_WRITE_ZEROES_FLAG_UNMAP))
+		return VIRTIO_BLK_S_UNSUPP;
+	if (range.num_sectors > MAX_ERASED_SECTORS || !is_inside(block, range.sector, range.num_sectors))
+		return VIRTIO_BLK_S_IOERR;
+	how = discard ? ERASE_DISCARD : range.flags ? ERASE_ZERO_SPARSE : ERASE_ZERO;
+	return finish_change(
+		vm, block,
+		store_erase(&block->store, range.sector * SECTOR, (uint64_t)range.num_sectors * SECTOR, how));
+}
+
+static uint8_t identify(const struct block *block, struct buffers *to)
+{
+	char serial[VIRTIO_BLK_ID_BYTES] = "";
+
+	snprintf(serial, sizeof(serial), "lkvm-%u", block->index);
+	buffers_put(to, serial, sizeof(serial));
+	return VIRTIO_BLK_S_OK;
+}
+
+static uint8_t perform(struct vm *vm, struct block *block, struct buffers *from, struct buffers *to)
+{
+	bool read_only = block->virtio.features & FEATURE(VIRTIO_BLK_F_RO);
+	struct virtio_blk_outhdr header;
+
+	if (buffers_take(from, &header, sizeof(header)) != sizeof(header))
+		return VIRTIO_BLK_S_IOERR;
+	switch (header.type) {
+	case VIRTIO_BLK_T_IN:
+		if (!can_transfer(block, header.sector, to->size))
+			return VIRTIO_BLK_S_IOERR;
+		return status_of(vm, block, store_read(&block->store, all_of(to), header.sector * SECTOR));
+	case VIRTIO_BLK_T_OUT:
+		if (read_only || !can_transfer(block, header.sector, from->size))
+			return VIRTIO_BLK_S_IOERR;
+		return finish_change(vm, block,
+		                     store_write(&block->store, all_of(from), header.sector * SECTOR));
+	case VIRTIO_BLK_T_DISCARD:
+	case VIRTIO_BLK_T_WRITE_ZEROES:
+		return read_only ? VIRTIO_BLK_S_IOERR
+		                 : erase(vm, block, from, header.type == VIRTIO_BLK_T_DISCARD);
+	case VIRTIO_BLK_T_FLUSH:
+		return status_of(vm, block, store_flush(&block->store));
+	case VIRTIO_BLK_T_GET_ID:
+		return identify(block, to);
+	default:
+		return VIRTIO_BLK_S_UNSUPP;
+	}
+}
+
+static uint32_t serve(struct vm *vm, struct virtio *device, struct chain *chain)
+{
+	struct buffers *to = &chain->writable;
+	size_t size = to->size;
+	uint8_t *status;
+
+	if (!size) {
+		virtio_break(vm, device, "a request has no room for its status");
+		return 0;
+	}
+	status = (uint8_t *)to->parts[to->count - 1].iov_base + to->parts[to->count - 1].iov_len - 1;
+	buffers_limit(to, size - 1);
+	*status = perform(vm, block_of(device), &chain->readable, to);
+	return size;
+}
+
+static void block_notify(struct vm *vm, struct virtio *device, unsigned int queue)
+{
+	virtqueue_serve(vm, device, queue, serve);
+}
+
+static int block_quiesce(struct vm *vm, struct virtio *device, struct error *error)
+{
+	(void)vm, (void)error;
+	store_freeze(&block_of(device)->store);
+	return 0;
+}
+
+static void block_inherit(struct virtio *device, struct fd_list *keep)
+{
+	struct block *block = block_of(device);
+
+	if (block->booted)
+		store_disown(&block->store);
+	store_list_descriptors(&block->store, keep);
+}
+
+static int block_attach(struct vm *vm, struct virtio *device, enum attach_reason reason, struct error *error)
+{
+	(void)vm, (void)reason, (void)error;
+	block_of(device)->booted = true;
+	block_of(device)->last_error = 0;
+	return 0;
+}
+
+static void block_finish(struct vm *vm, struct virtio *device)
+{
+	status_of(vm, block_of(device), store_close(&block_of(device)->store));
+}
+
+const struct virtio_type block_type = {
+	.name = "disk",
+	.id = VIRTIO_ID_BLOCK,
+	.queue_count = 1,
+	.notify = block_notify,
+	.reset = virtio_do_nothing,
+	.quiesce = block_quiesce,
+	.inherit = block_inherit,
+	.attach = block_attach,
+	.finish = block_finish,
+};
+
+void block_describe(struct block *block, bool read_only)
+{
+	block->config = (struct virtio_blk_config){
+		.capacity = block->store.image.size / SECTOR,
+		.size_max = MAX_SEGMENT_BYTES,
+		.seg_max = MAX_SEGMENTS,
+		.max_discard_sectors = MAX_ERASED_SECTORS,
+		.max_discard_seg = 1,
+		.discard_sector_alignment = HOST_BLOCK_SECTORS,
+		.max_write_zeroes_sectors = MAX_ERASED_SECTORS,
+		.max_write_zeroes_seg = 1,
+		.write_zeroes_may_unmap = true,
+	};
+	block->virtio.config = &block->config;
+	block->virtio.config_size = sizeof(block->config);
+	block->virtio.features =
+		FEATURE(VIRTIO_BLK_F_SIZE_MAX) | FEATURE(VIRTIO_BLK_F_SEG_MAX) | FEATURE(VIRTIO_BLK_F_FLUSH) |
+		(read_only ? FEATURE(VIRTIO_BLK_F_RO)
+	                   : FEATURE(VIRTIO_BLK_F_DISCARD) | FEATURE(VIRTIO_BLK_F_WRITE_ZEROES));
+}

@@ -1,0 +1,21 @@
+/* The virtio-blk device over a store. */
+#pragma once
+
+#include <linux/virtio_blk.h>
+
+#include "devices/disk/store.h"
+#include "devices/virtio/virtio.h"
+
+struct block {
+	struct virtio virtio;
+	struct virtio_blk_config config;
+	unsigned int index;
+	bool booted;
+	int last_error; /* each cause is logged only once in a row */
+	struct store store;
+};
+
+extern const struct virtio_type block_type;
+
+/* Sets what the guest sees, once the store is open. */
+void block_describe(struct block *block, bool read_only);

@@ -1,0 +1,211 @@
+#include "devices/disk/store.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "devices/disk/compaction.h"
+
+/* The processes of a family that has just ended may take a moment to let go. */
+#define GRACE_NS NS_PER_SECOND
+
+enum { RETRY_US = 10000 };
+
+static int claim_for_writing(struct store *store, struct error *error)
+{
+	return image_lock_for_writing(&store->image, error) < 0 ? -1 : journal_recover(&store->image, error);
+}
+
+static int recover_for_reading(struct image *image, struct error *error)
+{
+	int result;
+
+	if (image_open_writer(image, error) < 0)
+		return fail(
+			error,
+			"the disk %s lacks writes from a VM that crashed, and cannot be written to: %s; use it "
+			"once as a user who can",
+			image->path, strerror(error->code));
+	result = image_lock_for_writing(image, error) < 0 ? -1 : journal_recover(image, error);
+	image_close_writer(image);
+	return result;
+}
+
+static int claim_for_reading(struct store *store, struct error *error)
+{
+	if (image_lock_for_reading(&store->image, error) < 0)
+		return -1;
+	if (!journal_is_left_over(&store->image))
+		return 0;
+	image_unlock_reader(&store->image);
+	if (recover_for_reading(&store->image, error) < 0)
+		return -1;
+	return image_lock_for_reading(&store->image, error);
+}
+
+static int claim(struct store *store, enum store_mode mode, struct error *error)
+{
+	int64_t deadline = now_ns() + GRACE_NS;
+
+	while ((mode == STORE_WRITE ? claim_for_writing : claim_for_reading)(store, error) < 0) {
+		if (error->code == EINPROGRESS)
+			deadline = now_ns() + GRACE_NS;
+		else if (error->code != EBUSY || now_ns() > deadline)
+			return -1;
+		usleep(RETRY_US);
+	}
+	return image_mark_in_use(&store->image, error);
+}
+
+static int find_scratch(struct store *store, struct error *error)
+{
+	const char *folder = getenv("TMPDIR");
+
+	if (!folder || !*folder)
+		folder = "/var/tmp";
+	store->scratch = realpath(folder, NULL);
+	if (store->scratch && access(store->scratch, W_OK | X_OK) == 0)
+		return 0;
+	return fail(error, "cannot keep disk layers in %s: %s; set TMPDIR to a folder that you can write to",
+	            folder, strerror(errno));
+}
+
+int store_open(struct store *store, const char *path, enum store_mode mode, bool direct, struct error *error)
+{
+	*store = (struct store){ .journal.folder = -1, .thawed = mode == STORE_WRITE };
+	if (image_open(&store->image, path, mode == STORE_WRITE, direct, error) < 0 ||
+	    (mode != STORE_READ_ONLY && find_scratch(store, error) < 0))
+		return -1;
+	return claim(store, mode, error);
+}
+
+int store_begin(struct store *store, struct error *error)
+{
+	return store->image.writer.fd < 0 ? 0 : journal_create(&store->journal, &store->image, error);
+}
+
+int store_read(struct store *store, struct slice to, uint64_t at)
+{
+	struct stack stack = { store->image.reader, store->layers, store->count, store->image.size };
+
+	return stack_read(&stack, to, at);
+}
+
+static int thaw(struct store *store)
+{
+	struct layer *layer;
+
+	if (store->thawed)
+		return 0;
+	if (compaction_prepare(store) < 0 || !(layer = store_new_layer(store)))
+		return -1;
+	store->layers[store->count++] = layer;
+	store->thawed = true;
+	return 0;
+}
+
+static int write_once(struct store *store, struct slice from, uint64_t at)
+{
+	if (thaw(store) < 0)
+		return -1;
+	if (!store->count)
+		return io_write_slice(store->image.writer, from, at);
+	return layer_write(store->layers[store->count - 1], from, at);
+}
+
+/* The guest's own write has the better claim to the last of the host's space. */
+int store_write(struct store *store, struct slice from, uint64_t at)
+{
+	if (write_once(store, from, at) < 0)
+		return compaction_abandon(store) ? write_once(store, from, at) : -1;
+	compaction_advance(store, from.size);
+	return 0;
+}
+
+int store_erase(struct store *store, uint64_t at, uint64_t size, enum erasure how)
+{
+	if (thaw(store) < 0)
+		return -1;
+	if ((store->count ? layer_erase(store->layers[store->count - 1], at, size, how)
+	                  : io_erase(store->image.writer.fd, at, size, how)) < 0)
+		return how == ERASE_DISCARD && errno == EOPNOTSUPP ? 0 : -1;
+	compaction_advance(store, 0);
+	return 0;
+}
+
+/* Layers without a name would not outlive a crash, so there is nothing to do for them. */
+int store_flush(struct store *store)
+{
+	if (store->journal.folder < 0)
+		return 0;
+	if (!store->count)
+		return fdatasync(store->image.writer.fd);
+	for (size_t i = 0; i < store->count; i++)
+		if (journal_commit(&store->journal, &store->image, store->layers[i]) < 0)
+			return -1;
+	return 0;
+}
+
+void store_freeze(struct store *store)
+{
+	store->thawed = false;
+	store->has_forked = true;
+}
+
+void store_disown(struct store *store)
+{
+	store->image.writer = (struct backing){ -1, -1 };
+	store->image.exclusive = store->journal.folder = -1;
+	for (size_t i = 0; i < store->count; i++)
+		store->layers[i]->writer = -1;
+	free(store->compaction.merged);
+	store->compaction.merged = NULL;
+	store->has_forked = false;
+}
+
+void store_list_descriptors(const struct store *store, struct fd_list *list)
+{
+	const struct image *image = &store->image;
+	const int fds[] = {
+		image->reader.fd,     image->reader.direct, image->writer.fd,
+		image->writer.direct, image->exclusive,     store->journal.folder,
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
+		fd_list_add(list, fds[i]);
+	for (size_t i = 0; i < store->count; i++)
+		fd_list_add(list, store->layers[i]->reader);
+}
+
+/* What went straight to the image needs no flush to be found there. The reader lets the merge begin. */
+int store_close(struct store *store)
+{
+	int result;
+
+	compaction_abandon(store);
+	result = store->count ? store_flush(store) : 0;
+	fd_close(&store->journal.folder);
+	image_close_writer(&store->image);
+	backing_close(&store->image.reader);
+	return result;
+}
+
+void store_keep(struct store *store)
+{
+	backing_close(&store->image.reader);
+}
+
+int store_settle(struct store *store, struct error *error)
+{
+	int result;
+
+	if (store->journal.folder < 0)
+		return 1;
+	if (image_is_in_use(&store->image))
+		return 0;
+	result = journal_finish(&store->journal, &store->image, error);
+	image_close_writer(&store->image);
+	return result < 0 ? -1 : 1;
+}

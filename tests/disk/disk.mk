@@ -1,0 +1,16 @@
+TEST_INPUTS += build/tests/disk/model build/tests/disk/guest.cpio
+
+STORE_OBJECTS := $(patsubst %,build/obj/devices/disk/%.o,compaction image io journal layer merge stack store) \
+	build/obj/base/error.o build/obj/base/fd.o
+FAULTY_CALLS := pwritev fallocate ftruncate fsync fdatasync renameat unlinkat
+
+build/tests/disk/model: tests/disk/model.c tests/disk/faults.c tests/disk/faults.h $(STORE_OBJECTS)
+	@mkdir -p $(@D)
+	$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -o $@ $(filter-out %.h,$^) $(FAULTY_CALLS:%=-Wl,--wrap=%)
+
+build/tests/disk/churn: tests/disk/churn.c | setup-build
+	@mkdir -p $(@D)
+	$(GUEST_CC) -o $@ $<
+
+build/tests/disk/guest.cpio: tests/disk/guest.toml build/tests/disk/churn $(BUILDER)
+	build/lkvm-image build $< -o $@
