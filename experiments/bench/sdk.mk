@@ -1,0 +1,1 @@
+bench-inputs: build/guest/python.cpio

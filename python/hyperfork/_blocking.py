@@ -1,0 +1,110 @@
+"""The blocking form of the SDK."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from concurrent import futures
+from typing import Concatenate, ParamSpec, Self, TypeVar, overload
+
+from . import _boot, _machine
+from ._batch import Batch, Item, Result
+from ._handles import Group, Handle
+from ._machine import Machine, leave
+from ._steps import Steps, run
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _method(operation: Callable[Concatenate[Machine, P], Steps[T]]) -> Callable[Concatenate[Handle, P], T]:
+    @functools.wraps(operation)
+    def method(self: Handle, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return run(operation(self._machine, *args, **kwargs))
+
+    return method
+
+
+def _opener(operation: Callable[P, Steps[Machine]]) -> Callable[P, Vm]:
+    @functools.wraps(operation)
+    def opener(*args: P.args, **kwargs: P.kwargs) -> Vm:
+        return Vm(run(operation(*args, **kwargs)))
+
+    return opener
+
+
+class Vm(Handle):
+    """A VM or a template. Leaving its block ends it and its descendants, except those that are kept."""
+
+    python = _method(Machine.python)
+    exec = _method(Machine.exec)
+    read_file = _method(Machine.read_file)
+    write_file = _method(Machine.write_file)
+    pause = _method(Machine.pause)
+    resume = _method(Machine.resume)
+    info = _method(Machine.info)
+    host_port = _method(Machine.host_port)
+    stop = _method(Machine.stop)
+
+    @overload
+    def fork(self, count: None = None, *, name: str | None = None) -> Vm: ...
+    @overload
+    def fork(self, count: int, *, name: str | None = None) -> Clones: ...
+    def fork(self, count: int | None = None, *, name: str | None = None) -> Vm | Clones:
+        """Returns one running clone, or `count` that were made in one pause, as NAME-1 and so on."""
+        clones = [Vm(machine) for machine in run(self._machine.fork(count, name))]
+        return clones[0] if count is None else Clones(clones)
+
+    def template(self, *, pool: int = 0, name: str | None = None, working_set: bool = True) -> Vm:
+        """Returns a frozen copy that is faster to fork, with `pool` clones kept ready."""
+        return Vm(run(self._machine.template(pool, name, working_set)))
+
+    def map(
+        self,
+        function: Callable[[Vm, Item], Result],
+        items: Iterable[Item],
+        *,
+        concurrency: int | None = None,
+        progress: bool | None = None,
+    ) -> list[Result]:
+        """Calls `function(clone, item)` on threads, with a fresh clone for each item, and keeps their order.
+
+        The first exception ends all the clones, and is raised. `concurrency` is the number of cores unless
+        given, and the bar shows if stderr is a terminal.
+        """
+        batch = Batch[Item, Result](self._machine, items, concurrency, progress)
+
+        def work() -> None:
+            for index, item in batch.jobs():
+                with batch.blame(index):
+                    run(batch.finish(index, function(Vm(run(batch.start(index))), item)))
+
+        with futures.ThreadPoolExecutor(batch.workers) as pool:
+            try:
+                for worker in futures.as_completed([pool.submit(work) for _ in range(batch.workers)]):
+                    worker.result()
+            except BaseException as error:
+                batch.fail(error)
+                # A thread cannot be cancelled, but its call returns when its clone ends.
+                run(batch.end_clones())
+        return run(batch.close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        run(leave([self._machine]))
+
+
+class Clones(Group[Vm]):
+    """The clones of one fork. Leaving their block is leaving that of each."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        run(leave(self._machines))
+
+
+boot = _opener(_boot.boot)
+attach = _opener(_machine.attach)

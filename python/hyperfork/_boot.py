@@ -1,0 +1,157 @@
+"""Starts `lkvm run`, and waits for the guest's agent."""
+
+import contextlib
+import operator
+import os
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from . import _agent as agent
+from . import _program as program
+from ._channel import Closed
+from ._errors import BootError, Error, Timeout, excerpt
+from ._home import Home, check_name, new_name
+from ._ledger import ledgers
+from ._link import Link
+from ._machine import Machine, leave
+from ._steps import Deadline, Steps, naps, on_failure
+
+File: TypeAlias = str | os.PathLike[str]
+
+DISK_OPTIONS = {"cow": ",cow", "ro": ",ro", "rw": ""}
+STARTED = b"# lkvm run"
+LEAST_MEMORY = 512
+
+
+@dataclass(frozen=True)
+class Disk:
+    """A raw image. With "cow" it never changes, and with "rw" it takes the booted VM's writes."""
+
+    path: File
+    mode: Literal["cow", "ro", "rw"] = "cow"
+
+
+def _disk_flag(disk: File | Disk) -> str:
+    disk = disk if isinstance(disk, Disk) else Disk(disk)
+    path = os.fspath(disk.path)
+    if disk.mode not in DISK_OPTIONS:
+        raise ValueError(f"a disk's mode is 'cow', 'ro' or 'rw', not {disk.mode!r}")
+    if "," in path:
+        raise ValueError(
+            f"lkvm would read the comma in {path!r} as an option; link to it by a name with none"
+        )
+    return f"--disk={path}{DISK_OPTIONS[disk.mode]}"
+
+
+def _image_path(image: File) -> Path:
+    is_name = isinstance(image, str) and "/" not in image and "." not in image
+    return program.guest_file(f"{image}.cpio") if is_name else Path(image)
+
+
+def _enough_memory(image: Path | None) -> int:
+    """The kernel holds the archive and its unpacked files at once, and gives the files half of RAM."""
+    size = image.stat().st_size if image and image.is_file() else 0
+    return max(LEAST_MEMORY, 128 + 4 * (size >> 20))
+
+
+def _launch(home: Home, argv: list[str], name: str, deadline: Deadline) -> Steps[Machine]:
+    ledger = ledgers.of(home)
+    # The shell holds lkvm back until the ledger has its pid. Files, unlike pipes, let a kept VM outlive us.
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(
+            ["/bin/sh", "-c", 'read -r _ && exec "$@"', "hyperfork", *argv],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=log,
+            env=program.environment(home),
+            start_new_session=True,
+        )
+        assert process.stdin
+        ledger.adopt(process)
+        try:
+            with process.stdin, ledger.pending("run", process.pid):
+                process.stdin.write(b"\n")
+                for nap in naps(deadline, 0.02):
+                    yield nap
+                    ended, said = process.poll() is not None, os.pread(log.fileno(), 1 << 20, 0)
+                    if STARTED in said and (member := home.member(name)):
+                        ledger.own(member.identity)
+                        machine = Machine(Link(home, name, member.pid, unique=False), ours=True)
+                        machine.process = process
+                        return machine
+                    if STARTED in said:
+                        raise BootError(f"{argv[0]} is not an lkvm that this SDK knows; install both anew")
+                    if ended:
+                        raise BootError(excerpt(said) or f"lkvm run exited with {process.returncode}")
+            raise Timeout(f"lkvm run did not start within {deadline.timeout:g} s; allow a longer timeout")
+        except BaseException:
+            process.kill()
+            process.wait()
+            raise
+
+
+def _await_agent(link: Link, deadline: Deadline) -> Steps[None]:
+    for nap in naps(deadline, 0.1):
+        with contextlib.suppress(Closed, Timeout):
+            return (yield from agent.ping(link, deadline))
+        if not link.is_live():
+            break
+        yield nap
+    console = b""
+    with contextlib.suppress(Error):
+        console = yield from program.output_of(link.home, "logs", f"--name={link.name}")
+    ending = f"Its console ends with:\n{excerpt(console, 2000)}"
+    if link.is_live():
+        raise Timeout(
+            f"the agent in '{link.name}' did not answer within {deadline.timeout:g} s; "
+            f"allow a longer timeout, and see that the image starts the agent. {ending}"
+        )
+    raise BootError(f"before its agent answered, {(yield from link.ending())}. {ending}")
+
+
+def boot(
+    image: File | None = "base",
+    *,
+    memory: int | None = None,
+    cpus: int = 1,
+    name: str | None = None,
+    kernel: File | None = None,
+    params: str = "",
+    disks: Sequence[File | Disk] = (),
+    network: str | None = None,
+    flags: Sequence[str] = (),
+    timeout: float | None = 300,
+) -> Steps[Machine]:
+    """Boots a guest, and returns once it can run commands.
+
+    `image` is an installed image's name, the path of an initrd, or None for a root on a disk. `memory` is in
+    MiB. `params`, `network` and `flags` go to `lkvm run` as -p, as --network and as they are.
+    """
+    deadline, home = Deadline(timeout), Home()
+    if isinstance(disks, str) or isinstance(flags, str):
+        raise TypeError("disks and flags are lists; put even a single one in brackets")
+    name = new_name() if name is None else name
+    check_name(name)
+    initrd = None if image is None else _image_path(image)
+    argv = [
+        str(program.find()),
+        "run",
+        f"--kernel={os.fspath(kernel or program.guest_file('bzImage'))}",
+        *([f"--initrd={initrd}"] if initrd else []),
+        f"--mem={_enough_memory(initrd) if memory is None else operator.index(memory)}",
+        f"--cpus={operator.index(cpus)}",
+        f"--params=quiet {params}",
+        *map(_disk_flag, disks),
+        *([f"--network={network}"] if network else []),
+        *flags,
+        "--loglevel=info",
+        f"--name={name}",
+    ]
+    machine = yield from _launch(home, argv, name, deadline)
+    yield from on_failure(_await_agent(machine.link, deadline), lambda: leave([machine]))
+    return machine

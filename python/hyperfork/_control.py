@@ -1,0 +1,68 @@
+"""The control socket's messages; see docs/protocol.md."""
+
+import contextlib
+import json
+import os
+import signal
+from collections.abc import Collection
+from typing import Any
+
+from ._channel import Channel, Closed, connect
+from ._errors import Refused, Timeout
+from ._frames import frame
+from ._home import Home, Member
+from ._steps import Deadline, Steps, naps
+
+SOCKET = ".sock"
+PAUSE, RESUME, STOP, STATE, JSON = 4, 5, 6, 8, 256
+MAX_REPLY = 256 << 20
+STOP_PATIENCE = 30.0
+
+
+def ask(channel: Channel, request: dict[str, Any]) -> Steps[dict[str, Any]]:
+    channel.send(frame(JSON, json.dumps(request).encode()))
+    _, payload = yield from channel.read_frame(MAX_REPLY)
+    reply: dict[str, Any] = json.loads(payload.decode(errors="replace"))
+    if "error" in reply:
+        raise Refused(reply["error"])
+    return reply
+
+
+def is_paused(channel: Channel, after: int | None = None) -> Steps[bool]:
+    """The message `after` has taken effect by the time of the answer."""
+    channel.send((frame(after) if after else b"") + frame(STATE))
+    return any((yield from channel.read(4)))
+
+
+def tell(home: Home, members: Collection[Member], message: int) -> Steps[None]:
+    """Waits for no answer, so thousands of VMs need neither a descriptor each nor a turn each."""
+    for member in members:
+        if home.is_live(member):
+            with (
+                contextlib.suppress(Closed, Timeout),
+                (yield from connect(home, member.name, SOCKET, Deadline(1))) as channel,
+            ):
+                channel.send(frame(message))
+
+
+def _outlasting(home: Home, members: Collection[Member]) -> Steps[list[Member]]:
+    waiting = list(members)
+    for nap in naps(Deadline(STOP_PATIENCE), 0.02):
+        while waiting and not home.is_live(waiting[-1]):
+            waiting.pop()
+        if not waiting:
+            break
+        yield nap
+    return [member for member in waiting if home.is_live(member)]
+
+
+def stop(home: Home, members: Collection[Member]) -> Steps[None]:
+    """Returns once their names are free. A monitor that does not obey is killed."""
+    yield from tell(home, members, STOP)
+    stuck = yield from _outlasting(home, members)
+    for member in stuck:
+        with contextlib.suppress(ProcessLookupError):
+            if member.pid > 0:
+                os.kill(member.pid, signal.SIGKILL)
+    if stuck := (yield from _outlasting(home, stuck)):
+        raise Timeout(f"'{stuck[0].name}' outlasts SIGKILL; see what process {stuck[0].pid} is waiting for")

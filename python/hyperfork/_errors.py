@@ -1,0 +1,80 @@
+"""The exceptions. Each keeps its constructor's arguments in `args`, so that it can cross processes."""
+
+from ._results import ExecResult, PythonResult
+
+
+class Error(Exception):
+    """The base of all the others."""
+
+    def __str__(self) -> str:
+        return str(self.args[0]) if self.args else ""
+
+
+class NotInstalled(Error):
+    """lkvm, its kernel or the named image is missing."""
+
+
+class BootError(Error):
+    """The VM could not start, or ended before its agent answered."""
+
+
+class NoSuchVm(Error):
+    """No live VM has the name."""
+
+
+class Refused(Error):
+    """The VM cannot do this, and runs on."""
+
+
+class VmEnded(Error):
+    """The VM has ended. The status is None if its record is gone."""
+
+    def __init__(self, message: str, status: int | None) -> None:
+        super().__init__(message, status)
+        self.status = status
+
+
+class Timeout(Error, TimeoutError):
+    """The time allowed has passed."""
+
+
+class GuestOSError(Error):
+    """The guest could not start a command, or read or write a file."""
+
+    def __init__(self, message: str, errno: int) -> None:
+        super().__init__(message, errno)
+        self.errno = errno
+
+
+class CommandError(Error):
+    """A command's status was not 0."""
+
+    def __init__(self, message: str, result: ExecResult) -> None:
+        super().__init__(message, result)
+        self.result = result
+
+
+class PythonError(Error):
+    """Code in the guest raised an exception."""
+
+    def __init__(self, message: str, result: PythonResult) -> None:
+        super().__init__(message, result)
+        self.result = result
+
+
+class InterpreterDied(Error):
+    """The guest's interpreter ended, with its variables. The next call starts a new one."""
+
+
+class TooLarge(Error):
+    """A request or an answer is over its limit."""
+
+
+class ProtocolError(Error):
+    """The guest's answer made no sense, or never came."""
+
+
+def excerpt(said: str | bytes, size: int = 4000) -> str:
+    """The end of a guest's text, without the characters that could command a terminal."""
+    text = said[-size:].decode(errors="replace") if isinstance(said, bytes) else said[-size:]
+    return "".join(c if c.isprintable() or c in "\n\t" else "?" for c in text.replace("\r\n", "\n")).rstrip()

@@ -1,0 +1,225 @@
+"""A VM's operations, as steps. The blocking and asyncio classes only run them."""
+
+from __future__ import annotations
+
+import operator
+import os
+import subprocess
+from collections.abc import Mapping, Sequence, Set
+from typing import Any
+
+from . import _agent as agent
+from . import _control as control
+from . import _interpreter as interpreter
+from ._agent import DEFAULT_LIMIT, Word
+from ._errors import CommandError, NoSuchVm, PythonError, Refused, VmEnded, excerpt
+from ._home import Home, Identity, Lineage, check_name, clone_names, new_name
+from ._ledger import ledgers
+from ._link import Link
+from ._program import exit_of
+from ._results import ExecResult, PythonResult
+from ._steps import Deadline, Steps, uninterrupted
+
+MAX_COUNT = 65536
+
+
+class Machine:
+    def __init__(self, link: Link, *, ours: bool, forwards: list[dict[str, int]] | None = None) -> None:
+        self.link = link
+        self.process: subprocess.Popen[bytes] | None = None  # its `lkvm run`
+        self._owner = os.getpid() if ours else None
+        self._forwards = forwards
+        # While this VM is not ours: the clones of it that are, each with the process that made it.
+        self._claims: dict[Identity, int] = {}
+        self._claimed_in: dict[Identity, int] = {}
+
+    def _is_ours(self) -> bool:
+        if self._owner != os.getpid():
+            return False
+        kept = ledgers.of(self.link.home).kept
+        return not (kept and (member := self.link.member()) and member.identity in kept)
+
+    def _claim(self, clone: Identity) -> None:
+        ledgers.of(self.link.home).own(clone)
+        self._claims[clone] = os.getpid()
+
+    def _copy(self, request: dict[str, Any], unique: bool) -> Steps[list[Machine]]:
+        reply = yield from self.link.ask(request)
+        return [
+            Machine(
+                Link(self.link.home, vm["name"], vm["pid"], unique=unique),
+                ours=True,
+                forwards=vm.get("forwards"),
+            )
+            for vm in reply.get("clones", [reply])
+        ]
+
+    def _copy_and_claim(self, request: dict[str, Any], unique: bool) -> Steps[list[Machine]]:
+        if not (source := self.link.member()):
+            raise (yield from self.link.ending())
+        with ledgers.of(self.link.home).pending(
+            "fork", *source.identity, request.get("count", 0), request["name"]
+        ):
+            copies = yield from self._copy(request, unique)
+            for copy in copies:
+                if member := copy.link.member():
+                    self._claim(member.identity)
+                    copy._claimed_in = self._claims
+        return copies
+
+    def _reproduce(self, name: str | None, **request: Any) -> Steps[list[Machine]]:
+        if name is not None:
+            check_name(name)
+        copy = self._copy if self._is_ours() else self._copy_and_claim
+        return uninterrupted(copy({**request, "name": name or new_name()}, name is None), leave)
+
+    def fork(self, count: int | None, name: str | None) -> Steps[list[Machine]]:
+        if count is None:
+            return self._reproduce(name, op="fork")
+        if not 1 <= operator.index(count) <= MAX_COUNT:
+            raise ValueError(f"cannot make {count} clones; ask for 1 to {MAX_COUNT}")
+        if name is not None:
+            check_name(clone_names(name, count)[-1])
+        return self._reproduce(name, op="fork", count=operator.index(count))
+
+    def template(self, pool: int, name: str | None, working_set: bool) -> Steps[Machine]:
+        (template,) = yield from self._reproduce(name, op="template", pool=pool, working_set=working_set)
+        template.link.maybe_paused = True
+        return template
+
+    def python(
+        self,
+        code: str,
+        variables: Mapping[str, object] | None = None,
+        *,
+        timeout: float | None = None,
+        check: bool = True,
+    ) -> Steps[PythonResult]:
+        """Runs code in the guest's interpreter, whose globals last from call to call and into clones.
+
+        `variables` are added to them first. An exception raises PythonError, unless `check` is false.
+        """
+        result = yield from interpreter.call(self.link, Deadline(timeout), code, variables or {})
+        if check and result.traceback is not None:
+            raise PythonError(f"in '{self.link.name}':\n{excerpt(result.traceback)}", result)
+        return result
+
+    def exec(
+        self,
+        argv: Sequence[Word],
+        *,
+        input: bytes | str = b"",
+        env: Mapping[str, str] | None = None,
+        cwd: Word | None = None,
+        timeout: float | None = None,
+        check: bool = True,
+        limit: int = DEFAULT_LIMIT,
+    ) -> Steps[ExecResult]:
+        """Runs a command with no shell. A status other than 0 raises CommandError, unless `check` is false.
+
+        The command is killed at the timeout, or when it has written over `limit` bytes to one stream.
+        """
+        deadline = Deadline(timeout)
+        steps = agent.execute(self.link, deadline, argv, input, env or {}, cwd, limit)
+        result = yield from agent.explained(self.link, deadline, steps)
+        if check and result.status:
+            message = f"{os.fsdecode(argv[0])} exited with {result.status} in '{self.link.name}'"
+            raise CommandError(f"{message}\n{excerpt(result.stderr)}".rstrip(), result)
+        return result
+
+    def read_file(
+        self, path: Word, *, timeout: float | None = None, limit: int = DEFAULT_LIMIT
+    ) -> Steps[bytes]:
+        """Returns a guest's file, which may have up to `limit` bytes."""
+        deadline = Deadline(timeout)
+        return agent.explained(self.link, deadline, agent.read_file(self.link, deadline, path, limit))
+
+    def write_file(
+        self, path: Word, data: bytes | str, *, mode: int = 0o644, timeout: float | None = None
+    ) -> Steps[None]:
+        """Makes or replaces a file in the guest. Text is written as UTF-8."""
+        deadline = Deadline(timeout)
+        return agent.explained(self.link, deadline, agent.write_file(self.link, deadline, path, data, mode))
+
+    def pause(self) -> Steps[None]:
+        """Returns once the vCPUs have stopped. The VM can still be forked, and its clones run."""
+        yield from self.link.is_paused(Deadline(None), control.PAUSE)
+
+    def resume(self) -> Steps[None]:
+        """Lets a paused VM run again."""
+        if (yield from self.link.is_paused(Deadline(None), control.RESUME)):
+            yield from self.link.require_running(Deadline(None))
+
+    def info(self) -> Steps[dict[str, Any]]:
+        """This VM's entry in `lkvm list --json`."""
+        return self.link.info()
+
+    def host_port(self, guest_port: int) -> Steps[int]:
+        """The port on the host's loopback that is forwarded to this VM's `guest_port`."""
+        if self._forwards is None:
+            self._forwards = (yield from self.link.info()).get("forwards", [])
+        for forward in self._forwards:
+            if forward["guest_port"] == guest_port:
+                return forward["host_port"]
+        raise Refused(
+            f"no port leads to {guest_port} in '{self.link.name}'; boot with network='forward={guest_port}'"
+        )
+
+    def keep(self) -> None:
+        if not (member := self.link.member()) or not self.link.is_live():
+            raise VmEnded(f"'{self.link.name}' has ended, and cannot be kept", None)
+        if self._is_ours():
+            members, lineage = self.link.home.live_members(), Lineage(self.link.home)
+            for line in (lineage.ancestry(other.identity) for other in members):
+                if member.identity in line[1:]:
+                    self._claim(line[line.index(member.identity) - 1])
+        ledgers.of(self.link.home).keep(member.identity)
+
+    def stop(self, *, tree: bool = False) -> Steps[None]:
+        """Ends this VM, even a kept one. With `tree`, also its descendants that are not kept."""
+        return uninterrupted(_end(self.link.home, [self], tree, set()))
+
+    def _own_claims(self) -> set[Identity]:
+        kept = ledgers.of(self.link.home).kept
+        return {
+            clone for clone, maker in list(self._claims.items()) if maker == os.getpid() and clone not in kept
+        }
+
+
+def _end(home: Home, machines: Sequence[Machine], tree: bool, tops: Set[Identity]) -> Steps[None]:
+    """`tops` are further trees to end."""
+    ledger = ledgers.of(home)
+    members = {machine: member for machine in machines if (member := machine.link.member())}
+    yield from control.stop(home, members.values())
+    # Only now is it certain: a VM that has ended has no fork under way.
+    forked = {member.identity for member in members.values() if home.was_forked(member.identity)}
+    if tree and (tops or forked):
+        yield from ledger.end_trees(forked | tops)
+    for top in tops:
+        ledger.forget(top)
+    for machine, member in members.items():
+        if tree or member.identity not in forked:
+            machine._claimed_in.pop(member.identity, 0)
+            ledger.forget(member.identity)
+        if machine.process:
+            yield from exit_of(machine.process)
+
+
+def leave(machines: Sequence[Machine]) -> Steps[None]:
+    """What leaving their block does: ends them and their descendants, except what is kept or another's."""
+    if machines:
+        ours = [machine for machine in machines if machine._is_ours()]
+        claims = {clone for machine in machines for clone in machine._own_claims()}
+        yield from uninterrupted(_end(machines[0].link.home, ours, True, claims))
+
+
+def attach(name: str) -> Steps[Machine]:
+    """Finds a live VM or template. It outlasts its block and this process; the clones made here do not."""
+    check_name(name)
+    home = Home()
+    member = home.member(name)
+    if not member or not member.live:
+        raise NoSuchVm(f"no live VM in {home.path} is named '{name}'; see `lkvm list`")
+    link = Link(home, name, member.pid, unique=False)
+    yield from link.is_paused(Deadline(None))
+    return Machine(link, ours=False)

@@ -1,0 +1,67 @@
+"""Finds lkvm and the files that come with it, and runs its commands."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from ._errors import Error, NotInstalled, excerpt
+from ._home import Home
+from ._steps import Deadline, Steps, naps
+
+HOW_TO_INSTALL = (
+    "It is a native program, and pip does not install it. In a checkout of HyperFork, run `make` and "
+    "`sudo make install`; or set LKVM to the path of its build/lkvm."
+)
+
+
+def find() -> Path:
+    chosen = os.environ.get("LKVM")
+    if found := shutil.which(chosen or "lkvm"):
+        return Path(found).resolve()
+    cause = f"LKVM is {chosen!r}, which is not the lkvm program" if chosen else "lkvm is not on the PATH"
+    raise NotInstalled(f"{cause}. {HOW_TO_INSTALL}")
+
+
+def guest_file(name: str) -> Path:
+    folder = find().parent / "guest"
+    if (folder / name).is_file():
+        return folder / name
+    images = ", ".join(sorted(image.stem for image in folder.glob("*.cpio"))) or "none"
+    raise NotInstalled(
+        f"{folder / name} is missing (installed images: {images}). In a checkout of HyperFork, run "
+        f"`make build/guest/{name}` and `sudo make install`; or give the path of a file of your own."
+    )
+
+
+def environment(home: Home) -> dict[str, str]:
+    return {**os.environ, "HOME": home.user_home}
+
+
+def exit_of(process: subprocess.Popen[bytes]) -> Steps[None]:
+    for nap in naps(Deadline(None), 0.02):
+        if process.poll() is not None:
+            return
+        yield nap
+
+
+def output_of(home: Home, *arguments: str) -> Steps[bytes]:
+    with (
+        tempfile.TemporaryFile() as output,
+        subprocess.Popen(
+            [find(), *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=environment(home),
+        ) as process,
+    ):
+        try:
+            yield from exit_of(process)
+        finally:
+            process.kill()
+        output.seek(0)
+        if process.returncode:
+            raise Error(f"lkvm {arguments[0]} failed: {excerpt(output.read())}")
+        return output.read()

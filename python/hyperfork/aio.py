@@ -1,0 +1,173 @@
+"""The asyncio form of the SDK. It has the same calls, and uses no threads."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+from . import _boot, _machine
+from ._batch import Batch, Item, Result
+from ._handles import Group, Handle
+from ._machine import Machine, leave
+from ._steps import Steps, Wait
+
+__all__ = ["Clones", "Opening", "Vm", "attach", "boot"]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Opened = TypeVar("Opened", "Vm", "Clones")
+
+
+async def _wait(wait: Wait) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    timer = loop.call_later(wait.seconds, ready.set)
+    try:
+        if wait.fd is not None:
+            loop.add_reader(wait.fd, ready.set)
+            if wait.writing:
+                loop.add_writer(wait.fd, ready.set)
+        await ready.wait()
+    finally:
+        timer.cancel()
+        if wait.fd is not None:
+            loop.remove_reader(wait.fd)
+            loop.remove_writer(wait.fd)
+
+
+async def _run(steps: Steps[T]) -> T:
+    try:
+        wait = next(steps)
+        while True:
+            try:
+                await _wait(wait)
+            except BaseException as interruption:
+                wait = steps.throw(interruption)
+            else:
+                wait = next(steps)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+
+
+class Opening(Generic[Opened]):
+    """VMs that are yet to be made: await this, or enter it with `async with`."""
+
+    def __init__(self, steps: Steps[T], wrap: Callable[[T], Opened]) -> None:
+        async def make() -> Opened:
+            return wrap(await _run(steps))
+
+        self._make: Callable[[], Coroutine[Any, Any, Opened]] = make
+
+    def __await__(self) -> Generator[Any, None, Opened]:
+        return self._make().__await__()
+
+    async def __aenter__(self) -> Opened:
+        self._opened: Opened = await self._make()
+        return self._opened
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._opened.__aexit__()
+
+
+def _method(
+    operation: Callable[Concatenate[Machine, P], Steps[T]],
+) -> Callable[Concatenate[Handle, P], Coroutine[Any, Any, T]]:
+    @functools.wraps(operation)
+    async def method(self: Handle, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await _run(operation(self._machine, *args, **kwargs))
+
+    return method
+
+
+def _opener(operation: Callable[P, Steps[Machine]]) -> Callable[P, Opening[Vm]]:
+    @functools.wraps(operation)
+    def opener(*args: P.args, **kwargs: P.kwargs) -> Opening[Vm]:
+        return Opening(operation(*args, **kwargs), Vm)
+
+    return opener
+
+
+class Vm(Handle):
+    """A VM or a template. Leaving its block ends it and its descendants, except those that are kept."""
+
+    python = _method(Machine.python)
+    exec = _method(Machine.exec)
+    read_file = _method(Machine.read_file)
+    write_file = _method(Machine.write_file)
+    pause = _method(Machine.pause)
+    resume = _method(Machine.resume)
+    info = _method(Machine.info)
+    host_port = _method(Machine.host_port)
+    stop = _method(Machine.stop)
+
+    @overload
+    def fork(self, count: None = None, *, name: str | None = None) -> Opening[Vm]: ...
+    @overload
+    def fork(self, count: int, *, name: str | None = None) -> Opening[Clones]: ...
+    def fork(self, count: int | None = None, *, name: str | None = None) -> Opening[Vm] | Opening[Clones]:
+        """Gives one running clone, or `count` that were made in one pause, as NAME-1 and so on."""
+        steps = self._machine.fork(count, name)
+        if count is None:
+            return Opening[Vm](steps, lambda machines: Vm(machines[0]))
+        return Opening[Clones](steps, lambda machines: Clones([Vm(machine) for machine in machines]))
+
+    def template(self, *, pool: int = 0, name: str | None = None, working_set: bool = True) -> Opening[Vm]:
+        """Gives a frozen copy that is faster to fork, with `pool` clones kept ready."""
+        return Opening(self._machine.template(pool, name, working_set), Vm)
+
+    async def map(
+        self,
+        function: Callable[[Vm, Item], Awaitable[Result]],
+        items: Iterable[Item],
+        *,
+        concurrency: int | None = None,
+        progress: bool | None = None,
+    ) -> list[Result]:
+        """Awaits `function(clone, item)` with a fresh clone for each item, and keeps their order.
+
+        The first exception cancels the other calls, ends all the clones, and is raised. `concurrency` is the
+        number of cores unless given, and the bar shows if stderr is a terminal.
+        """
+        batch = Batch[Item, Result](self._machine, items, concurrency, progress)
+
+        async def work() -> None:
+            for index, item in batch.jobs():
+                with batch.blame(index):
+                    await _run(batch.finish(index, await function(Vm(await _run(batch.start(index))), item)))
+
+        workers = [asyncio.create_task(work()) for _ in range(batch.workers)]
+        try:
+            finished, _ = await asyncio.wait(workers, return_when=asyncio.FIRST_EXCEPTION)
+            for worker in finished:
+                worker.result()
+        except BaseException as error:
+            batch.fail(error)
+            for worker in workers:
+                worker.cancel()
+            try:
+                await _run(batch.end_clones())
+            finally:
+                await asyncio.gather(*workers, return_exceptions=True)
+        return await _run(batch.close())
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await _run(leave([self._machine]))
+
+
+class Clones(Group[Vm]):
+    """The clones of one fork. Leaving their block is leaving that of each."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await _run(leave(self._machines))
+
+
+boot = _opener(_boot.boot)
+attach = _opener(_machine.attach)

@@ -1,0 +1,90 @@
+"""A stand-in for a VM's files and its agent, so that the SDK's client and interpreter run on the host."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import socket
+import socketserver
+import struct
+import subprocess
+import sys
+import threading
+
+from hyperfork import _frames as wire
+from hyperfork._interpreter import SOCKET
+
+
+def receive(connection, size):
+    return connection.recv(size, socket.MSG_WAITALL) if size else b""
+
+
+def error(code, text=b"failed"):
+    return wire.frame(wire.ERROR, struct.pack("<I", code) + text)
+
+
+class MockVm:
+    """Its names all lead to one interpreter, as a clone's leads to a copy of its source's."""
+
+    def __init__(self, home, *names):
+        self.folder = home / ".lkvm"
+        self.folder.mkdir(exist_ok=True)
+        self.answer = None  # if set, chunks to send in place of any true answer
+        self.interpreters = []
+        self._socket = f"mock-{os.urandom(8).hex()}".encode()
+        self._exits = contextlib.ExitStack()
+        for serial, name in enumerate(names):
+            record = self._exits.enter_context((self.folder / f"{name}.record").open("wb", buffering=0))
+            record.write(struct.pack("<8sQIi", b"lkvmrec1", 1, serial, 0))
+            fcntl.fcntl(record, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, 0, 0, 0))
+            self._listen(f"{name}.sock", self._control)
+            self._listen(f"{name}.vsock", self._agent)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._exits.close()
+        for process in self.interpreters:
+            process.kill()
+            process.wait()
+
+    def _listen(self, file, serve):
+        def handle(connection, *_):
+            with contextlib.suppress(ConnectionError):
+                serve(connection)
+
+        folder = os.open(self.folder, os.O_PATH)
+        server = socketserver.ThreadingUnixStreamServer(f"/proc/self/fd/{folder}/{file}", handle)
+        os.close(folder)
+        server.daemon_threads = True
+        server.shutdown_request = server.close_request  # a shutdown would reach the interpreter's copy too
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        self._exits.callback(server.server_close)
+        self._exits.callback(server.shutdown)
+
+    def _control(self, connection):
+        if receive(connection, 8) == wire.frame(8):
+            connection.sendall(bytes(4))
+
+    def _agent(self, connection):
+        assert receive(connection, 13) == b"CONNECT 4846\n"
+        connection.sendall(b"OK 1024\n")
+        kind, size = wire.HEADER.unpack(receive(connection, 8))
+        payload = receive(connection, size)
+        if self.answer is not None:
+            for chunk in self.answer:
+                connection.sendall(chunk)
+        elif kind == wire.HAND_OVER:
+            with socket.socket(socket.AF_UNIX) as program:
+                if program.connect_ex(payload.replace(SOCKET.encode(), self._socket)):
+                    connection.sendall(error(errno.ECONNREFUSED))
+                else:
+                    socket.send_fds(program, [b"\0"], [connection.fileno()])
+        else:
+            words = [record[4:] for record in payload.split(b"\0") if record.startswith(b"arg=")]
+            argv = [self._socket if word == SOCKET.encode() else word for word in words[1:]]
+            self.interpreters.append(
+                subprocess.Popen([sys.executable, *argv], stdin=subprocess.DEVNULL, cwd=self.folder.parent)
+            )
+            connection.sendall(wire.done(0))
