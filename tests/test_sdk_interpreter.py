@@ -38,7 +38,9 @@ def wait_for(file):
 
 
 def test_value_and_output_of_python_and_of_child_processes(vm):
-    code = "import os, sys\nprint('é'); os.system('echo b; echo c >&2'); print('d', file=sys.stderr)\nkept + 1"
+    code = (
+        "import os, sys\nprint('é'); os.system('echo b; echo c >&2'); print('d', file=sys.stderr)\nkept + 1"
+    )
     assert vm.python(code) == hyperfork.PythonResult(43, "é\nb\n", "c\nd\n", None)
     assert vm.python("x = 1") == vm.python("") == hyperfork.PythonResult(None, "", "", None)
 
@@ -87,7 +89,9 @@ def test_interpreter_survives_an_exception(vm, code, said):
     assert vm.python("print(kept)").stdout == "42\n"
 
 
-@pytest.mark.parametrize("code", ["bytes(33 << 20)", "a = []; a.append(a); a", "[['x' * 9999] * 9999] * 9999"])
+@pytest.mark.parametrize(
+    "code", ["bytes(33 << 20)", "a = []; a.append(a); a", "[['x' * 9999] * 9999] * 9999"]
+)
 def test_oversized_value(vm, code):
     with pytest.raises(hyperfork.TooLarge, match="32 MiB"):
         vm.python(code)
@@ -104,9 +108,9 @@ def test_interpreter_survives_a_timeout(vm, code):
 
 
 def test_call_that_times_out_in_the_queue_neither_runs_nor_harms_the_running_one(vm, tmp_path):
-    code = "import os, time\nopen(folder + '/began', 'w')\nwhile not os.path.exists(folder + '/go'): time.sleep(.01)"
+    code = "import os, time\nopen(at + '/began', 'w')\nwhile not os.path.exists(at + '/go'): time.sleep(.01)"
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(vm.python, code, {"folder": str(tmp_path)})
+        running = pool.submit(vm.python, code, {"at": str(tmp_path)})
         wait_for(tmp_path / "began")
         with pytest.raises(hyperfork.Timeout):
             vm.python("kept = 0", timeout=0.2)
@@ -181,7 +185,9 @@ def test_working_folder_is_on_the_path_but_cannot_shadow_the_interpreters_module
 
 def test_no_descriptor_leaks_on_either_side(vm):
     def counts():
-        return vm.python("import os; len(os.listdir('/proc/self/fd'))").value, len(os.listdir("/proc/self/fd"))
+        return vm.python("import os; len(os.listdir('/proc/self/fd'))").value, len(
+            os.listdir("/proc/self/fd")
+        )
 
     guest, host = counts()
     for _ in range(100):

@@ -1,0 +1,227 @@
+"""The SDK's calls and examples, each test in a clone that the SDK's own pytest plugin makes."""
+
+import asyncio
+import errno
+import os
+import runpy
+import sys
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness import BUILD
+from sdk.lab import eventually, inside, live
+
+import hyperfork
+from hyperfork import aio
+
+pytest_plugins = ["hyperfork.pytest_plugin"]
+
+EXAMPLES = BUILD.parent / "examples"
+
+
+@pytest.fixture(scope="module")
+def warm(module_home):
+    with inside(module_home):
+        vm = hyperfork.boot("python", network="mode=user,forward=8000")
+    with vm:
+        vm.python("import os, random, time, numpy, numpy.random, hyperfork_guest; kept = 42")
+        yield vm
+
+
+@pytest.fixture(scope="module")
+def sources(warm):
+    template = warm.template(pool=2)
+    return {"live": warm, "pool": template, "template": template.template()}
+
+
+@pytest.fixture
+def hyperfork_source(sources, route, module_home):
+    before = live(module_home)
+    with inside(module_home):
+        yield sources[route]
+    assert live(module_home) == before
+
+
+def test_clones_have_the_variables_and_their_own_identity_and_randomness(every_route, hyperfork_source, warm):
+    code = "kept += 1; kept, random.random(), numpy.random.random(), os.uname().nodename"
+    with hyperfork_source.fork(3) as clones:
+        answers = [clone.python(code).value for clone in clones]
+    counts, *draws, hosts = zip(*answers, strict=True)
+    assert counts == (43, 43, 43) and warm.python("kept").value == 42
+    assert [len(set(values)) for values in draws] == [3, 3]
+    assert list(hosts) == [clone.name for clone in clones]
+
+
+def test_chain_of_clones_outlives_its_sources(hyperfork_vm):
+    vm, draws = hyperfork_vm, set()
+    for _ in range(5):
+        draws.add(vm.python("kept += 1; random.seed(1); random.random()").value)
+        source, vm = vm, vm.fork()
+        source.stop()
+        draws.add(vm.python("random.random()").value)
+    assert vm.python("kept").value == 47 and len(draws) == 6
+
+
+def test_exec_passes_bytes_as_they_are(hyperfork_vm):
+    script = 'printf "[%s]" "$@" "$KEY" "$PWD"; cat >&2; exit 3'
+    data = os.urandom(1 << 20)
+    with pytest.raises(hyperfork.CommandError, match="sh exited with 3") as caught:
+        hyperfork_vm.exec(["sh", "-c", script, "sh", "$a b", b"\xff", ""], input=data, env={"KEY": "=v"}, cwd="/dev")
+    assert caught.value.result == hyperfork.ExecResult(3, b"[$a b][\xff][][=v][/dev]", data)
+    assert hyperfork_vm.exec(["false"], input=data, check=False).status == 1
+
+
+def test_exec_kills_a_command_that_passes_a_limit(hyperfork_vm):
+    with pytest.raises(hyperfork.Timeout):
+        hyperfork_vm.exec(["sleep", "9999"], timeout=1)
+    with pytest.raises(hyperfork.TooLarge):
+        hyperfork_vm.exec(["cat", "/dev/zero"], limit=100_000)
+    eventually(lambda: hyperfork_vm.exec(["pidof", "sleep", "cat"], check=False).status == 1)
+
+
+def test_files(hyperfork_vm):
+    data = os.urandom(1 << 20)
+    hyperfork_vm.write_file("/a b", data)
+    hyperfork_vm.write_file("/empty", b"")
+    hyperfork_vm.write_file("/script", "#!/bin/sh\necho é", mode=0o755)
+    with hyperfork_vm.fork() as clone:
+        assert (clone.read_file("/a b"), clone.read_file("/empty")) == (data, b"")
+        assert clone.exec(["/script"]).stdout.decode() == "é\n"
+    for call, code in [
+        (lambda: hyperfork_vm.read_file("/absent"), errno.ENOENT),
+        (lambda: hyperfork_vm.read_file("/etc"), errno.EISDIR),
+        (lambda: hyperfork_vm.write_file("/absent/file", data), errno.ENOENT),
+        (lambda: hyperfork_vm.write_file("/etc", b""), errno.EISDIR),
+        (lambda: hyperfork_vm.exec(["absent"]), errno.ENOENT),
+    ]:
+        with pytest.raises(hyperfork.GuestOSError) as caught:
+            call()
+        assert caught.value.errno == code
+
+
+def test_interpreter_survives_a_timeout_and_is_replaced_if_it_dies(hyperfork_vm):
+    with pytest.raises(hyperfork.Timeout):
+        hyperfork_vm.python("while True: pass", timeout=1)
+    assert hyperfork_vm.python("print(kept)", timeout=120).stdout == "42\n"
+    with pytest.raises(hyperfork.InterpreterDied):
+        hyperfork_vm.python("os.kill(os.getpid(), 9)")
+    assert hyperfork_vm.python("'kept' in globals()").value is False
+
+
+def test_call_that_is_running_at_a_fork_goes_on_in_both(hyperfork_vm):
+    code = "open('/began', 'w')\nwhile not os.path.exists('/go'): time.sleep(0.1)\nkept = open('/go').read(); kept"
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(hyperfork_vm.python, code)
+        eventually(lambda: hyperfork_vm.exec(["test", "-e", "/began"], check=False).status == 0)
+        clone = hyperfork_vm.fork()
+        hyperfork_vm.write_file("/go", "source")
+        clone.write_file("/go", "clone")
+        assert (running.result().value, clone.python("kept").value) == ("source", "clone")
+
+
+def test_forks_in_the_middle_of_a_large_answer(hyperfork_vm):
+    data, forks = os.urandom(2 << 20), 0
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(hyperfork_vm.python, "data", {"data": data})
+        while not forks or not running.done():
+            with hyperfork_vm.fork() as clone:
+                forks += 1
+                assert clone.python("kept").value == 42
+        assert running.result().value == data
+
+
+def test_vm_that_ends_during_a_call(hyperfork_vm):
+    with pytest.raises(hyperfork.VmEnded, match="status 7") as caught:
+        hyperfork_vm.python("hyperfork_guest.done(7)")
+    assert caught.value.status == 7
+    for call in (hyperfork_vm.fork, hyperfork_vm.pause, hyperfork_vm.info, hyperfork_vm.keep):
+        with pytest.raises(hyperfork.VmEnded):
+            call()
+
+
+def test_paused_vm_and_template_refuse_calls_but_fork(hyperfork_vm, sources):
+    hyperfork_vm.pause()
+    with pytest.raises(hyperfork.Refused, match="paused"):
+        hyperfork_vm.python("1")
+    assert hyperfork_vm.fork().python("kept").value == 42
+    hyperfork_vm.resume()
+    assert hyperfork_vm.python("kept").value == 42
+    with pytest.raises(hyperfork.Refused, match="template"):
+        hyperfork.attach(sources["pool"].name).exec(["true"])
+    with pytest.raises(hyperfork.Refused, match="pool must be"):
+        hyperfork_vm.template(pool=-1)
+
+
+def test_each_clone_answers_on_its_own_port(hyperfork_vm, warm):
+    hyperfork_vm.exec(["sh", "-c", "mkdir /www; httpd -p 8000 -h /www"])
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    for clone in hyperfork_vm.fork(2):
+        clone.write_file("/www/name", clone.name)
+        with direct.open(f"http://127.0.0.1:{clone.host_port(8000)}/name", timeout=120) as answer:
+            assert answer.read().decode() == clone.name
+    assert warm.host_port(8000) != hyperfork_vm.host_port(8000)
+    with pytest.raises(hyperfork.Refused, match="forward=80"):
+        warm.host_port(80)
+
+
+@pytest.mark.parametrize("route", ["pool"])
+def test_map_gives_each_item_a_fresh_clone_within_the_bound(hyperfork_source, module_home, capsys):
+    before, crowds = live(module_home), []
+
+    def job(clone, n):
+        crowds.append(len(live(module_home) - before))
+        return clone.python("kept += n; kept", {"n": n}).value
+
+    assert hyperfork_source.map(job, range(6), concurrency=2, progress=True) == list(range(42, 48))
+    assert max(crowds) <= 2 and "6/6" in capsys.readouterr().err
+    assert hyperfork_source.map(job, []) == []
+
+
+@pytest.mark.parametrize("route", ["pool"])
+def test_asyncio_form(hyperfork_source):
+    async def job(clone, n):
+        await clone.write_file("/n", str(n))
+        return (await clone.exec(["cat", "/n"])).stdout, (await clone.python("kept")).value
+
+    async def main():
+        async with aio.attach(hyperfork_source.name) as source:
+            left_to_the_block = await source.fork()
+            await left_to_the_block.pause()
+            await left_to_the_block.resume()
+            async with source.fork(2) as clones:
+                both = await asyncio.gather(*map(job, clones, [1, 2]))
+            return both + await source.map(job, iter([3, 4, 5]), concurrency=2)
+
+    assert asyncio.run(main()) == [(b"%d" % n, 42) for n in range(1, 6)]
+
+
+def run_example(monkeypatch, file, *arguments):
+    monkeypatch.setattr(sys, "argv", [file, *map(str, arguments)])
+    runpy.run_path(str(EXAMPLES / file), run_name="__main__")
+
+
+def test_thumbnails_example(hyperfork_vm, monkeypatch, tmp_path, capsys):
+    """Its boot gives it a clone here, which saves a boot. So does that of the next."""
+    pictures = {"wide": b"P5 256 64 255 " + bytes(256 * 64), "tall": b"P5 64 256 255 " + bytes(256 * 64), "bad": b"?"}
+    for name, data in pictures.items():
+        (tmp_path / name).write_bytes(data)
+    hyperfork_vm.python("import io; from PIL import Image; Image.preinit()")
+    monkeypatch.setattr(hyperfork, "boot", lambda **_: hyperfork_vm.fork())
+    run_example(monkeypatch, "thumbnails.py", tmp_path / "out", *(tmp_path / name for name in pictures))
+    made = {file.name: file.read_bytes() for file in (tmp_path / "out").iterdir()}
+    sizes = hyperfork_vm.python("{k: Image.open(io.BytesIO(v)).size for k, v in made.items()}", {"made": made})
+    assert sizes.value == {"wide.jpg": (128, 32), "tall.jpg": (32, 128)}
+    assert "cannot identify image" in capsys.readouterr().err
+
+
+def test_search_example(hyperfork_vm, monkeypatch, capsys):
+    source = asyncio.run(asyncio.wait_for(aio.attach(hyperfork_vm.name), None))
+    monkeypatch.setattr(aio, "boot", lambda **_: source.fork())
+    run_example(monkeypatch, "search.py")
+    lines = capsys.readouterr().out.splitlines()
+    (start,), *rounds, (best,) = ([float(word) for word in line.split(":")[1].split()] for line in lines)
+    assert len(rounds) == 3 and len(set(rounds[0])) == 3
+    for earlier, later in zip([[start], *rounds], rounds, strict=False):
+        assert max(later) <= min(earlier)
+    assert best == min(rounds[-1]) < start
