@@ -67,7 +67,9 @@ def test_exec_passes_bytes_as_they_are(hyperfork_vm):
     script = 'printf "[%s]" "$@" "$KEY" "$PWD"; cat >&2; exit 3'
     data = os.urandom(1 << 20)
     with pytest.raises(hyperfork.CommandError, match="sh exited with 3") as caught:
-        hyperfork_vm.exec(["sh", "-c", script, "sh", "$a b", b"\xff", ""], input=data, env={"KEY": "=v"}, cwd="/dev")
+        hyperfork_vm.exec(
+            ["sh", "-c", script, "sh", "$a b", b"\xff", ""], input=data, env={"KEY": "=v"}, cwd="/dev"
+        )
     assert caught.value.result == hyperfork.ExecResult(3, b"[$a b][\xff][][=v][/dev]", data)
     assert hyperfork_vm.exec(["false"], input=data, check=False).status == 1
 
@@ -110,7 +112,8 @@ def test_interpreter_survives_a_timeout_and_is_replaced_if_it_dies(hyperfork_vm)
 
 
 def test_call_that_is_running_at_a_fork_goes_on_in_both(hyperfork_vm):
-    code = "open('/began', 'w')\nwhile not os.path.exists('/go'): time.sleep(0.1)\nkept = open('/go').read(); kept"
+    code = "open('/began', 'w')\nwhile not os.path.exists('/go'): time.sleep(0.1)\n"
+    code += "kept = open('/go').read(); kept"
     with ThreadPoolExecutor() as pool:
         running = pool.submit(hyperfork_vm.python, code)
         eventually(lambda: hyperfork_vm.exec(["test", "-e", "/began"], check=False).status == 0)
@@ -203,14 +206,20 @@ def run_example(monkeypatch, file, *arguments):
 
 def test_thumbnails_example(hyperfork_vm, monkeypatch, tmp_path, capsys):
     """Its boot gives it a clone here, which saves a boot. So does that of the next."""
-    pictures = {"wide": b"P5 256 64 255 " + bytes(256 * 64), "tall": b"P5 64 256 255 " + bytes(256 * 64), "bad": b"?"}
+    pictures = {
+        "wide": b"P5 256 64 255 " + bytes(256 * 64),
+        "tall": b"P5 64 256 255 " + bytes(256 * 64),
+        "bad": b"?",
+    }
     for name, data in pictures.items():
         (tmp_path / name).write_bytes(data)
     hyperfork_vm.python("import io; from PIL import Image; Image.preinit()")
     monkeypatch.setattr(hyperfork, "boot", lambda **_: hyperfork_vm.fork())
     run_example(monkeypatch, "thumbnails.py", tmp_path / "out", *(tmp_path / name for name in pictures))
     made = {file.name: file.read_bytes() for file in (tmp_path / "out").iterdir()}
-    sizes = hyperfork_vm.python("{k: Image.open(io.BytesIO(v)).size for k, v in made.items()}", {"made": made})
+    sizes = hyperfork_vm.python(
+        "{k: Image.open(io.BytesIO(v)).size for k, v in made.items()}", {"made": made}
+    )
     assert sizes.value == {"wide.jpg": (128, 32), "tall.jpg": (32, 128)}
     assert "cannot identify image" in capsys.readouterr().err
 

@@ -34,7 +34,9 @@ def python(prefix, source, *arguments, program="/usr/bin/python3"):
             kvm = os.stat("/dev/kvm").st_gid or NOBODY
             argv = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", f"--groups={kvm}", *argv]
         env = {"HOME": home.path, "PATH": f"{prefix}/prefix/bin:/usr/bin:/bin", "PYTHONPATH": prefix / source}
-        result = subprocess.run(argv, env=env, cwd=home.path, capture_output=True, text=True, timeout=4 * PATIENCE)
+        result = subprocess.run(
+            argv, env=env, cwd=home.path, capture_output=True, text=True, timeout=4 * PATIENCE
+        )
         assert result.returncode == 0, result.stdout + result.stderr
         assert not live(home)
         return result.stdout
@@ -60,5 +62,13 @@ asyncio.run(main())
 def test_pytest_finds_the_plugin_and_runs_the_database_example(prefix):
     """pytest is in the checkout, so this runs as ourselves."""
     shutil.copy(CHECKOUT / "examples/test_database.py", prefix)
-    arguments = ["-m", "pytest", "-p", "no:cacheprovider", "-p", "no:hypothesispytest", prefix / "test_database.py"]
+    arguments = [
+        "-m",
+        "pytest",
+        "-p",
+        "no:cacheprovider",
+        "-p",
+        "no:hypothesispytest",
+        prefix / "test_database.py",
+    ]
     assert " 3 passed" in python(prefix, "wheel", *arguments, program=sys.executable)
