@@ -7,8 +7,8 @@ import subprocess
 import pytest
 from puppet_guest import FATAL, USAGE, refused
 
-WITH_FLAGS = ["run", "fork", "list", "console", "logs", "wait", "pause", "resume", "stop"]
 BY_NAME = ["fork", "console", "logs", "wait", "pause", "resume", "stop"]
+WITH_FLAGS = [*BY_NAME, "run", "template", "exec", "cp", "list", "balloon", "stat", "debug", "doctor"]
 NO_KVM = "no-kvm-here"
 
 
@@ -16,7 +16,7 @@ NO_KVM = "no-kvm-here"
 def run(home):
     """The start of a command line that fails only at its last step, opening KVM."""
     (home.path / "kernel").write_bytes(b"\xf4")
-    return ("run", "--dev", home.path / NO_KVM, "-k", home.path / "kernel")
+    return ("run", "--dev", home.path / NO_KVM, "-k", home.path / "kernel", "-i", home.path / "kernel")
 
 
 @pytest.mark.parametrize("word", ["version", "--version"])
@@ -51,11 +51,6 @@ def test_unknown_command_lists_the_others(home, words):
     assert re.search(r"Error: .*'frob'(?s:.*)\n  fork ", result.stderr)
 
 
-@pytest.mark.parametrize("command", ["balloon", "stat", "debug", "setup", "sandbox"])
-def test_kvmtool_command_that_is_not_built(home, command):
-    refused(home, command, saying=f"{command} is not supported: .", status=22)
-
-
 @pytest.mark.parametrize(
     "flags",
     [
@@ -74,6 +69,10 @@ def test_kvmtool_command_that_is_not_built(home, command):
         "-n mode=none -p one -p two",
         "--tty 0 --tty 3",
         "--max-clones 0",
+        "--console virtio --rng --balloon --no-dhcp",
+        "--vsock 7 --virtio-transport pci",
+        "--no-vsock",
+        "--daemon --ready-timeout 0.5",
     ],
 )
 def test_accepted_flags(home, run, flags):
@@ -99,8 +98,12 @@ def test_accepted_flags(home, run, flags):
         ("--tty 4", "--tty .* 0 to 3"),
         ("--max-clones -1", "--max-clones .* 0 to"),
         ("--loglevel loud", "error, warning, info or debug"),
-        ("--console virtio", "--console virtio .* use serial"),
-        ("--network mode=user", "--network mode=user .* mode=none"),
+        ("--console hv", "--console hv .* use serial or virtio"),
+        ("--virtio-transport pci-legacy", "pci-legacy is not supported: ."),
+        ("--vsock 2", "--vsock .* from 3"),
+        ("--daemon --no-vsock", "give one"),
+        ("--ready-timeout 5", "goes with --daemon"),
+        ("--daemon --ready-timeout 0", "seconds above 0"),
         ("--hugetlbfs /anywhere --no-thp", "give one"),
         ("second-kernel", "'second-kernel' is not expected"),
     ],
@@ -112,14 +115,6 @@ def test_bad_flag(home, run, flags, saying):
 @pytest.mark.parametrize(
     "flag",
     [
-        "disk",
-        "9p",
-        "sandbox",
-        "no-dhcp",
-        "balloon",
-        "rng",
-        "vsock",
-        "virtio-transport",
         "virtio-legacy",
         "vnc",
         "gtk",
@@ -140,7 +135,7 @@ def test_bad_flag(home, run, flags, saying):
         "aslrcap",
     ],
 )
-def test_flag_that_is_not_built_is_refused_by_name(home, run, flag):
+def test_unsupported_flag_is_refused_by_name(home, run, flag):
     for form in ([f"--{flag}"], [f"--{flag}=1"], [f"--{flag}", "1"]):
         refused(home, *run, *form, saying=f"--{flag} is not supported: .", status=USAGE)
 
@@ -148,7 +143,6 @@ def test_flag_that_is_not_built_is_refused_by_name(home, run, flag):
 @pytest.mark.parametrize(
     ("flag", "saying"),
     [
-        ("-d", "--disk .* -i"),
         ("-f", "--firmware .* -k"),
         ("-F", "--flash"),
         ("--hugetlbmmap", "--hugetlbfs"),

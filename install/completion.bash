@@ -1,0 +1,53 @@
+# Bash completion for lkvm. Commands and flags come from its help, so there is no list here to keep up.
+# shellcheck shell=bash
+
+# Offers each line of stdin that starts with $1. Not compgen -W, which would expand a VM's name.
+_lkvm_offer() {
+	local word
+	while IFS= read -r word; do
+		printf -v word %q "$word"
+		if [[ $word == "$1"* ]]; then COMPREPLY+=("$word"); fi
+	done
+}
+
+_lkvm_names() {
+	"$1" list "${@:2}" 2>/dev/null |
+		sed -nE 's/^ *[0-9]+ (.*[^ ]) +(running|paused|template|unresponsive|ended [0-9]+ \().*/\1/p'
+}
+
+_lkvm_help() {
+	case $2 in
+	image) "$1" image build --help ;;
+	*) "$1" help "$2" ;;
+	esac 2>/dev/null
+}
+
+# With nothing offered, bash completes a file's name.
+_lkvm() {
+	local lkvm=${1/#\~\//$HOME/} word=$2 previous=$3 command=${COMP_WORDS[1]} earlier states=(--run)
+	COMPREPLY=()
+	for earlier in "${COMP_WORDS[@]:0:COMP_CWORD}"; do
+		[[ $earlier != -- ]] || return 0
+	done
+	[[ $previous != = ]] || previous=${COMP_WORDS[COMP_CWORD - 2]}
+	[[ $command != logs && $command != wait ]] || states+=(--ended)
+
+	if ((COMP_CWORD == 1)) || [[ $command == help ]]; then
+		_lkvm_offer "$word" < <("$lkvm" help | sed -nE 's/^  ([a-z-]+) .*/\1/p')
+	elif [[ $command == image ]] && ((COMP_CWORD == 2)); then
+		_lkvm_offer "$word" <<<build
+	elif [[ $word == -* ]]; then
+		_lkvm_offer "$word" < <(_lkvm_help "$lkvm" "$command" |
+			sed -nE 's/^ +(-[a-zA-Z]( [A-Z]+)?, )?(--[a-z0-9-]+).*/\3/p')
+	elif [[ $command == run || $command == sandbox ]]; then
+		[[ $previous != -i && $previous != --initrd || ! $word ]] || _lkvm_offer "$word" <<<$'base\npython'
+	elif [[ $previous =~ ^(-n|--name|--src|--except)$ ]]; then
+		_lkvm_offer "$word" < <(_lkvm_names "$lkvm" "${states[@]}")
+	elif [[ $command == cp && $word ]] && ! compgen -f -- "$word" >/dev/null; then
+		_lkvm_offer "$word" < <(_lkvm_names "$lkvm" --run | sed 's/$/:/')
+		compopt -o nospace 2>/dev/null
+	fi
+	return 0
+}
+
+complete -o default -F _lkvm lkvm
