@@ -91,16 +91,17 @@ def test_signal_is_passed_on(vm, name):
     assert call.finish(done(9)).returncode == 9
 
 
-def test_signal_that_cannot_get_past_the_input_ends_exec(vm):
-    with open("/dev/zero", "rb") as zeros:
-        call = vm.start(*RUN, "-i", "job", stdin=zeros)
+@pytest.mark.parametrize(("stdin", "number"), [("/dev/zero", signal.SIGUSR1), ("/dev/null", signal.SIGTERM)])
+def test_signal_that_is_stuck_or_repeated_ends_exec(vm, stdin, number):
+    with open(stdin, "rb") as stream:
+        call = vm.start(*RUN, "-i", "job", stdin=stream)
     call.receive()
 
     def has_ended():
-        call.process.terminate()
+        call.process.send_signal(number)
         return call.process.poll()
 
-    assert until(has_ended) == -signal.SIGTERM
+    assert until(has_ended) == -number
 
 
 def test_closed_stdout_ends_exec_as_it_would_the_command(vm):

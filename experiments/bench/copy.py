@@ -35,8 +35,10 @@ def monitor_kib(pid: int) -> int:
 
 
 def copy(home: Home, monitor: int, source: str, destination: str) -> tuple[int, int]:
-    """Returns the peaks of cp and the monitor. The peak that wait4 gives would count Python's, from before the
-    exec; so cp is stopped as it exits, and asked then."""
+    """Returns the peaks of cp and the monitor.
+
+    The one that wait4 gives would count Python's, from before the exec. So cp is measured as it exits.
+    """
     process = home.spawn("cp", source, destination, preexec_fn=lambda: ptrace(PTRACE_TRACEME))
     os.waitpid(process.pid, 0)
     ptrace(PTRACE_SETOPTIONS, process.pid, PTRACE_O_TRACEEXIT)
@@ -59,7 +61,7 @@ def round_trip(home: Home, mib: int) -> dict[str, int]:
     vm = home.boot("-m", 512)
     monitor, sent, returned = vm.info()["pid"], home.path / "sent", home.path / "returned"
     sent.write_bytes(os.urandom(1 << 20) * mib)
-    peaks = {}
+    peaks: dict[str, int] = {}
     for way, paths in {"in": (sent, f"{vm.name}:/file"), "out": (f"{vm.name}:/file", returned)}.items():
         client, server = copy(home, monitor, *map(str, paths))
         peaks |= {f"{way}: peak RSS of lkvm cp": client, f"{way}: peak RSS of the monitor": server}

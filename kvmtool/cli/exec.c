@@ -135,9 +135,11 @@ int command_exec(int argc, char **argv)
 	else
 		outcome = streams_run(&guest.agent, &job.streams);
 	free(job.request);
-	status = report(&job, &guest, &outcome);
-	if (clone.guard >= 0)
+	/* Our message may have to wait for room behind the command's output. */
+	if (outcome.end == STREAMS_TIMED_OUT)
 		throwaway_end(&clone);
+	status = report(&job, &guest, &outcome);
+	throwaway_end(&clone);
 	if (outcome.end == STREAMS_SIGNALLED)
 		die_by_signal(outcome.signal);
 	return status;

@@ -26,6 +26,7 @@ struct streams {
 	struct agent agent;
 	pthread_mutex_t sending;
 	pthread_t first;
+	int64_t first_asked;  /* when the first SIGINT or SIGTERM came */
 	atomic_bool finished; /* `outcome` is set */
 	struct streams_outcome outcome;
 	struct agent_message message;
@@ -143,6 +144,17 @@ static void send_window_size(struct streams *streams)
 	send_urgent(streams, AGENT_RESIZE, size, sizeof(size));
 }
 
+/* Nothing tells us whether a signal has arrived. A user who asks again, after a while, must get out anyway.
+ */
+static bool insists(struct streams *streams, int signal)
+{
+	if (signal != SIGINT && signal != SIGTERM)
+		return false;
+	if (!streams->first_asked)
+		streams->first_asked = now_ns();
+	return now_ns() - streams->first_asked > SIGNAL_GRACE_NS;
+}
+
 static struct streams_outcome pass_signals(struct streams *streams, const sigset_t *signals, int64_t deadline)
 {
 	while (!streams->finished) {
@@ -157,7 +169,8 @@ static struct streams_outcome pass_signals(struct streams *streams, const sigset
 			continue;
 		if (signal == SIGWINCH)
 			send_window_size(streams);
-		else if (send_urgent(streams, AGENT_SIGNAL, &signal, sizeof(signal)) < 0)
+		else if (insists(streams, signal) ||
+		         send_urgent(streams, AGENT_SIGNAL, &signal, sizeof(signal)) < 0)
 			return (struct streams_outcome){ .end = STREAMS_SIGNALLED, .signal = signal };
 	}
 	return streams->outcome;
@@ -213,5 +226,8 @@ struct streams_outcome streams_run(const struct agent *agent, const struct strea
 	shutdown(agent->fd, SHUT_RDWR);
 	if (terminal)
 		tcsetattr(STDIN_FILENO, TCSANOW, &saved);
+	relay_signals(&signals);
+	sigdelset(&signals, SIGPIPE);
+	pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
 	return outcome;
 }

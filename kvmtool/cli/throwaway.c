@@ -146,6 +146,8 @@ void throwaway_end(struct throwaway *clone)
 {
 	char byte;
 
+	if (clone->guard < 0)
+		return;
 	shutdown(clone->guard, SHUT_WR);
 	(void)!read(clone->guard, &byte, 1);
 	fd_close(&clone->guard);

@@ -69,9 +69,13 @@ def test_signal_reaches_the_command(vm):
 
 def test_command_that_reads_no_input_can_still_be_ended(vm):
     with open("/dev/zero", "rb") as zeros:
-        process = start(vm, "sleep 2; echo; exec sleep 1000", "-i", stdin=zeros)
-    process.terminate()
-    assert process.wait(PATIENCE) in (-signal.SIGTERM, 128 + signal.SIGTERM)
+        process = start(vm, "echo; exec sleep 1000", "-i", stdin=zeros)
+
+    def has_ended():
+        process.terminate()
+        return process.poll()
+
+    assert until(has_ended) in (-signal.SIGTERM, 128 + signal.SIGTERM)
     until(lambda: not sleepers(vm))
 
 
