@@ -5,7 +5,7 @@ PREFIX ?= /usr/local
 DEB_MAINTAINER ?= HyperFork <root@localhost>
 
 # What lkvm needs at run time, by its path in build/.
-INSTALLED := lkvm lkvm-image \
+INSTALLED := lkvm lkvm-image lkvm-nat \
 	$(addprefix guest/,bzImage base.cpio python.cpio init overlay python)
 INSTALL_SOURCES := $(filter-out %/overlay %/python,$(addprefix build/,$(INSTALLED))) $(wildcard install/*)
 
@@ -14,8 +14,8 @@ install-inputs: $(INSTALL_SOURCES)
 
 # The paths go by way of the environment, so that no shell reads them. Under sudo nothing is built: root's
 # cache has no kernel, and its files would be in the way of the next make.
-install uninstall: export PREFIX := $(value PREFIX)
-install uninstall: export DESTDIR := $(value DESTDIR)
+install uninstall: export PREFIX := $(PREFIX)
+install uninstall: export DESTDIR := $(DESTDIR)
 install: $(if $(SUDO_USER),,install-inputs)
 	@install/place install $(INSTALLED)
 

@@ -14,7 +14,7 @@ from mock_agent import MockVm
 from puppet_guest import refused
 
 ROOT = BUILD.parent
-PREFIX = "/opt/it's $HOME"
+PREFIX = "/opt/it's `odd`"
 
 
 def make(target, destination, prefix=PREFIX):
