@@ -1,7 +1,145 @@
 #include "devices/share/share.h"
 
+#include <endian.h>
+#include <errno.h>
+#include <linux/virtio_9p.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "devices/share/session.h"
+#include "family/home.h"
+
+#define DEFAULT_TAG "kvm_9p"
+
+enum { TAG_MAX = 32 };
+
+struct share {
+	struct virtio virtio;
+	struct {
+		uint16_t tag_length;
+		char tag[TAG_MAX + 1];
+	} config;
+	struct session session;
+};
+
+static struct share *share_of(struct virtio *device)
+{
+	return container_of(device, struct share, virtio);
+}
+
+static uint32_t serve(struct vm *vm, struct virtio *device, struct chain *chain)
+{
+	(void)vm;
+	return session_serve(&share_of(device)->session, &chain->readable, &chain->writable);
+}
+
+static void share_notify(struct vm *vm, struct virtio *device, unsigned int queue)
+{
+	virtqueue_serve(vm, device, queue, serve);
+}
+
+static void share_reset(struct vm *vm, struct virtio *device)
+{
+	(void)vm;
+	session_reset(&share_of(device)->session);
+}
+
+static int share_quiesce(struct vm *vm, struct virtio *device, struct error *error)
+{
+	(void)vm, (void)error;
+	session_note_fork(&share_of(device)->session);
+	return 0;
+}
+
+/* Every fork descends from a quiesce with no request served since, so the session knows of it already. */
+static void share_inherit(struct virtio *device, struct fd_list *keep)
+{
+	session_list_descriptors(&share_of(device)->session, keep);
+}
+
+static const struct virtio_type share_type = {
+	.name = "shared folder",
+	.id = VIRTIO_ID_9P,
+	.queue_count = 1,
+	.notify = share_notify,
+	.reset = share_reset,
+	.quiesce = share_quiesce,
+	.inherit = share_inherit,
+	.attach = virtio_attach_nothing,
+	.finish = virtio_do_nothing,
+};
+
+static int check_tag(const struct virtio_bus *bus, const char *tag, struct error *error)
+{
+	struct virtio *other;
+
+	if (!*tag || strlen(tag) > TAG_MAX)
+		return fail(error, "a shared folder's tag cannot have %zu bytes; give one of 1 to %d",
+		            strlen(tag), TAG_MAX);
+	for (size_t i = 0; (other = virtio_find(bus, &share_type, i)); i++)
+		if (!strcmp(share_of(other)->config.tag, tag))
+			return fail(
+				error,
+				"two shared folders have the tag '%s'; give each its own, as in --9p DIR,TAG",
+				tag);
+	return 0;
+}
+
+/* The state folder has the sockets, logs and disks of other VMs. */
+static int identify_home(struct stat *file, struct error *error)
+{
+	int home = home_open(error), result;
+
+	if (home < 0)
+		return -1;
+	result = fstat(home, file) < 0 ? fail_errno(error, "cannot examine $HOME/.lkvm") : 0;
+	close(home);
+	return result;
+}
+
+int share_add(struct virtio_bus *bus, const char *path, const char *tag, bool read_only, struct error *error)
+{
+	struct share *share;
+	struct stat home;
+	int result;
+
+	if (check_tag(bus, tag, error) < 0 || identify_home(&home, error) < 0)
+		return -1;
+	share = virtio_create(bus, &share_type, sizeof(*share), error);
+	if (!share)
+		return -1;
+	copy_text(share->config.tag, tag);
+	share->config.tag_length = htole16(strlen(tag));
+	share->virtio.features = FEATURE(VIRTIO_9P_MOUNT_TAG);
+	share->virtio.config = &share->config;
+	share->virtio.config_size = sizeof(share->config);
+	result = session_open(&share->session, path, read_only, &home);
+	if (result == -EPERM)
+		return fail(error,
+		            "%s would give the guest a hold on the host or its VMs; share another folder",
+		            path);
+	if (result < 0)
+		return fail(error, "cannot share %s: %s; name a folder that you can enter", path,
+		            strerror(-result));
+	return 0;
+}
+
 int share_create(struct virtio_bus *bus, const char *spec, struct error *error)
 {
-	(void)bus, (void)spec;
-	return fail(error, "shared folders are not built");
+	char copy[PATH_MAX + 2 * TAG_MAX], *rest = copy;
+	const char *path, *tag = DEFAULT_TAG;
+
+	if (strlen(spec) >= sizeof(copy))
+		return fail(error, "the value of --9p is over %zu bytes; give a shorter path",
+		            sizeof(copy) - 1);
+	copy_text(copy, spec);
+	path = strsep(&rest, ",");
+	if (rest && strcmp(rest, "ro") != 0)
+		tag = strsep(&rest, ",");
+	if (rest && strcmp(rest, "ro") != 0)
+		return fail(error, "--9p has no option '%s'; give DIR[,TAG][,ro]", rest);
+	if (!strcmp(tag, "ro"))
+		return fail(error, "'ro' cannot be a tag; give --9p DIR[,TAG][,ro]");
+	return share_add(bus, path, tag, rest != NULL, error);
 }

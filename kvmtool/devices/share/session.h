@@ -1,0 +1,36 @@
+/* A 9P2000.L server for one folder. It knows nothing of KVM: a request goes in, and a reply comes out. */
+#pragma once
+
+#include "base/fd.h"
+#include "devices/share/tree.h"
+
+enum { SESSION_MAX_MESSAGE = 1 << 20 };
+
+/* It points into itself, so it cannot be copied. */
+struct session {
+	struct tree tree;
+	bool read_only;
+	uid_t user; /* the guest sees our files as root's */
+	gid_t group;
+	uint32_t message_size; /* 0 until a version is agreed */
+
+	void *fids; /* for tsearch(3) */
+	size_t fid_count;
+	LIST_HEAD(, fid) open_fids;
+	size_t open_count;
+	uint64_t forks;
+};
+
+/* Fails as tree_open() does. */
+int session_open(struct session *session, const char *path, bool read_only, const struct stat *hidden);
+
+/* Returns the size of the reply, or 0 if there is no room for one. */
+uint32_t session_serve(struct session *session, struct buffers *request, struct buffers *reply);
+
+/* Forgets the client. */
+void session_reset(struct session *session);
+
+/* For both sides of a fork, which share every open file until one of them has to have its own. */
+void session_note_fork(struct session *session);
+
+void session_list_descriptors(const struct session *session, struct fd_list *list);
