@@ -280,7 +280,7 @@ int serve_lock(struct session *session, struct exchange *exchange, struct fid *f
 int serve_getlock(struct session *session, struct exchange *exchange, struct fid *fid)
 {
 	(void)session;
-	take8(exchange);
+	(void)take8(exchange);
 	put8(exchange, LOCK_TYPE_UNLOCKED);
 	put64(exchange, take64(exchange));
 	put64(exchange, take64(exchange));

@@ -151,7 +151,7 @@ int serve_mknod(struct session *session, struct exchange *exchange, struct fid *
 
 	take_name(exchange, making.name);
 	making.mode = take32(exchange);
-	take64(exchange);
+	(void)take64(exchange);
 	return make(session, exchange, fid, &making);
 }
 

@@ -59,7 +59,7 @@ static int serve_attach(struct session *session, struct exchange *exchange)
 	char unused[PATH_MAX];
 	struct stat file;
 
-	take32(exchange);
+	(void)take32(exchange);
 	take_text(exchange, unused, sizeof(unused));
 	take_text(exchange, unused, sizeof(unused));
 	user = take32(exchange);
