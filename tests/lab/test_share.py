@@ -3,10 +3,11 @@
 import array
 import os
 import shutil
+import stat
 import subprocess
 
 import pytest
-from harness import BASE_IMAGE, BUILD, KERNEL, SHELL, Vm
+from harness import BASE_IMAGE, BUILD, KERNEL, SHELL
 
 FILES = 1500
 MOUNT = "mount -t 9p -o trans=virtio,msize=512000"
@@ -26,7 +27,9 @@ def folder(module_home):
 
 @pytest.fixture(scope="module")
 def source(module_home, folder):
-    vm = module_home.boot("-m", 128, "--9p", folder, "--9p", f"{folder},viewed,ro", "--9p", f"{folder},cached")
+    vm = module_home.boot(
+        "-m", 128, "--9p", folder, "--9p", f"{folder},viewed,ro", "--9p", f"{folder},cached"
+    )
     vm.sh(
         f"mkdir /rw /ro /cached && {MOUNT} kvm_9p /rw && {MOUNT} viewed /ro && "
         f"{MOUNT},cache=loose cached /cached && cp /ro/workload /bin"
@@ -62,6 +65,12 @@ def test_monitor_refuses_writes_that_the_guests_mount_allows(vm, folder):
     said = vm.sh("cd /ro; echo x >text; rm text; mkdir new; chmod 0 text; mv text new; true")
     assert said.count("Read-only file system") == 5
     assert (folder / "text").read_text() == "first-second"
+
+
+def test_device_in_the_folder_cannot_be_exposed(vm, folder):
+    os.mknod(folder / "device", stat.S_IFCHR | 0o600, os.makedev(1, 3))
+    said = vm.sh("cd /rw; chmod 666 device; chown 5 device; ln device twin; mv device moved; rm device")
+    assert said.count("Operation not permitted") == 4
 
 
 def test_clones_share_a_writable_folder(vm):
@@ -108,8 +117,10 @@ def test_many_opens_in_a_silent_clone_leave_no_descriptors_to_fork(vm):
 
 def test_folder_as_the_root(home, folder):
     with BASE_IMAGE.open("rb") as archive:
-        subprocess.run(["cpio", "--quiet", "-id", "--no-absolute-filenames"], stdin=archive, cwd=folder, check=True)
-    vm: Vm = home.run("-k", KERNEL, "-d", folder, "--network", "mode=none", "-p", f"quiet init=/init {SHELL}")
+        subprocess.run(
+            ["cpio", "--quiet", "-id", "--no-absolute-filenames"], stdin=archive, cwd=folder, check=True
+        )
+    vm = home.run("-k", KERNEL, "-d", folder, "--network", "mode=none", "-p", f"quiet init=/init {SHELL}")
     vm.expect("@ready")
     vm.sh("echo kept >/note; PATH=$PATH:/")
     assert (folder / "note").read_text() == "kept\n"

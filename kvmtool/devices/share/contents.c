@@ -26,7 +26,7 @@ static int host_flags(uint32_t flags)
 	       (flags & OPEN_DATA_SYNC ? O_DSYNC : 0) | (flags & OPEN_SYNC ? O_SYNC : 0);
 }
 
-static int check_opening(const struct session *session, const struct node *node, int reached, bool writes)
+static int check_opening(const struct session *session, const struct node *node, bool writes)
 {
 	if (writes && session->read_only)
 		return -EROFS;
@@ -36,7 +36,7 @@ static int check_opening(const struct session *session, const struct node *node,
 		return -EACCES;
 	if (S_ISDIR(node->type) && writes)
 		return -EISDIR;
-	return fid_check_room(session, reached);
+	return fid_check_room(session);
 }
 
 static int announce_open(struct session *session, struct exchange *exchange, struct fid *fid, int fd,
@@ -60,7 +60,7 @@ static int open_node(struct session *session, struct exchange *exchange, struct 
 	reached = fd < 0 ? fd : fid_reach(session, fid, &file);
 	if (reached < 0)
 		return reached;
-	fd = check_opening(session, fid->node, reached, writes);
+	fd = check_opening(session, fid->node, writes);
 	if (fd == 0)
 		fd = fd_reopen(reached, fid->node->sealed ? O_PATH : flags);
 	close(reached);
@@ -129,7 +129,7 @@ int serve_create(struct session *session, struct exchange *exchange, struct fid 
 	folder = fid->fd >= 0 ? -EBADF : tree_enter(&session->tree, fid->node);
 	if (folder < 0)
 		return folder;
-	fd = fid_check_room(session, folder);
+	fd = fid_check_room(session);
 	if (fd == 0)
 		fd = create_in(session, fid->node, folder, name, host_flags(asked), &node);
 	if (fd == -EEXIST && !(asked & OPEN_EXCLUSIVE))

@@ -82,10 +82,14 @@ void fid_move(struct session *session, struct fid *fid, struct node *node)
 }
 
 /* A new descriptor has the lowest free number, so that says how full the table is. */
-int fid_check_room(const struct session *session, int fd)
+int fid_check_room(const struct session *session)
 {
+	int fd = fcntl(session->tree.fd, F_DUPFD_CLOEXEC, 0);
 	struct rlimit limit;
 
+	if (fd < 0)
+		return -ENFILE;
+	close(fd);
 	getrlimit(RLIMIT_NOFILE, &limit);
 	return session->open_count < FID_MAX_OPEN && (rlim_t)fd < limit.rlim_cur / 4 * 3 ? 0 : -ENFILE;
 }

@@ -27,8 +27,8 @@ void fid_remove_all(struct session *session);
 /* Points a fid that is not open at another node. */
 void fid_move(struct session *session, struct fid *fid, struct node *node);
 
-/* Fails if one more open file would pass the limit, or leave the monitor short. `fd` is newly opened. */
-int fid_check_room(const struct session *session, int fd);
+/* Fails if one more open file would pass the limit, or leave the monitor short. */
+int fid_check_room(const struct session *session);
 void fid_set_open(struct session *session, struct fid *fid, int fd, int flags);
 
 /* Like tree_reach(), but an open file is found even if it has been moved or removed. */
