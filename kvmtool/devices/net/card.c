@@ -221,8 +221,8 @@ static void card_inherit(struct virtio *device, struct fd_list *keep)
 {
 	struct card *card = (struct card *)device;
 
-	card->link.fd = -1;
 	card->link_type->inherit(card, keep);
+	card->link.fd = -1;
 }
 
 /* An idle card's rings are left alone, since a write to them would cost the clone a page fault. */

@@ -26,6 +26,7 @@ struct tap_card {
 	unsigned int offloads; /* as the tap was last told */
 	bool masked;
 	struct mac_mask mask;
+	struct ifreq host_end; /* with the MAC of the source's tap, if its family is not 0 */
 	struct downscript downscript;
 };
 
@@ -128,7 +129,8 @@ static int tap_attach(struct vm *vm, struct card *card, enum attach_reason reaso
 	tap->given = -1;
 	tap->masked = !is_first;
 	card_connect(vm, card, fd);
-	if (adopt(tap, fd) < 0 || (tap->masked && getrandom(tap->mask.bytes + 1, ETH_ALEN - 1, 0) < 0))
+	if (adopt(tap, fd) < 0 || (tap->masked && getrandom(tap->mask.bytes + 1, ETH_ALEN - 1, 0) < 0) ||
+	    (tap->host_end.ifr_hwaddr.sa_family && ioctl(fd, SIOCSIFHWADDR, &tap->host_end) < 0))
 		return fail_errno(error, "cannot set up the tap");
 	if ((is_new &&
 	     bring_up(tap, is_first && card_spec_addresses_tap(spec) ? spec->host_ip : 0, error) < 0) ||
@@ -142,9 +144,14 @@ static int tap_attach(struct vm *vm, struct card *card, enum attach_reason reaso
 	return 0;
 }
 
+/* A guest that is routed has learnt the host's MAC, and the host would ignore it on a tap with another. */
 static void tap_inherit(struct card *card, struct fd_list *keep)
 {
-	fd_list_add(keep, ((struct tap_card *)card)->given);
+	struct tap_card *tap = (struct tap_card *)card;
+
+	if (card->link.fd >= 0)
+		ioctl(card->link.fd, SIOCGIFHWADDR, &tap->host_end);
+	fd_list_add(keep, tap->given);
 }
 
 static void tap_finish(struct card *card)

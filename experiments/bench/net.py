@@ -1,0 +1,85 @@
+"""TCP through user-mode networking, against QEMU's, with the same guest and the same server on loopback."""
+
+import contextlib
+import socket
+import statistics
+import subprocess
+from collections.abc import Callable, Iterator
+
+from harness import KERNEL, SHELL, Home
+
+from .measure import OUTPUT, boot, progress
+from .peer import Qemu
+from .table import Baseline, Row, row
+
+RAM_MIB, TRANSFER_MIB, MOST_RUNS = 256, 16, 5
+DIRECTIONS = ("send", "receive")
+# At least 0.8 of the throughput is at most this much of the time.
+TARGET = 1 / 0.8
+
+
+@contextlib.contextmanager
+def server() -> Iterator[int]:
+    with subprocess.Popen([OUTPUT / "stream"], stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout
+            yield int(process.stdout.readline())
+        finally:
+            process.kill()
+
+
+@contextlib.contextmanager
+def qemu() -> Iterator[Qemu]:
+    control, serial = socket.socketpair(), socket.socketpair()
+    argv = [
+        *("qemu-system-x86_64", "-M", "microvm,pit=off,pic=off,rtc=on", "-accel", "kvm", "-cpu", "host"),
+        *("-m", f"{RAM_MIB}M", "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"),
+        *("-netdev", "user,id=net,ipv6=off", "-device", "virtio-net-device,netdev=net"),
+        *("-global", "virtio-mmio.force-legacy=false"),
+        *("-chardev", f"socket,id=control,fd={control[1].fileno()}", "-mon", "control,mode=control"),
+        *("-chardev", f"socket,id=serial,fd={serial[1].fileno()}", "-serial", "chardev:serial"),
+        *("-kernel", str(KERNEL), "-initrd", str(OUTPUT / "net.cpio")),
+        *("-append", f"console=ttyS0 quiet ip=10.0.2.15::10.0.2.2:255.255.255.0:::off {SHELL}"),
+    ]
+    with (
+        control[0],
+        serial[0],
+        subprocess.Popen(argv, pass_fds=[control[1].fileno(), serial[1].fileno()]) as process,
+    ):
+        control[1].close()
+        serial[1].close()
+        try:
+            yield Qemu(control[0], serial[0])
+        finally:
+            process.kill()
+
+
+def times(label: str, shell: Callable[[str], str], target: str, runs: int) -> dict[str, list[float]]:
+    """Milliseconds for each transfer, after a small one that starts the NAT and faults the buffers in."""
+    found = {}
+    for direction in DIRECTIONS:
+        shell(f"stream {target} {direction} 1")
+        found[direction] = [
+            int(shell(f"stream {target} {direction} {TRANSFER_MIB}").lstrip("=")) / 1000
+            for _ in progress(range(runs), f"{label}, {direction}")
+        ]
+    return found
+
+
+def run(runs: int) -> Iterator[Row]:
+    runs = min(runs, MOST_RUNS)
+    with server() as port, Home() as home:
+        with qemu() as peer:
+            peer.talk("", "(@ready)")
+            theirs = times(
+                "QEMU",
+                lambda line: peer.talk(f"{line} 2>&1\n", r"(=\d+|stream: .*)\n"),
+                f"10.0.2.2 {port}",
+                runs,
+            )
+        source = boot(home, RAM_MIB, "--network", "mode=user,allow=127.0.0.1", image="net")
+        for label, vm in (("source", source), ("clone", source.fork())):
+            ours = times(label, vm.sh, f"192.168.33.1 {port}", runs)
+            for direction in DIRECTIONS:
+                baseline = Baseline("QEMU user networking", statistics.median(theirs[direction]))
+                yield row(f"TCP, {direction} {TRANSFER_MIB} MiB, {label}", ours[direction], baseline, TARGET)
