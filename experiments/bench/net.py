@@ -12,7 +12,7 @@ from .measure import OUTPUT, boot, progress
 from .peer import Qemu
 from .table import Baseline, Row, row
 
-RAM_MIB, TRANSFER_MIB, MOST_RUNS = 256, 16, 5
+RAM_MIB, LEAST_MS, MOST_RUNS = 256, 700, 5
 DIRECTIONS = ("send", "receive")
 # At least 0.8 of the throughput is at most this much of the time.
 TARGET = 1 / 0.8
@@ -54,32 +54,33 @@ def qemu() -> Iterator[Qemu]:
             process.kill()
 
 
-def times(label: str, shell: Callable[[str], str], target: str, runs: int) -> dict[str, list[float]]:
-    """Milliseconds for each transfer, after a small one that starts the NAT and faults the buffers in."""
-    found = {}
-    for direction in DIRECTIONS:
-        shell(f"stream {target} {direction} 1")
-        found[direction] = [
-            int(shell(f"stream {target} {direction} {TRANSFER_MIB}").lstrip("=")) / 1000
-            for _ in progress(range(runs), f"{label}, {direction}")
-        ]
-    return found
+def ms_per_mib(label: str, shell: Callable[[str], str], command: str, runs: int) -> list[float]:
+    """The transfers that find a size which takes long enough also warm the guest up."""
+
+    def transfer(mib: int) -> float:
+        return int(shell(f"{command} {mib}").lstrip("=")) / 1000
+
+    mib = 1
+    while transfer(mib) < LEAST_MS:
+        mib *= 2
+    return [transfer(mib) / mib for _ in progress(range(min(runs, MOST_RUNS)), label)]
 
 
 def run(runs: int) -> Iterator[Row]:
-    runs = min(runs, MOST_RUNS)
     with server() as port, Home() as home:
+        baselines = {}
         with qemu() as peer:
             peer.talk("", "(@ready)")
-            theirs = times(
-                "QEMU",
-                lambda line: peer.talk(f"{line} 2>&1\n", r"(=\d+|stream: .*)\n"),
-                f"10.0.2.2 {port}",
-                runs,
-            )
+            for direction in DIRECTIONS:
+                samples = ms_per_mib(
+                    "QEMU",
+                    lambda line: peer.talk(f"{line} 2>&1\n", r"(=\d+|stream: .*)\n"),
+                    f"stream 10.0.2.2 {port} {direction}",
+                    runs,
+                )
+                baselines[direction] = Baseline("QEMU user networking", statistics.median(samples))
         source = boot(home, RAM_MIB, "--network", "mode=user,allow=127.0.0.1", image="net")
         for label, vm in (("source", source), ("clone", source.fork())):
-            ours = times(label, vm.sh, f"192.168.33.1 {port}", runs)
             for direction in DIRECTIONS:
-                baseline = Baseline("QEMU user networking", statistics.median(theirs[direction]))
-                yield row(f"TCP, {direction} {TRANSFER_MIB} MiB, {label}", ours[direction], baseline, TARGET)
+                samples = ms_per_mib(label, vm.sh, f"stream 192.168.33.1 {port} {direction}", runs)
+                yield row(f"TCP {direction}, {label}", samples, baselines[direction], TARGET, "ms/MiB")

@@ -123,9 +123,9 @@ def test_only_the_new_mac_is_on_the_wire(vm, echo_port):
     assert any(frame[34:38] == b"\0\x44\0\x43" and frame.count(new) == 3 for frame in frames)
     assert tap(vm)["mac"] in neighbour(vm, GUEST) and tap(vm)["mac"] in neighbour(vm, "fd00::2")
     assert vm.sh(f"caller tcp fd00::1 {echo_port} 300000") == "ok"
-    with socket.create_server(("fd00::1", 0), family=socket.AF_INET6) as listener:
-        with start_idle_call(vm, "fd00::1", listener):
-            assert idle_call_ending(vm.fork(), listener) == "ECONNRESET"
+    listener = socket.create_server(("fd00::1", 0), family=socket.AF_INET6)
+    with listener, start_idle_call(vm, "fd00::1", listener):
+        assert idle_call_ending(vm.fork(), listener) == "ECONNRESET"
 
 
 @pytest.mark.usefixtures("every_route")

@@ -26,6 +26,7 @@ from net_world import (
     start_idle_call,
     until,
 )
+from puppet_host import descriptors
 
 FIXED_PORT = 8080
 every_route = pytest.mark.usefixtures("every_route")
@@ -73,8 +74,7 @@ def answer(connection):
 
 
 def sockets(pid):
-    links = (os.readlink(path) for path in Path(f"/proc/{pid}/fd").iterdir())
-    return {link for link in links if link.startswith("socket:")}
+    return {link for link in descriptors(pid).values() if link.startswith("socket:")}
 
 
 def test_guest_boots_with_its_address_and_no_nat_yet(source, vm):
