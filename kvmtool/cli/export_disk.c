@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
+#include <poll.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -15,10 +16,12 @@
 
 static int receive_file(const struct client *client)
 {
+	struct pollfd socket = { client->fd, POLLIN, 0 };
 	struct fd_parcel parcel;
 	char byte;
 
-	if (fd_receive(client->fd, &byte, 1, &parcel, 0) == 1 && parcel.count == 1)
+	if (TEMP_FAILURE_RETRY(poll(&socket, 1, client->timeout_ms)) > 0 &&
+	    fd_receive(client->fd, &byte, 1, &parcel, 0) == 1 && parcel.count == 1)
 		return parcel.fds[0];
 	errno = EPROTO;
 	return -1;

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "cli/commands.h"
 #include "cli/export_disk.h"
 #include "control/client.h"
@@ -121,6 +122,28 @@ static void hold_spared(struct stopping *stopping)
 		                                        &ignored) == STATE_RUNNING;
 }
 
+/* A family that has just ended by itself has no socket, but may still be merging its disks. */
+static void await_merges(const struct stopping *stopping)
+{
+	struct record_list all;
+	struct error ignored;
+
+	if (record_list_all(stopping->home, &all, &ignored) < 0)
+		return;
+	for (const struct record *listed = all.items; listed < all.items + all.count; listed++) {
+		struct record record;
+		int fd;
+
+		if (listed->ending.at || (stopping->tree && listed->family != stopping->top.family))
+			continue;
+		fd = record_open(stopping->home, listed->name, &record, &ignored);
+		if (fd >= 0 && record_has_ending(fd))
+			record_wait(fd, &record, &ignored);
+		fd_close(&fd);
+	}
+	free(all.items);
+}
+
 /*
  * A guest that keeps forking would refill each place that a stop frees. So all are paused first, until no new
  * one turns up; and a fork that was under way even then is caught by the next round.
@@ -151,6 +174,7 @@ static int stop_many(struct stopping *stopping)
 	if (stopping->holding_spared &&
 	    change_state(stopping->home, stopping->except, MESSAGE_RESUME, &error) < 0)
 		give_up(stopping, stopping->except, &error);
+	await_merges(stopping);
 	return json_object_size(stopping->given_up) ? EXIT_FATAL : 0;
 }
 

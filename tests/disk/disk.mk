@@ -1,4 +1,4 @@
-TEST_INPUTS += build/tests/disk/model build/tests/disk/guest.cpio
+TEST_INPUTS += build/tests/disk/model build/tests/disk/requests build/tests/disk/guest.cpio
 
 STORE_OBJECTS := $(patsubst %,build/obj/devices/disk/%.o,compaction image io journal layer merge stack store) \
 	build/obj/base/error.o build/obj/base/fd.o
@@ -7,6 +7,11 @@ FAULTY_CALLS := pwritev fallocate ftruncate fsync fdatasync renameat unlinkat
 build/tests/disk/model: tests/disk/model.c tests/disk/faults.c tests/disk/faults.h $(STORE_OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -o $@ $(filter-out %.h,$^) $(FAULTY_CALLS:%=-Wl,--wrap=%)
+
+build/tests/disk/requests: tests/disk/requests.c $(filter-out build/obj/cli/%,$(MONITOR_OBJECTS))
+	@mkdir -p $(@D)
+	@echo "LD $@"
+	@$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -o $@ $^ -Wl,--wrap=virtqueue_serve -ljansson -pthread
 
 build/tests/disk/churn: tests/disk/churn.c | setup-build
 	@mkdir -p $(@D)
