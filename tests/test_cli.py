@@ -9,6 +9,7 @@ from puppet_guest import FATAL, USAGE, refused
 
 BY_NAME = ["fork", "console", "logs", "wait", "pause", "resume", "stop"]
 WITH_FLAGS = [*BY_NAME, "run", "template", "exec", "cp", "list", "balloon", "stat", "debug", "doctor"]
+WITH_FLAGS += ["export-disk", "sandbox", "setup"]
 NO_KVM = "no-kvm-here"
 
 
@@ -26,7 +27,7 @@ def test_version(home, word):
 
 @pytest.mark.parametrize("words", [[], ["help"], ["--help"], ["-h"]])
 def test_help_lists_the_commands(home, words):
-    listed = re.findall(r"^  (\w+) ", home.lkvm(*words).stdout, re.M)
+    listed = re.findall(r"^  ([\w-]+) ", home.lkvm(*words).stdout, re.M)
     assert {*WITH_FLAGS, "version", "help"} <= set(listed)
 
 

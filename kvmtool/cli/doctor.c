@@ -229,8 +229,9 @@ static enum verdict check_home(void)
 
 static void check_installation(void)
 {
-	static const char *const names[] = { "guest/bzImage", "guest/base.cpio", "guest/python.cpio",
-		                             "lkvm-image", "lkvm-nat" };
+	static const char *const names[] = { "guest/bzImage", "guest/base.cpio",   "guest/python.cpio",
+		                             "guest/init",    "guest/rootfs-init", "lkvm-image",
+		                             "lkvm-nat" };
 	char path[PATH_MAX];
 	struct error error;
 	bool whole = true;

@@ -115,7 +115,10 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 		{ 0, "aslrcap", .refusal = NO_FORK_MODES },
 		{ 0 },
 	};
-	const struct syntax syntax = { "run", "[FLAGS] [KERNEL]", flags, &boot->image.kernel_path };
+	const struct syntax syntax = { argv[0],
+		                       !strcmp(argv[0], "sandbox") ? "[FLAGS] -- COMMAND..."
+		                                                   : "[FLAGS] [KERNEL]",
+		                       flags, &boot->image.kernel_path };
 
 	*settings = (struct run_settings){ .boot.ram.huge_pages = true,
 		                           .kvm_path = DEFAULT_KVM_PATH,

@@ -40,3 +40,5 @@ def test_user_boots_forks_and_runs_a_command(home, tree, image, command):
     assert lkvm("exec", "-n", "job", "--fork", "--", *command) == "42\n"
     assert (home.state / "job.sock").stat().st_uid != 0
     lkvm("stop", "--all")
+    if image == "base":
+        assert "42" in lkvm("sandbox", "--", *command).split()
