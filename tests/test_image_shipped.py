@@ -23,7 +23,8 @@ def test_recipe_is_small_complete_and_rebuilds_to_the_same_bytes(tmp_path, name,
     log = subprocess.run(argv, capture_output=True, text=True, check=True).stderr
     assert "Warning" not in log
     assert output.stat().st_size < limit_mib << 20
-    assert {"/init", "/usr/bin/sh", "/usr/bin/fork", "/fork", "/done", "/reset"} <= read_cpio(output).keys()
+    tools = {"/usr/bin/fork", "/usr/bin/hyperfork-agent", "/fork", "/done", "/reset"}
+    assert {"/init", "/usr/bin/sh", *tools} <= read_cpio(output).keys()
     subprocess.run(["cmp", output, BUILD / f"guest/{name}.cpio"], check=True)
 
 

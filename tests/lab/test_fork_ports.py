@@ -77,7 +77,7 @@ def test_requests_that_are_refused(home):
         assert ask(vm, f"{count}f", "fork") == -errno.EDQUOT
     assert ask(vm, f"{FORK}o", "wrote") == FORK
     assert len(re.findall("Fork failed: .*--max-clones\n", vm.log())) == 4
-    assert files(home) == {"vm.sock", "vm.record"}
+    assert files(home) == {"vm.sock", "vm.vsock", "vm.record"}
 
 
 @pytest.mark.parametrize("count", [1, 2])

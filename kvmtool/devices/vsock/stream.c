@@ -72,21 +72,12 @@ void stream_close(struct stream *stream, bool tell)
 	stream->guest_shut = SHUT_BOTH;
 }
 
-static void drop_socket(struct vm *vm, struct stream *stream)
+void stream_disown(struct stream *stream)
 {
-	if (stream->watch.fd < 0)
-		return;
-	if (vm)
-		loop_remove(&vm->loop, &stream->watch);
-	stream->watch.fd = -1;
-	stream->vsock->socket_count--;
-}
-
-void stream_abort(struct vm *vm, struct stream *stream, bool tell)
-{
-	stream_close(stream, tell);
+	stream_close(stream, true);
 	to_host_drop_backlog(stream);
-	drop_socket(vm, stream);
+	stream->vsock->socket_count -= stream->watch.fd >= 0;
+	stream->watch.fd = -1;
 }
 
 /* Returns false if the packet ends the connection. */
@@ -122,12 +113,13 @@ void stream_receive(struct stream *stream, const struct virtio_vsock_hdr *header
 		stream_close(stream, header->op != VIRTIO_VSOCK_OP_RST);
 }
 
+/* One that starves again goes to the back, so that a flood cannot take every buffer. */
 static void set_starved(struct stream *stream, bool starved)
 {
-	if (starved && !stream->starved)
-		TAILQ_INSERT_TAIL(&stream->vsock->starved, stream, starved_link);
-	if (!starved && stream->starved)
+	if (stream->starved)
 		TAILQ_REMOVE(&stream->vsock->starved, stream, starved_link);
+	if (starved)
+		TAILQ_INSERT_TAIL(&stream->vsock->starved, stream, starved_link);
 	stream->starved = starved;
 }
 
@@ -161,8 +153,10 @@ bool stream_advance(struct vm *vm, struct stream *stream)
 	to_host_flush(stream);
 	fed = to_guest_send(vm, stream);
 	set_starved(stream, !fed);
-	if (stream->state == STREAM_CLOSED && !stream->backlog_size)
-		drop_socket(vm, stream);
+	if (stream->state == STREAM_CLOSED && !stream->backlog_size && stream->watch.fd >= 0) {
+		loop_remove(&vm->loop, &stream->watch);
+		stream->vsock->socket_count--;
+	}
 	if (stream->watch.fd >= 0)
 		loop_set_events(&vm->loop, &stream->watch, wanted_events(stream));
 	else if (fed)

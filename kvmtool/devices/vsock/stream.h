@@ -69,8 +69,8 @@ struct stream *stream_find(const struct vsock *vsock, uint32_t host_port, uint32
 /* Ends it for the guest. `tell` is false if the guest has forgotten it already. */
 void stream_close(struct stream *stream, bool tell);
 
-/* The same, but the host's side loses its socket and its backlog at once. In a new child, `vm` is NULL. */
-void stream_abort(struct vm *vm, struct stream *stream, bool tell);
+/* In a child, where the socket is the source's: forgets it and the backlog, and has the guest reset. */
+void stream_disown(struct stream *stream);
 
 void stream_receive(struct stream *stream, const struct virtio_vsock_hdr *header, struct buffers *payload);
 

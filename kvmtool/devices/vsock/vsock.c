@@ -138,7 +138,7 @@ static void vsock_inherit(struct virtio *device, struct fd_list *keep)
 
 	(void)keep;
 	TAILQ_FOREACH (stream, &as_vsock(device)->all, link)
-		stream_abort(NULL, stream, true);
+		stream_disown(stream);
 }
 
 /* The name is this VM's by now, so a file that has it was left by a dead one. */
