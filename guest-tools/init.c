@@ -1,4 +1,5 @@
 /* The init of every image: prepares the system, runs one command, and ends the VM with its status. */
+#include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -215,11 +216,14 @@ static void raise_loopback(void)
 	close(handle);
 }
 
+/* With `ip=`, the kernel names a host that has no name after its address. */
 static void name_host(void)
 {
-	char name[sizeof("(none)")];
+	char name[INET_ADDRSTRLEN];
+	struct in_addr address;
 
-	if (gethostname(name, sizeof(name)) == 0 && strcmp(name, "(none)") == 0 &&
+	if (gethostname(name, sizeof(name)) == 0 &&
+	    (strcmp(name, "(none)") == 0 || inet_pton(AF_INET, name, &address)) &&
 	    sethostname(HOST_NAME, strlen(HOST_NAME)) < 0)
 		complain("set", "the host name");
 }

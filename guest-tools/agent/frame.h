@@ -7,8 +7,8 @@
 
 #include "../../kvmtool/control/agent_abi.h"
 
-/* The size of the data frames that the agent sends. */
-enum { CHUNK_SIZE = 64 << 10 };
+/* The most data that the agent puts in a frame. With its header, that is one of Linux's vsock packets. */
+enum { CHUNK_SIZE = (64 << 10) - sizeof(struct agent_header) };
 
 struct client {
 	int fd;

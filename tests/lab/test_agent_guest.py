@@ -26,6 +26,7 @@ from puppet_guest import until
 
 IMAGE = BUILD / "tests/agent/peer.cpio"
 IDENTITY = "hostname; cat /etc/machine-id /proc/sys/kernel/random/boot_id"
+KILL_AGENT = "kill $(pidof hyperfork-agent); while pidof hyperfork-agent; do :; done >/dev/null"
 HOOKS = "/etc/hyperfork/fork.d"
 
 
@@ -124,12 +125,14 @@ def test_running_command_continues_in_both(vm, every_route, terminal):
 
 
 def test_command_that_is_blocked_both_ways_continues_in_a_clone(vm):
-    client = ask(vm, command("sh", "-c", "head -c 800000 /dev/zero; cat >/dev/null; echo survived"))
+    vm.sh(f"{KILL_AGENT}; (hyperfork-agent >/tmp/console </dev/null &)")  # the serial port is too slow
+    client = ask(await_agent(vm), command("sh", "-c", "yes; cat >/dev/null; echo survived"))
     client.sendall(frame(DATA, bytes(100_000)) * 2)
-    client.until(b"\0")
-    vm.sh("until grep -q pipe_write /proc/$(pidof head)/wchan; do :; done 2>/dev/null; kill $(pidof head)")
+    client.until(b"y")
+    vm.sh("sleep 0.5; until grep -q pipe_write /proc/$(pidof yes)/wchan; do :; done")
     clone = vm.fork()
-    clone.expect("survived")
+    clone.sh("kill $(pidof yes); until tail -n 1 /tmp/console | grep -q survived; do :; done")
+    vm.sh("kill $(pidof yes)")
     client.sendall(frame(DATA))
     assert client.result()[1].endswith(b"survived\n")
     clone.end()
@@ -190,7 +193,7 @@ def test_read_only_disk_root_gets_identities_and_a_resolver(home):
 def test_overlays_script_starts_the_agent_under_busyboxs_init(vm):
     script = "/etc/init.d/S10hyperfork-agent"
     put(vm, script, (BUILD / f"guest/overlay{script}").read_bytes(), FILE | 0o111)
-    vm.sh("kill $(pidof hyperfork-agent); while pidof hyperfork-agent; do :; done >/dev/null")
+    vm.sh(KILL_AGENT)
     assert ask(vm, frame(PING)) is None
     vm.sh(f"{script} start")
     clone = await_agent(vm).fork()

@@ -67,6 +67,14 @@ def test_fork_request_numbers_the_clones(home):
     assert len({ask(vm, "n", "seed") for vm in (source, *clones)}) == 4
 
 
+def test_generation_and_name(home, every_route):
+    source = start(home, name="source")
+    child = source.fork(name="é")
+    family = [source, child, child.fork(name="grandchild")]
+    assert [ask(vm, "3a", "answer") for vm in family] == [0, 1, 2]
+    assert [ask(vm, "4a", "answer").to_bytes(3, "little") for vm in family] == [b"sou", b"\xc3\xa9\0", b"gra"]
+
+
 def test_requests_that_are_refused(home):
     vm = start(home, "--max-clones", 0, name="vm")
     assert ask(vm, "0a", "answer") == 0x4846_0002
