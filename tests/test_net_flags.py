@@ -12,7 +12,8 @@ ACCEPTED = "cannot open the kernel"
 
 def complaint(home, *specs, flags=()):
     networks = [word for spec in specs for word in ("-n", spec)]
-    result = home.lkvm("run", "-k", home.path / "missing", *networks, *flags, check=False)
+    missing = home.path / "missing"
+    result = home.lkvm("run", "-k", missing, "-i", missing, *networks, *flags, check=False)
     assert result.returncode == FATAL
     return result.stderr
 

@@ -108,7 +108,7 @@ def test_ports_are_shown(source, vm):
 
 
 def test_taken_port_is_refused(source):
-    result = source.home.lkvm("run", "-k", KERNEL, "-n", f"forward={FIXED_PORT}:80", check=False)
+    result = source.home.lkvm("run", "-k", KERNEL, "-i", IMAGE, "-n", f"forward={FIXED_PORT}:80", check=False)
     assert result.returncode == 128 and f"127.0.0.1:{FIXED_PORT}: Address already in use" in result.stderr
 
 
