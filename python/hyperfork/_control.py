@@ -45,24 +45,27 @@ def tell(home: Home, members: Collection[Member], message: int) -> Steps[None]:
                 channel.send(frame(message))
 
 
-def _outlasting(home: Home, members: Collection[Member]) -> Steps[list[Member]]:
+def _outlasting(home: Home, members: Collection[Member], timeout: float | None) -> Steps[list[Member]]:
+    """Those whose processes remain. The keeper removes a VM's socket before it lets go of its pid."""
     waiting = list(members)
-    for nap in naps(Deadline(STOP_PATIENCE), 0.02):
+    for nap in naps(Deadline(timeout), 0.02):
         while waiting and not home.is_live(waiting[-1]):
             waiting.pop()
         if not waiting:
             break
         yield nap
-    return [member for member in waiting if home.is_live(member)]
+    return [vm for vm in waiting if home.is_live(vm) and os.path.exists(f"{home.path}/{vm.name}{SOCKET}")]
 
 
 def stop(home: Home, members: Collection[Member]) -> Steps[None]:
     """Returns once their names are free. A monitor that does not obey is killed."""
     yield from tell(home, members, STOP)
-    stuck = yield from _outlasting(home, members)
+    stuck = yield from _outlasting(home, members, STOP_PATIENCE)
     for member in stuck:
         with contextlib.suppress(ProcessLookupError):
             if member.pid > 0:
                 os.kill(member.pid, signal.SIGKILL)
-    if stuck := (yield from _outlasting(home, stuck)):
+    if stuck := (yield from _outlasting(home, stuck, STOP_PATIENCE)):
         raise Timeout(f"'{stuck[0].name}' outlasts SIGKILL; see what process {stuck[0].pid} is waiting for")
+    # A family's last VM keeps its name until its disks have been merged, however long that takes.
+    yield from _outlasting(home, members, None)

@@ -17,3 +17,7 @@ $(SDK_TESTS)/git/hyperfork/py.typed: $(SDK_SOURCES) | setup-python
 	$(SDK_GIT) add .
 	$(SDK_GIT) commit -q --no-verify -m 'Add the SDK'
 	$(SDK_PIP) install --target $(SDK_TESTS)/git "git+file://$$PWD/$(SDK_TESTS)/repository#subdirectory=python"
+
+TEST_INPUTS += $(SDK_TESTS)/prefix/bin/lkvm
+$(SDK_TESTS)/prefix/bin/lkvm: install-inputs
+	@$(MAKE) -s -o install-inputs install PREFIX=/prefix DESTDIR=$(SDK_TESTS)
