@@ -1,6 +1,7 @@
 """The SDK's calls and examples, each test in a clone that the SDK's own pytest plugin makes."""
 
 import asyncio
+import contextlib
 import errno
 import os
 import runpy
@@ -197,6 +198,14 @@ def test_asyncio_form(hyperfork_source):
             return both + await source.map(job, iter([3, 4, 5]), concurrency=2)
 
     assert asyncio.run(main()) == [(b"%d" % n, 42) for n in range(1, 6)]
+
+
+def test_plugins_own_source_is_a_pool(hyperfork_vm, monkeypatch):
+    pytest_plugin = sys.modules["hyperfork.pytest_plugin"]
+    monkeypatch.setattr(pytest_plugin, "boot", lambda image: hyperfork_vm.fork())
+    with contextlib.contextmanager(pytest_plugin.hyperfork_source.__wrapped__)() as source:
+        clone = source.fork()
+        assert clone.info()["pooled"] and clone.python("kept").value == 42
 
 
 def run_example(monkeypatch, file, *arguments):

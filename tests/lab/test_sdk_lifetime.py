@@ -159,6 +159,16 @@ def test_failed_boots_show_the_console_and_leave_nothing(hyperfork_source, other
     assert not others()
 
 
+def python(script):
+    return subprocess.Popen(
+        [sys.executable, "-c", script],
+        env={**os.environ, "PYTHONPATH": str(BUILD / "tests/sdk/wheel")},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    )
+
+
 SCRIPT = """
 import sys, hyperfork
 vm = {source}
@@ -182,13 +192,7 @@ sys.stdin.read()
 )
 def test_process_leaves_only_what_it_kept(others, module_home, source, killed):
     ledgers = set(module_home.state.glob(".py-*"))
-    with subprocess.Popen(
-        [sys.executable, "-c", SCRIPT.format(source=source)],
-        env={**os.environ, "PYTHONPATH": str(BUILD / "tests/sdk/wheel")},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        start_new_session=True,
-    ) as process:
+    with python(SCRIPT.format(source=source)) as process:
         assert process.stdout.readline() and len(others()) == 7
         if killed:
             os.killpg(process.pid, signal.SIGKILL)
@@ -198,3 +202,29 @@ def test_process_leaves_only_what_it_kept(others, module_home, source, killed):
     kept = hyperfork.attach("kept")
     assert kept.exec(["hostname"]).stdout == b"kept\n"
     kept.stop()
+
+
+CHILD_SCRIPT = """
+import asyncio, os, sys
+from hyperfork import aio, attach
+
+async def die_while_forking():
+    asyncio.ensure_future((await aio.attach("parents")).fork(2, name="childs"))
+    await asyncio.sleep(0)
+    os.kill(os.getpid(), 9)
+
+with attach("booted").fork(name="parents"):
+    if not os.fork():
+        asyncio.run(die_while_forking())
+    os.wait()
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+def test_child_process_that_dies_during_a_fork_takes_only_its_own_clones(others, module_home):
+    ledgers = set(module_home.state.glob(".py-*"))
+    with python(CHILD_SCRIPT) as process:
+        assert process.stdout.readline()
+        eventually(lambda: len(set(module_home.state.glob(".py-*")) - ledgers) == 1)
+        assert others() == {"parents"} and (module_home.state / "childs-2.record").exists()
