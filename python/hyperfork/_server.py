@@ -25,14 +25,25 @@ from hyperfork import _values as values
 
 REMEMBERED = 1000  # calls whose source tracebacks can show, and interrupts that came before their calls
 
+# A Python that was built against an old C library, as conda's are, has no names for these.
+SYS_MEMFD_CREATE, MFD_ALLOW_SEALING, F_ADD_SEALS, F_SEAL_GROW = 319, 2, 1033, 4
+
+
+def memory_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("output", MFD_ALLOW_SEALING)
+    import ctypes
+
+    return int(ctypes.CDLL(None).syscall(SYS_MEMFD_CREATE, b"output", MFD_ALLOW_SEALING))
+
 
 class Capture(io.FileIO):
     """Replaces stdout or stderr, for C code and child processes too, with a file that cannot grow."""
 
     def __init__(self, fd: int) -> None:
-        memory = os.memfd_create("output", os.MFD_ALLOW_SEALING)
+        memory = memory_file()
         os.ftruncate(memory, wire.MAX_OUTPUT)
-        fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW)
+        fcntl.fcntl(memory, F_ADD_SEALS, F_SEAL_GROW)
         os.dup2(memory, fd)
         os.set_inheritable(memory, False)
         self.memory = memory
