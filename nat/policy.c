@@ -10,17 +10,18 @@
 enum { DNS_PORT = 53 };
 
 static const struct range closed_ranges[] = {
-	{ IP(10, 0, 0), 8 },      /* private */
-	{ IP(100, 64, 0), 10 },   /* carrier-grade NAT */
-	{ IP(127, 0, 0), 8 },     /* loopback */
-	{ IP(169, 254, 0), 16 },  /* link-local */
-	{ IP(172, 16, 0), 12 },   /* private */
-	{ IP(192, 0, 0), 24 },    /* protocol assignments */
-	{ IP(192, 0, 2), 24 },    /* documentation */
-	{ IP(192, 168, 0), 16 },  /* private */
-	{ IP(198, 18, 0), 15 },   /* benchmarking */
-	{ IP(198, 51, 100), 24 }, /* documentation */
-	{ IP(203, 0, 113), 24 },  /* documentation */
+	{ IP(10, 0, 0), 8 },           /* private */
+	{ IP(100, 64, 0), 10 },        /* carrier-grade NAT */
+	{ IP(127, 0, 0), 8 },          /* loopback */
+	{ IP(168, 63, 129) | 16, 32 }, /* Azure's services to its hosts */
+	{ IP(169, 254, 0), 16 },       /* link-local */
+	{ IP(172, 16, 0), 12 },        /* private */
+	{ IP(192, 0, 0), 24 },         /* protocol assignments */
+	{ IP(192, 0, 2), 24 },         /* documentation */
+	{ IP(192, 168, 0), 16 },       /* private */
+	{ IP(198, 18, 0), 15 },        /* benchmarking */
+	{ IP(198, 51, 100), 24 },      /* documentation */
+	{ IP(203, 0, 113), 24 },       /* documentation */
 };
 
 /* The narrowest that has the address, and of two as narrow the one that denies; or NULL. */

@@ -71,6 +71,7 @@ def test_accepted(home, specs):
         ),
         ("deny=10.0.0.1/8", "beyond the prefix"),
         ("allow=192.168.33.1", "use allow=127.0.0.1"),
+        ("deny=192.168.33.1", "use deny=127.0.0.0/8"),
         ("allow=224.0.0.0/4", "never routed"),
         (",".join(["deny=1.2.3.4"] * 257), "256 allow and deny"),
         *((f"script={path}", "executable file") for path in ("/missing", "/", "/etc/passwd")),

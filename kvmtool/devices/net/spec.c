@@ -251,6 +251,12 @@ static int settle_policy(struct card_spec *spec, struct error *error)
 	for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count; rule++) {
 		struct range range = rule->range;
 
+		if (!rule->allow && range.bits >= SUBNET_BITS && range_has(range, policy->gateway) &&
+		    !range_has(range, policy->name_server))
+			return fail(
+				error,
+				"--network 'deny=%s/%u': the gateway stands for the host's loopback; use deny=127.0.0.0/8",
+				inet_ntoa((struct in_addr){ htonl(range.first) }), range.bits);
 		if (rule->allow && range.bits && !range_has(range, policy->name_server) &&
 		    policy_never_routes(policy, range.first) &&
 		    policy_never_routes(policy, range.first | ~range_mask(range.bits)))
