@@ -11,6 +11,8 @@
 enum { RING_FLAGS, RING_INDEX, RING_ENTRIES };
 enum { USED_ENTRY_WORDS = sizeof(struct vring_used_elem) / sizeof(uint16_t), INTERRUPT_QUEUE = 1 };
 
+#define SERVE_NS (NS_PER_SECOND / 50)
+
 struct rings {
 	const void *descriptors;
 	_Atomic uint16_t *available, *used;
@@ -161,13 +163,16 @@ void virtqueue_serve_later(struct vm *vm, struct virtio *device, unsigned int in
 void virtqueue_serve(struct vm *vm, struct virtio *device, unsigned int index,
                      uint32_t (*serve)(struct vm *, struct virtio *, struct chain *))
 {
-	unsigned int budget = VIRTQUEUE_MAX_SIZE;
+	int64_t deadline = now_ns() + SERVE_NS;
 	struct chain chain;
+	bool late = false;
 
-	for (; budget && virtqueue_pop(vm, device, index, &chain); budget--)
+	while (!late && virtqueue_pop(vm, device, index, &chain)) {
 		virtqueue_push(vm, device, index, chain.head, serve(vm, device, &chain));
+		late = now_ns() > deadline;
+	}
 	virtqueue_publish(vm, device, index);
-	if (!budget)
+	if (late)
 		virtqueue_serve_later(vm, device, index);
 }
 

@@ -48,7 +48,7 @@ void virtqueue_publish(struct vm *vm, struct virtio *device, unsigned int queue)
 void virtqueue_serve_later(struct vm *vm, struct virtio *device, unsigned int queue);
 
 /*
- * Answers what is waiting with `serve`, which returns the bytes written. It stops after one ring's worth, so
+ * Answers what is waiting with `serve`, which returns the bytes written. It stops after 20 ms, so
  * that a guest cannot keep the VM's lock, and leaves the rest for later.
  */
 void virtqueue_serve(struct vm *vm, struct virtio *device, unsigned int queue,
