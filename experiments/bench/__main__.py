@@ -4,7 +4,7 @@ import json
 
 from harness import backend
 
-from . import crowds, live, stalls, templates
+from . import copy, crowds, devices, disk, live, net, sdk, stalls, templates
 from .measure import OUTPUT
 from .table import markdown
 
@@ -14,6 +14,11 @@ USUAL = {
     "pillow": templates.run_pillow,
     "pauses": crowds.run_pauses,
     "crowd": crowds.run_crowd,
+    "devices": devices.run,
+    "disk": disk.run,
+    "net": net.run,
+    "sdk": sdk.run,
+    "copy": copy.run,
 }
 ALL = {**USUAL, "backings": crowds.run_other_backings, "stalls": stalls.run}
 
