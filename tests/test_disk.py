@@ -6,6 +6,7 @@ import shlex
 import shutil
 import struct
 import subprocess
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from disk_images import MIB, blank, journal_of, sector
@@ -189,6 +190,16 @@ def test_another_programs_lock_is_respected(use, image):
     with open(image, "r+b") as file:
         fcntl.lockf(file, fcntl.LOCK_EX)
         assert "in use" in use(image)
+
+
+@pytest.mark.parametrize("option", ["", ",cow"])
+def test_a_merge_under_way_is_waited_for(use, image, option):
+    """The lock is a keeper's, and is held for longer than any other would be put up with."""
+    with ThreadPoolExecutor() as pool, open(image, "r+b") as file:
+        fcntl.lockf(file, fcntl.LOCK_EX, 256)
+        outcome = pool.submit(use, f"{image}{option}")
+        assert not wait([outcome], timeout=1.5).done
+    assert outcome.result() == ""
 
 
 def test_a_missing_folder_for_layers_is_named(use, image, home):

@@ -171,7 +171,7 @@ def test_discard_hides_inherited_data_from_the_clone_alone(vm, tmp_path):
     vm.sh("printf %65536s | tr ' ' y | dd of=/dev/vdb bs=64k conv=fsync status=none")
     clone = vm.fork()
     clone.sh("blkdiscard -o 512 /dev/vdb")
-    assert get(clone, 2).count("y") == 256 and get(vm, 2).count("y") == 512
+    assert get(clone, 2) == "y" * 512 and get(vm, 2) == "y" * 1024
     assert export(clone, tmp_path / "out", 1).stat().st_blocks * 512 <= 8192
 
 

@@ -75,6 +75,12 @@ def test_writes_go_in_directly_until_a_fork_and_then_when_the_family_ends(loop, 
     assert not journal_of(root).exists() and complaint(home, root) == complaint(home, loop) == ""
 
 
+def test_a_block_device_that_is_held_as_a_mount_would_is_only_read(loop, home):
+    with open(os.open(loop, os.O_RDONLY | os.O_EXCL)):
+        assert "in use" in complaint(home, loop)
+        assert complaint(home, f"{loop},cow") == ""
+
+
 def test_run_returns_with_the_root_disk_merged(home, tmp_path):
     root = Path(shutil.copy(BUILD / "tests/images/base.ext4", tmp_path))
     script = "echo a >/file; echo @wait; read x; echo b >>/file"

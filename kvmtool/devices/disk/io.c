@@ -13,8 +13,7 @@ static int gather(struct slice slice, struct iovec parts[IOV_MAX])
 	int count = 0;
 
 	for (; slice.size; slice.parts++) {
-		/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the parts hold the slice
-		 */
+		/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult) */
 		size_t skipped = MIN(slice.skip, slice.parts->iov_len);
 		size_t length = MIN(slice.size, slice.parts->iov_len - skipped);
 
