@@ -56,7 +56,7 @@ def test_taken_name(home):
     source = start(home, name="vm")
     refused(home, "run", *SMALL, "--name", "vm", saying="'vm' is taken.*; stop it")
     refused(home, "fork", "-n", "vm", "-d", "vm", saying="'vm' is taken.*; stop it")
-    assert files(home) == {"vm.sock", "vm.record"}
+    assert files(home) == {"vm.sock", "vm.vsock", "vm.record"}
     assert answers(source)
 
 
@@ -65,7 +65,7 @@ def test_name_that_its_number_makes_too_long(home, count):
     source = start(home, name="vm")
     name = "n" * (64 - len(str(count)))
     refused(home, "fork", "-n", "vm", "-d", name, "--count", count, saying="over 64 bytes; choose")
-    assert files(home) == {"vm.sock", "vm.record"}
+    assert files(home) == {"vm.sock", "vm.vsock", "vm.record"}
     assert answers(source)
 
 
@@ -77,7 +77,7 @@ def fork_fails_cleanly(source, pid, kind, limit, count):
     if result.returncode == 0:
         return False
     assert_refused(result, REMEDY)
-    assert files(home) == {"vm.sock", "vm.record"}
+    assert files(home) == {"vm.sock", "vm.vsock", "vm.record"}
     until(lambda: len(family(keeper)) == 2)
     assert answers(source)
     return True

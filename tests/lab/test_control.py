@@ -146,7 +146,7 @@ def test_hyperforks_fork_message(home):
 def test_bad_fork_message_is_logged(shared, request_, saying):
     assert exchange(shared, request_ + message(STATE)) == RUNNING
     shared.expect(f"Fork failed: .*{saying}")
-    assert files(shared.home) == {"shared.sock", "shared.record"}
+    assert files(shared.home) == {"shared.sock", "shared.vsock", "shared.record"}
 
 
 def test_bad_json_gets_an_error_and_the_connection_goes_on(shared):

@@ -47,7 +47,7 @@ def test_vms_outlive_a_killed_keeper(home):
     assert clone.wait() == 137
     assert answers(start(home, name="clone"))
     assert states(home) == {"clone": "running"}
-    assert files(home) == {"vm.record", "clone.record", "clone.sock"}
+    assert files(home) == {"vm.record", "clone.record", "clone.sock", "clone.vsock"}
 
 
 def test_nothing_but_records_is_left(home):

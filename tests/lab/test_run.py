@@ -78,7 +78,7 @@ def test_signal_to_run_ends_its_vm_but_not_the_clones(home, number):
     vm.process.send_signal(number)
     assert vm.process.wait(PATIENCE) == -number
     assert vm.wait() == 128 + number
-    assert files(home) == {"vm.record", "clone.record", "clone.sock"}
+    assert files(home) == {"vm.record", "clone.record", "clone.sock", "clone.vsock"}
     assert answers(clone)
 
 
