@@ -289,6 +289,13 @@ def test_put_refuses_a_path_that_is_not_below_the_top(agent, path):
     assert list(agent.cwd.rglob("*")) == [agent.cwd / "top"]
 
 
+def test_put_leaves_the_mode_of_a_folder_that_exists(agent):
+    (agent.cwd / "tmp").mkdir()
+    (agent.cwd / "tmp").chmod(0o1777)
+    assert agent.put(b"tmp", entry(FOLDER), END).result()[0] == 0
+    assert stat.S_IMODE((agent.cwd / "tmp").stat().st_mode) == 0o1777
+
+
 def test_put_that_is_cut_short_leaves_the_old_file(agent):
     (agent.cwd / "file").write_text("old")
     client = agent.put(b"file", entry(FILE), frame(DATA, b"new"))

@@ -1,16 +1,19 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
+#include "identity.h"
 #include "requests.h"
 
 enum { NS_PER_SECOND = 1000000000 };
 
-/* A folder gets its mode and time last, when nothing more will be made in it. */
+/* A new folder gets its mode and time last, when nothing more will be made in it. */
 struct folder {
 	struct folder *previous;
 	struct agent_entry entry;
@@ -136,8 +139,9 @@ static void begin_folder(struct upload *upload)
 	size_t size = strlen(upload->path) + 1;
 	struct folder *folder;
 
-	if (!is_folder(upload->path))
-		check(upload, mkdir(upload->path, (upload->entry.mode & ACCESSPERMS) | S_IRWXU) == 0);
+	if (is_folder(upload->path))
+		return;
+	check(upload, mkdir(upload->path, (upload->entry.mode & ACCESSPERMS) | S_IRWXU) == 0);
 	folder = malloc(sizeof(*folder) + size);
 	check(upload, folder);
 	*folder = (struct folder){ upload->folders, upload->entry };
@@ -192,15 +196,26 @@ static void choose_top(struct upload *upload, const struct frame *request)
 	memcpy(upload->top, upload->path, sizeof(upload->top));
 }
 
-void serve_put(int client, struct frame *request)
+/* In a clone, a draft in a shared folder is the one that the source is still writing. */
+static _Noreturn void lose_client(struct upload *upload, uint32_t port)
 {
+	struct statfs folder;
+
+	if (identity_postdates(port) && statfs(upload->draft, &folder) == 0 && folder.f_type == V9FS_MAGIC)
+		*upload->draft = '\0';
+	give_up(upload, 0, NULL);
+}
+
+void serve_put(const struct client *caller, struct frame *request)
+{
+	const int client = caller->fd;
 	struct upload upload = { .client = client, .file = -1 };
 	const struct agent_header *header = &request->header;
 
 	choose_top(&upload, request);
 	do {
 		if (!frame_receive(client, request))
-			give_up(&upload, 0, NULL);
+			lose_client(&upload, caller->port);
 		if (header->type == AGENT_DATA && upload.file >= 0) {
 			check(&upload, write_all(upload.file, request->bytes, header->size));
 			continue;

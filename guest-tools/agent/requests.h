@@ -5,7 +5,7 @@
 
 void serve_exec(const struct client *client, struct frame *request);
 void serve_get(int client, struct frame *request);
-void serve_put(int client, struct frame *request);
+void serve_put(const struct client *caller, struct frame *request);
 
 /* Returns false, having done nothing, if it would have to wait for the program and may not. */
 bool hand_over(int client, const char *path, size_t size, bool may_wait);

@@ -51,8 +51,10 @@ static noreturn void work(const struct caller *caller)
 		_exit(1);
 	if (request->header.type == AGENT_EXEC)
 		serve_exec(&caller->client, request);
+	else if (request->header.type == AGENT_PUT)
+		serve_put(&caller->client, request);
 	else
-		(request->header.type == AGENT_GET ? serve_get : serve_put)(fd, request);
+		serve_get(fd, request);
 	_exit(0);
 }
 
