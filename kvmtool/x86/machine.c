@@ -50,8 +50,8 @@ int machine_open_kvm(const char *path, struct error *error)
 		return fail_errno(error, "cannot open the KVM device %s", path);
 	if (kvm < 0)
 		return fail(error, "cannot open the KVM device %s: %s; %s", path, strerror(errno),
-		            errno == EACCES ? "join the kvm group, or use scripts/lab"
-		                            : "load kvm_intel or kvm_amd, or use scripts/lab");
+		            errno == EACCES ? "join the kvm group; see lkvm doctor"
+		                            : "load kvm_intel or kvm_amd; a checkout also has scripts/lab");
 	if (check_kvm(kvm, path, error) == 0)
 		return kvm;
 	close(kvm);
