@@ -11,6 +11,7 @@ from .table import markdown
 USUAL = {
     "live": live.run,
     "templates": templates.run,
+    "qemu": templates.run_against_qemu,
     "pillow": templates.run_pillow,
     "pauses": crowds.run_pauses,
     "crowd": crowds.run_crowd,

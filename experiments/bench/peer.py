@@ -88,9 +88,8 @@ def qemu(memory: Path, mib: int, restoring: bool) -> Iterator[Qemu]:
             process.kill()
 
 
-def first_results(mib: int, runs: int) -> list[float]:
+def first_results(mib: int, runs: int) -> Iterator[float]:
     """Each time runs from the restore request, with QEMU's process already up."""
-    times = []
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         memory, state = Path(folder, "memory"), f"file:{folder}/state"
         with qemu(memory, mib, restoring=False) as source:
@@ -106,5 +105,5 @@ def first_results(mib: int, runs: int) -> list[float]:
                 clone.command("migrate-incoming", uri=state)
                 clone.await_status("running")
                 clone.job()
-                times.append(now_ms() - start)
-    return times
+                elapsed = now_ms() - start
+            yield elapsed

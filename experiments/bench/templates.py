@@ -112,8 +112,6 @@ def at_size(home: Home, mib: int, runs: int) -> Iterator[Row]:
         for kind, phase in (*plain, ("template", "map_pages")):
             yield row(f"{kind}: phase {phase}", [s.phases[phase] for s in samples[kind]], floor)
         yield from results("busybox true", samples, warm)
-        qemu = Baseline("QEMU microvm", statistics.median(peer.first_results(mib, runs // 4 + 1)))
-        yield row("pool: first result, busybox true", [s.first_result for s in samples["pool"]], qemu, 0.2)
     if mib == SIZES[0]:
         yield from rates(source, runs)
         yield from exits(source, runs)
@@ -131,3 +129,20 @@ def run_pillow(runs: int) -> Iterator[Row]:
         source = filled(home, MIB, pillow=True)
         warm = warm_job(source, runs)
         yield from results("Pillow resize", {kind: series(source, kind, runs)[0] for kind in KINDS}, warm)
+
+
+def run_against_qemu(runs: int) -> Iterator[Row]:
+    """The two take turns, since the host's speed drifts."""
+    with Home() as home:
+        source = filled(home, MIB)
+        warm_job(source, 1)
+        template, theirs, ours = trained(source, "pool"), [], []
+        source.stop()
+        for elapsed in peer.first_results(MIB, runs):
+            theirs.append(elapsed)
+            settle(template)
+            ours.append(sample(template).first_result)
+            settle(template)
+    yield row(
+        "pool: first result, busybox true", ours, Baseline("QEMU microvm", statistics.median(theirs)), 0.2
+    )
