@@ -48,7 +48,9 @@ def test_run_with_no_image_shows_the_host_read_only(home):
     def sh(line, *flags):
         return home.lkvm("exec", "-n", "vm", *flags, "--", "sh", "-c", line, "sh", f"/host{home.path}").stdout
 
-    assert "Read-only" in sh("mount -o remount,rw /host && ! (echo x >$1/file) 2>&1")
+    assert "Read-only" in sh(
+        'mount -o remount,rw hostfs /host && grep -q "9p rw" /proc/mounts && ! (echo x >$1/file) 2>&1'
+    )
     assert sh("find /host/proc /host/sys $1/.lkvm -mindepth 1; cat $1/file; echo source >~/own") == "host's"
     assert sh("echo clone >>~/own; cat ~/own", "--fork") == "source\nclone\n"
     assert re.fullmatch(r"source\nnameserver [\d.]+\n", sh("cat ~/own /etc/resolv.conf"))

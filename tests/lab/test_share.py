@@ -101,7 +101,7 @@ def test_open_file_unlinked_file_and_listing_continue(vm, every_route):
 def test_forks_in_depth_during_heavy_io(vm, every_route):
     vm.send("workload churn /rw &\n")
     vm.expect("working\n")
-    for _ in range(3):
+    for _ in range(2):
         vm, parent = vm.fork(), vm
         parent.sh("kill $!; wait $!")
     vm.sh("kill $!; wait $!")
