@@ -1,6 +1,7 @@
 """The SDK's client and its interpreter, both on the host, with a mock between them."""
 
 import asyncio
+import json
 import math
 import os
 import pickle
@@ -13,7 +14,7 @@ import pytest
 from sdk.mock_vm import MockVm
 
 import hyperfork
-from hyperfork import aio
+from hyperfork import _values, aio
 
 
 @pytest.fixture
@@ -35,6 +36,25 @@ def vm(mock):
 def wait_for(file):
     while not file.exists():
         time.sleep(0.01)
+
+
+def test_reopening_a_stream_does_not_break_it(vm):
+    assert vm.python("import os; _ = os.system('echo hi >/dev/stderr')").stderr == "hi\n"
+    assert vm.python("import sys; print('next', file=sys.stderr)").stderr == "next\n"
+
+
+def test_dict_whose_keys_collide_is_refused():
+    """Each repeat of the last key walks the places that the others have filled."""
+    size = perturb = 1 << 17
+    slot, keys = 0, []
+    for _ in range(80000):
+        keys.append(slot)
+        perturb >>= 5
+        slot = (5 * slot + perturb + 1) % size
+    honest = [[key, 0] for key in range(100000)]
+    assert len(_values.loads(json.dumps({"dict": honest}).encode())) == len(honest)
+    with pytest.raises(ValueError, match="collide"):
+        _values.loads(json.dumps({"dict": [[key, 0] for key in keys] + [[size, 0]] * 300000}).encode())
 
 
 def test_value_and_output_of_python_and_of_child_processes(vm):

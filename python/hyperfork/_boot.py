@@ -96,9 +96,15 @@ def _launch(home: Home, argv: list[str], name: str, deadline: Deadline) -> Steps
 
 
 def _await_agent(link: Link, deadline: Deadline) -> Steps[None]:
+    """A guest that is setting up its driver may lose a ping, so none gets all of the time."""
+    patience = 1.0
     for nap in naps(deadline, 0.1):
-        with contextlib.suppress(Closed, Timeout):
-            return (yield from agent.ping(link, deadline))
+        try:
+            return (yield from agent.ping(link, Deadline(min(patience, deadline.left() or patience))))
+        except Timeout:
+            patience *= 2
+        except Closed:
+            pass
         if not link.is_live():
             break
         yield nap

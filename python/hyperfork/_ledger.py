@@ -22,6 +22,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from . import _control as control
+from ._errors import Error
 from ._home import Home, Identity, Lineage, Member, clone_names, new_name
 from ._steps import Deadline, Steps, naps, run
 
@@ -63,11 +64,15 @@ class Ledger:
 
     @contextlib.contextmanager
     def pending(self, kind: str, *fields: object) -> Iterator[None]:
+        """A fork that is interrupted may still be carried out, so its entry stays for `settle`."""
         self._add(kind, *fields)
         try:
             yield
-        finally:
-            self._entry(kind, *fields).unlink(missing_ok=True)
+        except BaseException as error:
+            if kind != "fork" or isinstance(error, Error):
+                self._entry(kind, *fields).unlink(missing_ok=True)
+            raise
+        self._entry(kind, *fields).unlink(missing_ok=True)
 
     def _doomed(self, tops: Collection[Identity]) -> Iterator[Member]:
         members, lineage = self.home.live_members(), Lineage(self.home)

@@ -25,35 +25,36 @@ from hyperfork import _values as values
 
 REMEMBERED = 1000  # calls whose source tracebacks can show, and interrupts that came before their calls
 
-# A Python that was built against an old C library, as conda's are, has no names for these.
-SYS_MEMFD_CREATE, MFD_ALLOW_SEALING, F_ADD_SEALS, F_SEAL_GROW = 319, 2, 1033, 4
+# A Python that was built against an old C library, as conda's are, has no os.memfd_create.
+SYS_MEMFD_CREATE = 319
 
 
 def memory_file() -> int:
     if hasattr(os, "memfd_create"):
-        return os.memfd_create("output", MFD_ALLOW_SEALING)
+        return os.memfd_create("output")
     import ctypes
 
-    return int(ctypes.CDLL(None).syscall(SYS_MEMFD_CREATE, b"output", MFD_ALLOW_SEALING))
+    return int(ctypes.CDLL(None).syscall(SYS_MEMFD_CREATE, b"output", 0))
 
 
 class Capture(io.FileIO):
-    """Replaces stdout or stderr, for C code and child processes too, with a file that cannot grow."""
+    """Replaces stdout or stderr with a file, for C code and child processes too."""
 
     def __init__(self, fd: int) -> None:
         memory = memory_file()
-        os.ftruncate(memory, wire.MAX_OUTPUT)
-        fcntl.fcntl(memory, F_ADD_SEALS, F_SEAL_GROW)
+        fcntl.fcntl(memory, fcntl.F_SETFL, os.O_APPEND)
         os.dup2(memory, fd)
         os.set_inheritable(memory, False)
         self.memory = memory
         super().__init__(fd, "w", closefd=False)
 
+    def size(self) -> int:
+        return os.lseek(self.memory, 0, os.SEEK_END)
+
     def write(self, data: bytes) -> int:  # type: ignore[override]
-        with contextlib.suppress(PermissionError):
-            if (size := super().write(data)) == memoryview(data).nbytes:
-                return size
-        raise OSError(errno.EFBIG, f"a call may print {wire.MAX_OUTPUT >> 20} MiB; write more to a file")
+        if self.size() + memoryview(data).nbytes > wire.MAX_OUTPUT:
+            raise OSError(errno.EFBIG, f"a call may print {wire.MAX_OUTPUT >> 20} MiB; write more to a file")
+        return super().write(data)
 
     def close(self) -> None:
         """Stays open, since a wrapper that the user's code has dropped would close it for all later calls."""
@@ -62,11 +63,11 @@ class Capture(io.FileIO):
         return io.TextIOWrapper(self, "utf-8", "backslashreplace", write_through=True)
 
     def take(self) -> bytes:
-        size = os.lseek(self.memory, 0, os.SEEK_CUR)
-        if not size:
+        if not (size := self.size()):
             return b""
-        os.lseek(self.memory, 0, os.SEEK_SET)
-        return os.pread(self.memory, size, 0)
+        output = os.pread(self.memory, min(size, wire.MAX_OUTPUT), 0)
+        os.ftruncate(self.memory, 0)
+        return output
 
 
 def listen(name: str) -> socket.socket:

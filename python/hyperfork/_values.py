@@ -8,6 +8,7 @@ from __future__ import annotations
 import binascii
 import json
 import sys
+import time
 from collections.abc import Callable
 
 TYPE_CHECKING = False  # the guest is spared importing `typing`
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
 MAX_SIZE = 32 << 20
 MAX_DEPTH = 100
 MAX_REPR = 1000
+
+# CPU time for building a dict, which is far above what honest keys take even in an emulator.
+KEYS_AT_ONCE, SECONDS_FOR_KEYS, SECONDS_FOR_KEY = 256, 1.0, 20e-6
 
 
 class Opaque:
@@ -101,12 +105,25 @@ def dumps(value: object, other: Callable[[object], object]) -> bytes:
     return text.encode()
 
 
+def _to_dict(pairs: list[Any]) -> dict[object, object]:
+    """Even small numbers can be chosen to collide, and a single call to `dict` could not be interrupted."""
+    if len(pairs) <= KEYS_AT_ONCE:
+        return dict(pairs)
+    result: dict[object, object] = {}
+    started = time.thread_time()
+    for at in range(0, len(pairs), KEYS_AT_ONCE):
+        result.update(pairs[at : at + KEYS_AT_ONCE])
+        if time.thread_time() - started > SECONDS_FOR_KEYS + at * SECONDS_FOR_KEY:
+            raise ValueError("a dict whose keys collide")
+    return result
+
+
 def _untag(tagged: dict[str, Any]) -> object:
     ((tag, content),) = tagged.items()
     if tag == "tuple" and isinstance(content, list):
         return tuple(content)
     if tag == "dict" and isinstance(content, list) and all(_is_key(key) for key, _ in content):
-        return dict(content)
+        return _to_dict(content)
     if tag == "bytes":
         return binascii.a2b_base64(content)
     if tag == "int":
