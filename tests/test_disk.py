@@ -1,12 +1,14 @@
 """Disks, as far as they need no KVM: the store against a model, recovery, and refusals."""
 
 import fcntl
+import hashlib
 import os
 import shlex
 import shutil
 import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 
 import pytest
 from disk_images import MIB, blank, journal_of, sector
@@ -14,6 +16,7 @@ from harness import BUILD, PATIENCE
 from puppet_guest import FATAL, USAGE
 
 NO_KVM = "no-kvm-here"
+MERGED_1 = "ddacbba1e300c9e15da52cad3f0b6dc308d86cb0a5e7c83fd9b1595497a14c2e"
 
 
 def model(scenario, folder, seed=1):
@@ -134,10 +137,33 @@ def test_a_copy_does_not_take_the_journal_of_its_original(use, crashed):
 
 def test_a_journal_is_merged_into_a_changed_image_only_on_request(use, crashed):
     os.utime(crashed, (1, 1))
-    assert "rename base to merging" in use(crashed)
+    assert "rename base to force" in use(crashed)
     assert not is_merged(crashed)
-    (journal_of(crashed) / "base").rename(journal_of(crashed) / "merging")
+    (journal_of(crashed) / "base").rename(journal_of(crashed) / "force")
     assert use(crashed) == "" and is_merged(crashed)
+
+
+def test_a_half_done_merge_is_not_finished_into_a_new_image(use, crashed):
+    (journal_of(crashed) / "base").rename(journal_of(crashed) / "merging")
+    os.rename(shutil.copy(crashed, crashed.with_name("new")), crashed)
+    assert "rename merging to force" in use(f"{crashed},cow")
+    assert not is_merged(crashed)
+
+
+def test_a_journal_of_version_1_still_merges(use, tmp_path):
+    """The archive is never made again: it stands for what users have stored."""
+    subprocess.run(
+        ["tar", "-C", tmp_path, "-xf", Path(__file__).parent / "disk/journal-1.tar.xz"], check=True
+    )
+    assert use(tmp_path / "image") == ""
+    assert is_merged(tmp_path / "image")
+    assert hashlib.sha256((tmp_path / "image").read_bytes()).hexdigest() == MERGED_1
+
+
+@pytest.mark.parametrize(("at", "byte"), [(15, 0x70), (79, 4)], ids=["backing file", "data file"])
+def test_qcow2_that_names_another_file_gets_a_warning(use, image, at, byte):
+    image.write_bytes(b"QFI\xfb".ljust(at, b"\0") + bytes([byte]) + bytes(1024))
+    assert "names another file" in use(image)
 
 
 @pytest.mark.parametrize("name", ["base", "1.layer"])

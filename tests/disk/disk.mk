@@ -1,6 +1,6 @@
 TEST_INPUTS += build/tests/disk/model build/tests/disk/requests build/tests/disk/guest.cpio
 
-STORE_OBJECTS := $(patsubst %,build/obj/devices/disk/%.o,compaction image io journal layer merge stack store) \
+STORE_OBJECTS := $(patsubst %,build/obj/devices/disk/%.o,compaction fingerprint image io journal layer merge stack store) \
 	build/obj/base/error.o build/obj/base/fd.o
 FAULTY_CALLS := pwritev fallocate ftruncate fsync fdatasync renameat unlinkat
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "family/keeper.h"
 #include "vm/vm.h"
 
 /* They bound the time for which one request holds the VM's lock. */
@@ -12,6 +13,7 @@ enum {
 	MAX_SEGMENTS = VIRTQUEUE_MAX_SIZE - 2,
 	MAX_SEGMENT_BYTES = 256 << 10,
 	MAX_ERASED_SECTORS = (1 << 30) / SECTOR,
+	MAX_ZEROED_SECTORS = (32 << 20) / SECTOR, /* some file systems need the zeros written */
 	HOST_BLOCK_SECTORS = 4096 / SECTOR,
 };
 
@@ -68,7 +70,8 @@ static uint8_t erase(struct vm *vm, struct block *block, struct buffers *data, b
 	buffers_take(data, &range, sizeof(range));
 	if (range.flags & ~(discard ? 0 : VIRTIO_BLK_WRITE_ZEROES_FLAG_UNMAP))
 		return VIRTIO_BLK_S_UNSUPP;
-	if (range.num_sectors > MAX_ERASED_SECTORS || !is_inside(block, range.sector, range.num_sectors))
+	if (range.num_sectors > (discard ? MAX_ERASED_SECTORS : MAX_ZEROED_SECTORS) ||
+	    !is_inside(block, range.sector, range.num_sectors))
 		return VIRTIO_BLK_S_IOERR;
 	how = discard ? ERASE_DISCARD : range.flags ? ERASE_ZERO_SPARSE : ERASE_ZERO;
 	return finish_change(
@@ -162,7 +165,14 @@ static int block_attach(struct vm *vm, struct virtio *device, enum attach_reason
 
 static void block_finish(struct vm *vm, struct virtio *device)
 {
-	status_of(vm, block_of(device), store_close(&block_of(device)->store));
+	struct block *block = block_of(device);
+
+	if (store_close(&block->store) == 0)
+		return;
+	vm->ending.status = EXIT_FATAL;
+	snprintf(vm->ending.reason, sizeof(vm->ending.reason),
+	         REASON_UNMERGED "disk %u lost what the guest had not flushed: %s", block->index,
+	         strerror(errno));
 }
 
 const struct virtio_type block_type = {
@@ -186,7 +196,7 @@ void block_describe(struct block *block, bool read_only)
 		.max_discard_sectors = MAX_ERASED_SECTORS,
 		.max_discard_seg = 1,
 		.discard_sector_alignment = HOST_BLOCK_SECTORS,
-		.max_write_zeroes_sectors = MAX_ERASED_SECTORS,
+		.max_write_zeroes_sectors = MAX_ZEROED_SECTORS,
 		.max_write_zeroes_seg = 1,
 		.write_zeroes_may_unmap = true,
 	};

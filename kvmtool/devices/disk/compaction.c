@@ -1,6 +1,7 @@
 #include "devices/disk/compaction.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 
 #include "base/util.h"
@@ -70,6 +71,9 @@ void compaction_advance(struct store *store, uint64_t size)
 {
 	if (store->compaction.merged)
 		work(store, &store->compaction, LEAST_STEP + PACE * size);
+	/* Otherwise the last step would wait for the whole layer to reach the host's disk. */
+	if (store->compaction.merged && store->journal.folder >= 0)
+		sync_file_range(store->compaction.merged->writer, 0, 0, SYNC_FILE_RANGE_WRITE);
 }
 
 /* For when forks have outrun the writes. The guest waits for this, so it is the least that will do. */

@@ -16,6 +16,11 @@
 enum { WRITER_BYTES = 256, IN_USE_BYTE = WRITER_BYTES, MAX_TIB = 8 };
 
 /* O_NONBLOCK is for a FIFO that is named by mistake. */
+#define QCOW_MAGIC "QFI\xfb"
+
+/* Our part of the header ends with the lowest byte of the incompatible features. */
+enum { QCOW_BACKING_FILE = 8, QCOW_HEADER = 80, QCOW_DATA_FILE = 1 << 2 };
+
 static int open_again(const struct image *image, int flags)
 {
 	int fd = open(image->path, flags | O_NONBLOCK | O_CLOEXEC);
@@ -42,11 +47,20 @@ static void quote_for_shell(char *to, size_t room, const char *text)
 static int check_contents(struct image *image, struct error *error)
 {
 	off_t size = lseek(image->reader.fd, 0, SEEK_END);
-	char magic[4] = "", quoted[sizeof(error->text)];
+	char quoted[sizeof(error->text)];
+	uint8_t start[QCOW_HEADER] = "";
 
-	if (size < 0 || pread(image->reader.fd, magic, sizeof(magic), 0) < 0)
+	if (size < 0 || pread(image->reader.fd, start, sizeof(start), 0) < 0)
 		return fail_errno(error, "cannot read the disk %s", image->path);
-	if (!memcmp(magic, "QFI\xfb", sizeof(magic))) {
+	if (!memcmp(start, QCOW_MAGIC, strlen(QCOW_MAGIC))) {
+		/* A guest may have written this header, so that converting copies one of the host's files in.
+		 */
+		if (memcmp(start + QCOW_BACKING_FILE, &(uint64_t){ 0 }, sizeof(uint64_t)) != 0 ||
+		    start[QCOW_HEADER - 1] & QCOW_DATA_FILE)
+			return fail(
+				error,
+				"a disk must be raw, and %s is a qcow2 file that names another file; see which with qemu-img info, and if you trust that, use qemu-img convert -O raw",
+				image->path);
 		quote_for_shell(quoted, sizeof(quoted), image->path);
 		return fail(
 			error,

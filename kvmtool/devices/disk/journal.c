@@ -13,6 +13,7 @@
 
 #include "base/fd.h"
 #include "base/util.h"
+#include "devices/disk/fingerprint.h"
 #include "devices/disk/merge.h"
 
 #define FOLDER_SUFFIX ".lkvm-journal"
@@ -47,15 +48,16 @@ static bool name_place(const struct image *image, enum place place, char path[PA
 {
 	const struct stat *status = &image->status;
 	bool is_device = S_ISBLK(status->st_mode);
-	dev_t device = is_device ? status->st_rdev : status->st_dev;
 
 	if (place == POINTED_TO)
 		return follow_pointer(image, path);
 	if (place == BESIDE_IMAGE)
 		snprintf(path, PATH_ROOM, "%s" FOLDER_SUFFIX, image->path);
+	else if (is_device)
+		snprintf(path, PATH_ROOM, "/var/tmp/%016" PRIx64 FOLDER_SUFFIX, fingerprint_identity(image));
 	else
-		snprintf(path, PATH_ROOM, "/var/tmp/%u-%u-%ju" FOLDER_SUFFIX, major(device), minor(device),
-		         is_device ? 0 : (uintmax_t)status->st_ino);
+		snprintf(path, PATH_ROOM, "/var/tmp/%u-%u-%ju" FOLDER_SUFFIX, major(status->st_dev),
+		         minor(status->st_dev), (uintmax_t)status->st_ino);
 	return place == IN_VAR_TMP || !is_device;
 }
 

@@ -10,47 +10,33 @@
 
 #include "base/fd.h"
 #include "base/util.h"
+#include "devices/disk/fingerprint.h"
 #include "devices/disk/stack.h"
 
-/* The stamp has the first name while the image is untouched, and the second from then on. */
+/* The stamp has the first name while the image is untouched, and the second from then on. A user gives the
+ * third. */
 #define STAMP "base"
 #define STAMP_WHILE_MERGING "merging"
+#define STAMP_FORCED "force"
 #define STAMP_DRAFT STAMP UNCOMMITTED_SUFFIX
-
-#define FNV_OFFSET_BASIS UINT64_C(0xcbf29ce484222325)
-#define FNV_PRIME UINT64_C(0x100000001b3)
 
 struct stamp {
 	char magic[8];
 	uint64_t version, disk_size;
-	uint64_t state;
+	uint64_t state, identity;
 };
-
-/* A block device has no time of change, but file systems keep one near their start. */
-static int hash_start(const struct image *image, uint64_t *hash)
-{
-	*hash = FNV_OFFSET_BASIS;
-	for (uint64_t at = 0; at < MIN(image->size, MIB); at += 16 * KIB) {
-		uint8_t bytes[16 * KIB];
-		size_t size = MIN(image->size - at, sizeof(bytes));
-
-		if (io_read(image->writer.fd, bytes, size, at) < 0)
-			return -1;
-		for (size_t i = 0; i < size; i++)
-			*hash = (*hash ^ bytes[i]) * FNV_PRIME;
-	}
-	return 0;
-}
 
 static int describe(const struct image *image, struct stamp *stamp)
 {
 	struct stat status;
 
-	*stamp = (struct stamp){ { 'L', 'K', 'V', 'M', 'B', 'A', 'S', 'E' }, 1, image->size, 0 };
+	*stamp = (struct stamp){
+		{ 'L', 'K', 'V', 'M', 'B', 'A', 'S', 'E' }, 1, image->size, 0, fingerprint_identity(image)
+	};
 	if (fstat(image->writer.fd, &status) < 0)
 		return -1;
 	stamp->state = status.st_mtim.tv_sec * (uint64_t)NS_PER_SECOND + status.st_mtim.tv_nsec;
-	return S_ISBLK(status.st_mode) ? hash_start(image, &stamp->state) : 0;
+	return S_ISBLK(status.st_mode) ? fingerprint_start(image, &stamp->state) : 0;
 }
 
 int merge_stamp(int folder, const struct image *image)
@@ -70,9 +56,20 @@ static bool may_exist(int folder, const char *name)
 	return faccessat(folder, name, F_OK, 0) == 0 || errno != ENOENT;
 }
 
+/* Returns NULL if there is none. */
+static const char *find_stamp(int folder)
+{
+	static const char *const names[] = { STAMP_FORCED, STAMP_WHILE_MERGING, STAMP };
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		if (may_exist(folder, names[i]))
+			return names[i];
+	return NULL;
+}
+
 bool merge_is_due(int folder)
 {
-	return may_exist(folder, STAMP) || may_exist(folder, STAMP_WHILE_MERGING);
+	return find_stamp(folder);
 }
 
 static int open_member(int folder, const char *name)
@@ -81,9 +78,9 @@ static int open_member(int folder, const char *name)
 }
 
 /* Fails with EBADMSG for a stamp of another size or version, and with ESTALE if the image has changed. */
-static int check_stamp(int folder, const struct image *image, bool begun)
+static int check_stamp(int folder, const struct image *image, const char *name)
 {
-	int fd = open_member(folder, begun ? STAMP_WHILE_MERGING : STAMP);
+	int fd = open_member(folder, name);
 	struct stamp found = { 0 }, now;
 	bool failed = fd < 0 || pread(fd, &found, sizeof(found), 0) < 0 || describe(image, &now) < 0;
 
@@ -92,7 +89,8 @@ static int check_stamp(int folder, const struct image *image, bool begun)
 		return -1;
 	if (memcmp(&found, &now, offsetof(struct stamp, state)) != 0)
 		errno = EBADMSG;
-	else if (!begun && found.state != now.state)
+	else if ((!strcmp(name, STAMP) && found.state != now.state) ||
+	         (!strcmp(name, STAMP_WHILE_MERGING) && found.identity != now.identity))
 		errno = ESTALE;
 	else
 		return 0;
@@ -132,14 +130,13 @@ static int load_layers(int folder, struct stack *stack)
 	return stack->count == (size_t)count ? 0 : -1;
 }
 
-static int apply(int folder, const struct image *image)
+static int apply(int folder, const struct image *image, const char *stamp)
 {
 	struct stack stack = { .image = { -1, -1 }, .size = image->size };
-	bool begun = may_exist(folder, STAMP_WHILE_MERGING);
 	uint64_t at = 0;
 	bool failed =
-		check_stamp(folder, image, begun) < 0 || load_layers(folder, &stack) < 0 ||
-		(!begun && renameat(folder, STAMP, folder, STAMP_WHILE_MERGING) < 0) || fsync(folder) < 0 ||
+		check_stamp(folder, image, stamp) < 0 || load_layers(folder, &stack) < 0 ||
+		renameat(folder, stamp, folder, STAMP_WHILE_MERGING) < 0 || fsync(folder) < 0 ||
 		stack_copy(&stack, &(struct copy_target){ .fd = image->writer.fd }, &at, UINT64_MAX) < 0 ||
 		fdatasync(image->writer.fd) < 0 || unlinkat(folder, STAMP_WHILE_MERGING, 0) < 0 ||
 		fsync(folder) < 0;
@@ -163,14 +160,16 @@ static int clear(int folder)
 
 int merge_folder(int folder, const char *path, const struct image *image, struct error *error)
 {
-	if ((!merge_is_due(folder) || apply(folder, image) == 0) && clear(folder) == 0)
+	const char *stamp = find_stamp(folder);
+
+	if ((!stamp || apply(folder, image, stamp) == 0) && clear(folder) == 0)
 		return 0;
 	if (errno == ESTALE)
 		return fail(
 			error,
-			"the image has changed since the writes in %s were made; delete that folder to drop "
-			"them, or rename " STAMP " to " STAMP_WHILE_MERGING " in it to merge them anyway",
-			path);
+			"the image has changed; to merge its earlier writes anyway, rename %s to " STAMP_FORCED
+			" in %s; to drop them, delete that folder",
+			stamp, path);
 	if (errno == EBADMSG)
 		return fail(error,
 		            "the writes in %s are damaged, or are for another version of lkvm or an image of "
