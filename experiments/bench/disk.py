@@ -2,17 +2,15 @@
 
 import contextlib
 import random
-import socket
 import statistics
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from harness import KERNEL, SHELL, Home
+from harness import Home
 
-from .measure import OUTPUT, boot, progress
-from .peer import Qemu
+from .measure import boot, progress
+from .peer import launch
 from .table import Baseline, Row, row
 
 RAM_MIB, SAMPLE_MIB, MOST_RUNS = 256, 32, 11
@@ -30,29 +28,10 @@ def blank_image(path: Path, mib: int) -> Path:
 
 @contextlib.contextmanager
 def qemu_shell(image: Path) -> Iterator[Shell]:
-    control, serial = socket.socketpair(), socket.socketpair()
-    argv = [
-        *("qemu-system-x86_64", "-M", "q35", "-accel", "kvm", "-cpu", "host", "-m", f"{RAM_MIB}M"),
-        *("-nodefaults", "-no-user-config", "-nic", "none", "-display", "none", "-no-reboot"),
-        *("-chardev", f"socket,id=control,fd={control[1].fileno()}", "-mon", "control,mode=control"),
-        *("-chardev", f"socket,id=serial,fd={serial[1].fileno()}", "-serial", "chardev:serial"),
-        *("-drive", f"file={str(image).replace(',', ',,')},format=raw,if=virtio,cache=writeback"),
-        *("-kernel", str(KERNEL), "-initrd", str(OUTPUT / "disk.cpio")),
-        *("-append", f"console=ttyS0 quiet {SHELL}"),
-    ]
-    with (
-        control[0],
-        serial[0],
-        subprocess.Popen(argv, pass_fds=[control[1].fileno(), serial[1].fileno()]) as process,
-    ):
-        control[1].close()
-        serial[1].close()
-        try:
-            guest = Qemu(control[0], serial[0])
-            guest.talk("", "(@ready)")
-            yield lambda command: guest.talk(f"{command}\necho @\n", r"(.*)\n@\n")
-        finally:
-            process.kill()
+    drive = f"file={str(image).replace(',', ',,')},format=raw,if=virtio,cache=writeback"
+    with launch("q35", RAM_MIB, "disk", "-drive", drive) as guest:
+        guest.talk("", "(@ready)")
+        yield lambda command: guest.talk(f"{command}\necho @\n", r"(.*)\n@\n")
 
 
 def stream(shell: Shell, turn: int) -> list[float]:

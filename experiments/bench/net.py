@@ -1,15 +1,14 @@
 """TCP through user-mode networking, against QEMU's, with the same guest and the same server on loopback."""
 
 import contextlib
-import socket
 import statistics
 import subprocess
 from collections.abc import Callable, Iterator
 
-from harness import KERNEL, SHELL, Home
+from harness import Home
 
 from .measure import OUTPUT, boot, progress
-from .peer import Qemu
+from .peer import MICROVM, Qemu, launch
 from .table import Baseline, Row, row
 
 RAM_MIB, LEAST_MS, MOST_RUNS = 256, 700, 5
@@ -28,30 +27,12 @@ def server() -> Iterator[int]:
             process.kill()
 
 
-@contextlib.contextmanager
-def qemu() -> Iterator[Qemu]:
-    control, serial = socket.socketpair(), socket.socketpair()
-    argv = [
-        *("qemu-system-x86_64", "-M", "microvm,pit=off,pic=off,rtc=on", "-accel", "kvm", "-cpu", "host"),
-        *("-m", f"{RAM_MIB}M", "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"),
-        *("-netdev", "user,id=net,ipv6=off", "-device", "virtio-net-device,netdev=net"),
-        *("-global", "virtio-mmio.force-legacy=false"),
-        *("-chardev", f"socket,id=control,fd={control[1].fileno()}", "-mon", "control,mode=control"),
-        *("-chardev", f"socket,id=serial,fd={serial[1].fileno()}", "-serial", "chardev:serial"),
-        *("-kernel", str(KERNEL), "-initrd", str(OUTPUT / "net.cpio")),
-        *("-append", f"console=ttyS0 quiet ip=10.0.2.15::10.0.2.2:255.255.255.0:::off {SHELL}"),
-    ]
-    with (
-        control[0],
-        serial[0],
-        subprocess.Popen(argv, pass_fds=[control[1].fileno(), serial[1].fileno()]) as process,
-    ):
-        control[1].close()
-        serial[1].close()
-        try:
-            yield Qemu(control[0], serial[0])
-        finally:
-            process.kill()
+def qemu() -> contextlib.AbstractContextManager[Qemu]:
+    card = ("-netdev", "user,id=net,ipv6=off", "-device", "virtio-net-device,netdev=net")
+    modern = ("-global", "virtio-mmio.force-legacy=false")
+    return launch(
+        MICROVM, RAM_MIB, "net", *card, *modern, params="ip=10.0.2.15::10.0.2.2:255.255.255.0:::off"
+    )
 
 
 def ms_per_mib(label: str, shell: Callable[[str], str], command: str, runs: int) -> list[float]:

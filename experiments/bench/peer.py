@@ -16,6 +16,8 @@ from harness import KERNEL, PATIENCE, SHELL, GuestError
 
 from .measure import OUTPUT, fill_size, now_ms, progress
 
+MICROVM = "microvm,pit=off,pic=off,rtc=on"
+
 
 class Qemu:
     def __init__(self, control: socket.socket, serial: socket.socket) -> None:
@@ -56,24 +58,16 @@ class Qemu:
 
 
 @contextlib.contextmanager
-def qemu(memory: Path, mib: int, restoring: bool) -> Iterator[Qemu]:
+def launch(machine: str, mib: int, image: str, *flags: str, params: str = "") -> Iterator[Qemu]:
+    """Runs our kernel and one of the benchmarks' images under QEMU."""
     control, serial = socket.socketpair(), socket.socketpair()
-    backend = f"memory-backend-file,id=ram,size={mib}M,mem-path={memory},share={'off' if restoring else 'on'}"
     argv = [
-        *("qemu-system-x86_64", "-M", "microvm,pit=off,pic=off,rtc=on,memory-backend=ram", "-accel", "kvm"),
-        *("-cpu", "host", "-m", f"{mib}M", "-object", backend, "-nodefaults", "-no-user-config"),
-        *("-nic", "none", "-display", "none", "-no-reboot"),
+        *("qemu-system-x86_64", "-M", machine, "-accel", "kvm", "-cpu", "host", "-m", f"{mib}M"),
+        *("-nodefaults", "-no-user-config", "-nic", "none", "-display", "none", "-no-reboot"),
         *("-chardev", f"socket,id=control,fd={control[1].fileno()}", "-mon", "control,mode=control"),
         *("-chardev", f"socket,id=serial,fd={serial[1].fileno()}", "-serial", "chardev:serial"),
-        *(
-            "-kernel",
-            str(KERNEL),
-            "-initrd",
-            str(OUTPUT / "guest.cpio"),
-            "-append",
-            f"console=ttyS0 quiet {SHELL}",
-        ),
-        *(("-incoming", "defer") if restoring else ()),
+        *("-kernel", str(KERNEL), "-initrd", str(OUTPUT / f"{image}.cpio")),
+        *("-append", f"console=ttyS0 quiet {params} {SHELL}", *flags),
     ]
     with (
         control[0],
@@ -86,6 +80,12 @@ def qemu(memory: Path, mib: int, restoring: bool) -> Iterator[Qemu]:
             yield Qemu(control[0], serial[0])
         finally:
             process.kill()
+
+
+def qemu(memory: Path, mib: int, restoring: bool) -> contextlib.AbstractContextManager[Qemu]:
+    backend = f"memory-backend-file,id=ram,size={mib}M,mem-path={memory},share={'off' if restoring else 'on'}"
+    incoming = ("-incoming", "defer") if restoring else ()
+    return launch(f"{MICROVM},memory-backend=ram", mib, "guest", "-object", backend, *incoming)
 
 
 def first_results(mib: int, runs: int) -> Iterator[float]:
