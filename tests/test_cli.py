@@ -39,10 +39,11 @@ def test_help_for_a_command_has_status_129(home, command):
     assert results[0].stdout.startswith(f"usage: lkvm {command} ")
 
 
-def test_help_leaves_out_refused_flags(home):
+def test_help_lists_refused_flags_apart(home):
     text = home.lkvm("help", "run", check=False).stdout
     assert "--max-clones" in text
     assert "--vnc" not in text
+    assert {"vnc", "vfio-pci", "firmware"} <= set(text.partition("Refused:")[2].split())
 
 
 @pytest.mark.parametrize("words", [["frob"], ["help", "frob"]])

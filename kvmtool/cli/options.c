@@ -13,6 +13,7 @@
 
 /* getopt_long() returns LONG_FLAG plus a flag's index, or NEGATED plus it for the --no- form. */
 enum { MAX_FLAGS = 64, LONG_FLAG = 0x100, NEGATED = 0x200 };
+enum { HELP_WIDTH = 80 };
 
 struct tables {
 	char letters[2 * MAX_FLAGS + 4];
@@ -32,6 +33,23 @@ void usage_error(const struct syntax *syntax, const char *format, ...)
 	exit(EXIT_USAGE);
 }
 
+static void print_refused(const struct flag *flag)
+{
+	int column = 0;
+
+	for (; flag->name; flag++) {
+		if (!flag->refusal)
+			continue;
+		if (!column)
+			column = printf("\nRefused:");
+		if (column > HELP_WIDTH)
+			column = printf("\n%8s", "");
+		column += printf(" %s", flag->name);
+	}
+	if (column)
+		putchar('\n');
+}
+
 static noreturn void print_help(const struct syntax *syntax)
 {
 	printf("usage: lkvm %s %s\n\n", syntax->command, syntax->arguments);
@@ -42,6 +60,7 @@ static noreturn void print_help(const struct syntax *syntax)
 		if (!flag->refusal)
 			printf("  %3s %-32s %s\n", flag->letter ? letter : "", form, flag->help);
 	}
+	print_refused(syntax->flags);
 	exit(EXIT_USAGE);
 }
 
