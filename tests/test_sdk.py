@@ -1,9 +1,13 @@
 """What the SDK does with bad input, a missing lkvm and a guest that answers nonsense. None needs KVM."""
 
+import asyncio
 import errno
 import itertools
+import json
 import os
 import pickle
+import signal
+import socket
 import struct
 import subprocess
 import sys
@@ -14,6 +18,7 @@ from harness import BUILD, LKVM
 from sdk.mock_vm import MockVm, error
 
 import hyperfork
+from hyperfork import _agent, _boot, _channel, _home, _interpreter, _ledger, _link, _machine, aio
 from hyperfork import _frames as wire
 from hyperfork import _steps as steps
 
@@ -126,13 +131,15 @@ def test_malformed_value(vm, mock, text):
         ([error(errno.ENOENT, b"a\x1b[2Jb")], hyperfork.GuestOSError, r"a\?\[2Jb"),
     ],
 )
-def test_nonsense_from_the_agent(vm, mock, answer, kind, said):
+def test_nonsense_from_the_agent(vm, mock, answer, kind, said, monkeypatch):
+    monkeypatch.setattr(_agent, "KILL_PATIENCE", 0.1)
     mock.answer = answer
     with pytest.raises(kind, match=said):
         vm.exec(["a"], input=bytes(1 << 20), limit=5000)
 
 
-def test_endless_empty_frames_do_not_outlast_the_timeout(vm, mock):
+def test_endless_empty_frames_do_not_outlast_the_timeout(vm, mock, monkeypatch):
+    monkeypatch.setattr(_agent, "KILL_PATIENCE", 0.1)
     mock.answer = itertools.repeat(wire.frame(wire.DATA) * 1000)
     with pytest.raises(hyperfork.Timeout):
         vm.exec(["a"], timeout=0.2)
@@ -167,3 +174,87 @@ def test_first_interruption_waits_for_the_result_to_be_undone_and_the_second_doe
     with pytest.raises(KeyboardInterrupt):
         steps.run(once)
     assert undone == ["clone"]
+
+
+def colliding_pairs(bits):
+    """Fills the slots that CPython probes for the key 0, and then sets that key again and again."""
+    slots = itertools.accumulate(
+        range(1 << bits - 1), lambda slot, _: (5 * slot + 1) % (1 << bits), initial=0
+    )
+    first, *others = ([slot, 0] for slot in slots)
+    return [[1 << bits, 0], *others, *[first] * (1 << bits)]
+
+
+@pytest.mark.parametrize("bits, dicts", [(18, 1), (12, 400)])
+def test_colliding_keys_are_given_up_on(vm, mock, monkeypatch, bits, dicts):
+    monkeypatch.setattr(_interpreter, "DICT_PATIENCE", 0.2)
+    text = b"[%b]" % b",".join([json.dumps({"dict": colliding_pairs(bits)}).encode()] * dicts)
+    mock.answer = [*wire.frames(wire.VALUE, text), wire.done(wire.RETURNED)]
+    with pytest.raises(hyperfork.ProtocolError, match="collide"):
+        vm.python("1")
+
+
+def test_boot_asks_again_when_a_ping_is_lost(mock, monkeypatch):
+    monkeypatch.setattr(_boot, "FIRST_PING_PATIENCE", 0.01)
+    mock.requests_to_lose, mock.answer = 2, [wire.done(1)]
+    steps.run(_boot._await_agent(steps.run(_machine.attach("vm")).link, steps.Deadline(60)))
+    assert mock.requests_to_lose == 0
+
+
+@pytest.mark.parametrize(
+    "script, bound, kind",
+    [
+        ("exec sleep 999", {"timeout": 0.2}, hyperfork.Timeout),
+        ("echo hello >&2; exec sleep 999", {"limit": 1}, hyperfork.TooLarge),
+    ],
+)
+def test_command_is_dead_when_exec_raises(vm, mock, monkeypatch, script, bound, kind):
+    monkeypatch.setattr(_agent, "KILL_PATIENCE", 60)
+    with pytest.raises(kind):
+        vm.exec(["sh", "-c", script], **bound)
+    assert [command.returncode for command in mock.commands] == [-signal.SIGKILL]
+
+
+def test_command_is_dead_when_exec_is_cancelled_before_the_greeting(mock, monkeypatch):
+    async def main():
+        task = asyncio.ensure_future((await aio.attach("vm")).exec(["sleep", "999"]))
+        await asyncio.sleep(0)
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    monkeypatch.setattr(_agent, "KILL_PATIENCE", 60)
+    asyncio.run(main())
+    assert [command.returncode for command in mock.commands] == [-signal.SIGKILL]
+
+
+def test_interrupted_read_loses_no_part_of_a_frame():
+    ours, theirs = socket.socketpair()
+    with theirs, _channel.Channel(ours, "vm", steps.Deadline(None)) as channel:
+        frame, reading = wire.frame(wire.DATA, b"abc"), channel.read_frame()
+        theirs.sendall(frame[:-1])
+        next(reading)
+        next(reading)
+        reading.close()
+        theirs.sendall(frame[-1:])
+        assert steps.run(channel.read_frame()) == (wire.DATA, b"abc")
+
+
+def test_abandoned_fork_stays_in_the_ledger_and_a_refused_one_does_not(mock, monkeypatch):
+    def refuse(*_):
+        yield steps.Wait(0)
+        yield steps.Wait(0)
+        raise hyperfork.Refused("taken")
+
+    machine, ledger = steps.run(_machine.attach("vm")), _ledger.Ledger(_home.Home(), ".py-test")
+    monkeypatch.setattr(_ledger.ledgers, "of", lambda _: ledger)
+    monkeypatch.setattr(_link.Link, "ask", refuse)
+    abandoned = machine.fork(2, "job")
+    next(abandoned)
+    abandoned.throw(KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt):
+        abandoned.throw(KeyboardInterrupt)
+    for name in ("job", "other"):
+        with pytest.raises(hyperfork.Refused):
+            steps.run(machine.fork(2, name))
+    assert [entry.name for entry in mock.folder.glob(".py-test/*")] == ["fork.1.0.2.job"]

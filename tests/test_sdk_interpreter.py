@@ -14,7 +14,7 @@ import pytest
 from sdk.mock_vm import MockVm
 
 import hyperfork
-from hyperfork import _values, aio
+from hyperfork import _interpreter, _values, aio
 
 
 @pytest.fixture
@@ -52,9 +52,9 @@ def test_dict_whose_keys_collide_is_refused():
         perturb >>= 5
         slot = (5 * slot + perturb + 1) % size
     honest = [[key, 0] for key in range(100000)]
-    assert len(_values.loads(json.dumps({"dict": honest}).encode())) == len(honest)
-    with pytest.raises(ValueError, match="collide"):
-        _values.loads(json.dumps({"dict": [[key, 0] for key in keys] + [[size, 0]] * 300000}).encode())
+    assert len(_values.loads(json.dumps({"dict": honest}).encode(), 1)) == len(honest)
+    with pytest.raises(_values.Collisions):
+        _values.loads(json.dumps({"dict": [[key, 0] for key in keys] + [[size, 0]] * 300000}).encode(), 1)
 
 
 def test_value_and_output_of_python_and_of_child_processes(vm):
@@ -68,6 +68,7 @@ def test_value_and_output_of_python_and_of_child_processes(vm):
 def test_plain_data_goes_both_ways(vm):
     values = [None, True, -(10**5000), 1.5, math.inf, "\0'\"\ud800é", bytes(range(256)) * 4000, (1, [2, ()])]
     values.append({"bytes": "a", 1: {None: b""}, b"": {}})
+    values.append({n << 32: n for n in range(1000)})
     for value in values:
         returned = vm.python("value", {"value": value}).value
         assert returned == value and type(returned) is type(value)
@@ -214,3 +215,38 @@ def test_no_descriptor_leaks_on_either_side(vm):
         vm.python("1 / 0", check=False)
     guest_after, host_after = counts()
     assert guest_after == guest and host_after < host + 50
+
+
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_stream_works_after_it_is_opened_anew(vm, stream):
+    vm.python(f"import os, sys; say = lambda text: print(text, file=sys.{stream})")
+    for code, said in [
+        (f"say('erased'); os.system('echo a > /dev/{stream}'); say('b')", "a\nb\n"),
+        (f"open('/dev/{stream}', 'w').close(); say('c')", "c\n"),
+        (f"say('d'); os.system('echo e >> /dev/{stream}'); say('f')", "d\ne\nf\n"),
+        ("", ""),
+    ]:
+        assert getattr(vm.python(code), stream) == said
+
+
+def test_childs_output_is_cut_at_the_limit(vm):
+    assert len(vm.python("import os; os.system('head -c 17M /dev/zero')").stdout) == 16 << 20
+    assert vm.python("print(kept)").stdout == "42\n"
+
+
+def test_python_that_crashes_while_starting_is_reported_with_its_words(mock, monkeypatch):
+    monkeypatch.setattr(_interpreter, "SLOW_START", 0.01)
+    monkeypatch.setenv("PYTHONHASHSEED", "nonsense")
+    with pytest.raises(hyperfork.InterpreterDied, match="(?s)exited with 1.*PYTHONHASHSEED"):
+        hyperfork.attach("source").python("1")
+
+
+def test_python_that_is_only_slow_to_start_is_waited_for(mock, monkeypatch):
+    monkeypatch.setattr(_interpreter, "SLOW_START", 0.001)
+    gate = mock.folder / "tried"
+    wait = (
+        f"import os, sys, time\nwhile sys.argv[1] and not os.path.exists({str(gate)!r}): time.sleep(0.01)\n"
+    )
+    monkeypatch.setattr(_interpreter, "LOADER", f"{wait}{_interpreter.LOADER}open({str(gate)!r}, 'w')")
+    assert hyperfork.attach("source").python("6 * 7").value == 42
+    assert [command.returncode for command in mock.commands] == [0]

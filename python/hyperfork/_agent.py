@@ -1,8 +1,10 @@
 """Requests to the guest's agent; see kvmtool/control/agent_abi.h. Nothing that it answers is trusted."""
 
+import contextlib
 import errno
 import itertools
 import os
+import signal
 import stat
 import struct
 import time
@@ -23,6 +25,7 @@ SOCKET = ".vsock"
 CONNECT = b"CONNECT 4846\n"
 ENTRY = struct.Struct("<IIq")
 DEFAULT_LIMIT = 256 << 20
+KILL_PATIENCE = 5.0
 
 
 def _encode(word: Word) -> bytes:
@@ -51,16 +54,48 @@ def _request(kind: int, payload: bytes) -> bytes:
 
 
 def exchange(
-    link: Link, deadline: Deadline, request: bytes, more: Iterable[bytes], limits: Mapping[int, int]
+    link: Link,
+    deadline: Deadline,
+    request: bytes,
+    more: Iterable[bytes],
+    limits: Mapping[int, int],
+    *,
+    kill: bool = False,
 ) -> Steps[tuple[int, dict[int, bytes]]]:
-    """Returns the number that ends the answer, and its frames joined by kind, each kind within its limit."""
+    """Returns the number that ends the answer, and its frames joined by kind, each kind within its limit.
+
+    With `kill`, the request is a command, which must not outlive the call.
+    """
     if link.maybe_paused:
         yield from link.require_running(deadline)
     with (yield from link.open(SOCKET, deadline)) as channel:
-        channel.send(CONNECT + request, more)
-        if not (yield from channel.read_line(32)).startswith(b"OK "):
-            raise channel.nonsense("no greeting")
-        return (yield from _collect(channel, limits))
+        greeted = False
+        try:
+            channel.send(CONNECT + request, more)
+            yield from _greeting(channel)
+            greeted = True
+            return (yield from _collect(channel, limits))
+        except (GeneratorExit, Closed, GuestOSError, ProtocolError):
+            raise
+        except BaseException:
+            if kill:
+                yield from _kill(channel, greeted)
+            raise
+
+
+def _greeting(channel: Channel) -> Steps[None]:
+    if not (yield from channel.read_line(32)).startswith(b"OK "):
+        raise channel.nonsense("no greeting")
+
+
+def _kill(channel: Channel, greeted: bool) -> Steps[None]:
+    """Hanging up kills it too, but later, and a clone that is made meanwhile would let it run on."""
+    channel.send_instead(wire.frame(wire.SIGNAL, struct.pack("<I", signal.SIGKILL)), Deadline(KILL_PATIENCE))
+    with contextlib.suppress(Error, Closed):
+        if not greeted:
+            yield from _greeting(channel)
+        while (yield from channel.read_frame())[0] not in (wire.DONE, wire.ERROR):
+            pass
 
 
 def _collect(channel: Channel, limits: Mapping[int, int]) -> Steps[tuple[int, dict[int, bytes]]]:
@@ -132,7 +167,7 @@ def execute(
     request = _command(argv, env, *([] if cwd is None else [b"cwd=" + _encode(cwd)]))
     more = itertools.chain(wire.frames(wire.DATA, _bytes(stdin)), [wire.frame(wire.DATA)])
     status, output = yield from exchange(
-        link, deadline, request, more, {wire.DATA: limit, wire.STDERR: limit}
+        link, deadline, request, more, {wire.DATA: limit, wire.STDERR: limit}, kill=True
     )
     return ExecResult(status, output[wire.DATA], output[wire.STDERR])
 

@@ -25,6 +25,7 @@ File: TypeAlias = str | os.PathLike[str]
 DISK_OPTIONS = {"cow": ",cow", "ro": ",ro", "rw": ""}
 STARTED = b"# lkvm run"
 LEAST_MEMORY = 512
+FIRST_PING_PATIENCE = 1.0
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def _launch(home: Home, argv: list[str], name: str, deadline: Deadline) -> Steps
         assert process.stdin
         ledger.adopt(process)
         try:
-            with process.stdin, ledger.pending("run", process.pid):
+            with process.stdin, ledger.starting(process.pid):
                 process.stdin.write(b"\n")
                 for nap in naps(deadline, 0.02):
                     yield nap
@@ -96,15 +97,14 @@ def _launch(home: Home, argv: list[str], name: str, deadline: Deadline) -> Steps
 
 
 def _await_agent(link: Link, deadline: Deadline) -> Steps[None]:
-    """A guest that is setting up its driver may lose a ping, so none gets all of the time."""
-    patience = 1.0
+    """A guest that is still booting may lose a request, so each is bounded."""
+    patience = FIRST_PING_PATIENCE
     for nap in naps(deadline, 0.1):
         try:
-            return (yield from agent.ping(link, Deadline(min(patience, deadline.left() or patience))))
+            with contextlib.suppress(Closed):
+                return (yield from agent.ping(link, deadline.within(patience)))
         except Timeout:
             patience *= 2
-        except Closed:
-            pass
         if not link.is_live():
             break
         yield nap

@@ -40,6 +40,11 @@ class Channel:
         self._unsent = itertools.chain(self._unsent, (first,), rest)
         self._flush()
 
+    def send_instead(self, data: bytes, deadline: Deadline) -> None:
+        """Drops the parts that have not begun to go, and sets a new deadline."""
+        self._unsent, self._deadline = iter(()), deadline
+        self.send(data)
+
     def _flush(self) -> None:
         try:
             while self._sending or (part := next(self._unsent, None)) is not None:
@@ -51,7 +56,8 @@ class Channel:
             # The peer may have said why before it went.
             self._sending, self._unsent = memoryview(b""), iter(())
 
-    def read(self, size: int) -> Steps[bytes]:
+    def _fill(self, size: int) -> Steps[None]:
+        """Takes nothing, so a read that is interrupted here can be made again."""
         while len(self._received) < size:
             if not (left := self._deadline.left()):
                 raise too_late(self.name, self._deadline)
@@ -67,22 +73,25 @@ class Channel:
             if not data:
                 raise Closed
             self._received += data
+
+    def read(self, size: int) -> Steps[bytes]:
+        yield from self._fill(size)
         data = bytes(self._received[:size])
         del self._received[:size]
         return data
 
     def read_line(self, limit: int) -> Steps[bytes]:
-        line = yield from self.read(1)
-        end = self._received.find(b"\n", 0, limit)
-        line += yield from self.read(end + 1)
-        while not line.endswith(b"\n") and len(line) < limit:
-            line += yield from self.read(1)
-        return line
+        while (end := self._received.find(b"\n", 0, limit)) < 0 and len(self._received) < limit:
+            yield from self._fill(len(self._received) + 1)
+        return (yield from self.read(limit if end < 0 else end + 1))
 
     def read_frame(self, limit: int = MAX_FRAME) -> Steps[tuple[int, bytes]]:
-        kind, size = HEADER.unpack((yield from self.read(HEADER.size)))
+        yield from self._fill(HEADER.size)
+        kind, size = HEADER.unpack_from(self._received)
         if size > limit:
             raise self.nonsense(f"a frame of {size} bytes")
+        yield from self._fill(HEADER.size + size)
+        del self._received[: HEADER.size]
         return kind, (yield from self.read(size))
 
     def nonsense(self, what: str) -> ProtocolError:

@@ -10,7 +10,7 @@ from . import _agent as agent
 from . import _frames as wire
 from . import _values as values
 from ._channel import Closed, too_late
-from ._errors import Error, GuestOSError, InterpreterDied, ProtocolError, TooLarge
+from ._errors import Error, GuestOSError, InterpreterDied, ProtocolError, Timeout, TooLarge, excerpt
 from ._link import Link
 from ._results import PythonResult
 from ._steps import Deadline, Steps, naps
@@ -20,6 +20,8 @@ SOCKET = "hyperfork-python-1"
 LIMITS = {wire.DATA: wire.MAX_OUTPUT, wire.STDERR: wire.MAX_OUTPUT, wire.VALUE: values.MAX_SIZE}
 TOO_LARGE = f"is over {values.MAX_SIZE >> 20} MiB as JSON or {values.MAX_DEPTH} levels deep; use a file"
 START_PATIENCE = 120.0
+SLOW_START = 5.0
+DICT_PATIENCE = 5.0
 INTERRUPT_PATIENCE = 5.0
 
 # The working folder is off the path until the server has its modules, since a file there could shadow one.
@@ -35,12 +37,14 @@ for stem, source in zip(sources[::2], sources[1::2]):
     exec(compile(source, module.__name__, "exec"), vars(module))
 del sys.modules["hyperfork"]
 sys.path = path
-module.serve(name)
+if name:
+    module.serve(name)
 """
 
 
-def _command() -> list[str]:
-    argv = ["python3", "-c", LOADER, SOCKET]
+def _command(socket: str) -> list[str]:
+    """With no socket, it loads the server and exits."""
+    argv = ["python3", "-c", LOADER, socket]
     for stem in ("_frames", "_values", "_server"):
         argv += [stem, resources.files("hyperfork").joinpath(f"{stem}.py").read_text("utf-8")]
     return argv
@@ -59,22 +63,38 @@ def _send(
         return None
 
 
+def _why_not_started(link: Link, deadline: Deadline) -> Steps[str | None]:
+    """The agent does not report how a detached command ends, so this tries one that is not detached."""
+    with contextlib.suppress(Timeout):
+        trial = yield from agent.execute(
+            link, deadline.within(START_PATIENCE), _command(""), b"", {}, None, wire.MAX_OUTPUT
+        )
+        if trial.status:
+            return f"it exited with {trial.status}\n{excerpt(trial.stderr)}".rstrip()
+    return None
+
+
 def _deliver(link: Link, deadline: Deadline, call: bytes) -> Steps[tuple[int, dict[int, bytes]]]:
     if answer := (yield from _send(link, deadline, SOCKET, call)):
         return answer
     try:
-        yield from agent.start(link, deadline, _command())
+        yield from agent.start(link, deadline, _command(SOCKET))
     except GuestOSError as error:
         raise GuestOSError(f'{error}; boot an image with python3, such as "python"', error.errno) from None
+    slow: Deadline | None = Deadline(SLOW_START)
+    cause = None
     for nap in naps(Deadline(START_PATIENCE), 0.2):
         yield nap
         if not deadline.left():
             raise too_late(link.name, deadline)
         if answer := (yield from _send(link, deadline, SOCKET, call)):
             return answer
-    raise InterpreterDied(
-        f"Python did not start in '{link.name}'; it must be 3.9 or later, and `lkvm logs` says more"
-    )
+        if cause:
+            break
+        if slow and not slow.left():
+            slow, cause = None, (yield from _why_not_started(link, deadline))
+    cause = cause or "`lkvm logs` says more"
+    raise InterpreterDied(f"Python did not start in '{link.name}'; it must be 3.9 or later, and {cause}")
 
 
 def _deliver_or_interrupt(
@@ -110,7 +130,12 @@ def call(link: Link, deadline: Deadline, code: str, variables: Mapping[str, obje
         raise TooLarge(f"the code ran, but its value {TOO_LARGE}")
     stdout, stderr = answer[wire.DATA].decode(errors="replace"), answer[wire.STDERR].decode(errors="replace")
     with contextlib.suppress(ValueError):
-        value = values.loads(answer[wire.VALUE])
+        try:
+            value = values.loads(answer[wire.VALUE], DICT_PATIENCE)
+        except values.Collisions:
+            raise ProtocolError(
+                f"'{link.name}' sent a dict whose keys collide; do not trust that guest, or return a list"
+            ) from None
         if outcome == wire.RETURNED:
             return PythonResult(value, stdout, stderr, None)
         if outcome == wire.RAISED and isinstance(value, str):

@@ -5,7 +5,7 @@ The ledger is a folder of empty files, each made or removed in one step:
     own.FAMILY.SERIAL               that VM and its descendants are ours to end
     keep.FAMILY.SERIAL              that VM and its descendants are not, up to the next `own`
     run.PID                         an `lkvm run` whose VM is not yet known
-    fork.FAMILY.SERIAL.COUNT.NAME   a fork under way, of a VM that is not ours
+    fork.FAMILY.SERIAL.COUNT.NAME   a fork under way or abandoned, of a VM that is not ours
 
 So a clone of a VM that is ours needs no entry, whether we or the guest made it.
 """
@@ -63,16 +63,26 @@ class Ledger:
         self.forget(vm)
 
     @contextlib.contextmanager
-    def pending(self, kind: str, *fields: object) -> Iterator[None]:
-        """A fork that is interrupted may still be carried out, so its entry stays for `settle`."""
-        self._add(kind, *fields)
+    def starting(self, pid: int) -> Iterator[None]:
+        self._add("run", pid)
         try:
             yield
-        except BaseException as error:
-            if kind != "fork" or isinstance(error, Error):
-                self._entry(kind, *fields).unlink(missing_ok=True)
+        finally:
+            self._entry("run", pid).unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def forking(self, source: Identity, count: int, name: str) -> Iterator[None]:
+        """An interruption leaves the entry, since the clones may come although nobody claims them."""
+        entry = self._entry("fork", *source, count, name)
+        is_retry = entry.exists()  # then the earlier clones may be the reason for a refusal
+        self._add("fork", *source, count, name)
+        try:
+            yield
+        except Error:
+            if not is_retry:
+                entry.unlink(missing_ok=True)
             raise
-        self._entry(kind, *fields).unlink(missing_ok=True)
+        entry.unlink(missing_ok=True)
 
     def _doomed(self, tops: Collection[Identity]) -> Iterator[Member]:
         members, lineage = self.home.live_members(), Lineage(self.home)
@@ -120,7 +130,8 @@ class Ledger:
         run(self.end_trees(self._marked("own") - self._marked("keep")))
         for family, serial, count, name in self._entries("fork"):
             names = clone_names(name, int(count) or None)
-            run(self.end_trees(run(self._await_clones(Identity(int(family), int(serial)), names))))
+            clones = run(self._await_clones(Identity(int(family), int(serial)), names))
+            run(self.end_trees(clones - self._marked("keep")))
         shutil.rmtree(self._folder, ignore_errors=True)
 
 

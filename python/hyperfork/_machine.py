@@ -57,9 +57,7 @@ class Machine:
     def _copy_and_claim(self, request: dict[str, Any], unique: bool) -> Steps[list[Machine]]:
         if not (source := self.link.member()):
             raise (yield from self.link.ending())
-        with ledgers.of(self.link.home).pending(
-            "fork", *source.identity, request.get("count", 0), request["name"]
-        ):
+        with ledgers.of(self.link.home).forking(source.identity, request.get("count", 0), request["name"]):
             copies = yield from self._copy(request, unique)
             for copy in copies:
                 if member := copy.link.member():

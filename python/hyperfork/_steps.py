@@ -40,6 +40,10 @@ class Deadline:
         """Seconds to wait for, or 0 once it has passed."""
         return min(max(self._end - time.monotonic(), 0), LONGEST_WAIT)
 
+    def within(self, seconds: float) -> "Deadline":
+        """This one, or one in `seconds` if that is sooner."""
+        return self if self._end <= time.monotonic() + seconds else Deadline(seconds)
+
 
 def naps(deadline: Deadline, longest: float) -> Iterator[Wait]:
     """Ever longer waits, for what has no descriptor to watch."""

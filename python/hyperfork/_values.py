@@ -18,9 +18,7 @@ if TYPE_CHECKING:
 MAX_SIZE = 32 << 20
 MAX_DEPTH = 100
 MAX_REPR = 1000
-
-# CPU time for building a dict, which is far above what honest keys take even in an emulator.
-KEYS_AT_ONCE, SECONDS_FOR_KEYS, SECONDS_FOR_KEY = 256, 1.0, 20e-6
+KEYS_AT_ONCE = 32
 
 
 class Opaque:
@@ -35,6 +33,10 @@ class Opaque:
 
 class Overflow(Exception):
     """The data is too large or too deep."""
+
+
+class Collisions(Exception):
+    """The keys of the dicts take too long to insert."""
 
 
 def _is_key(key: object) -> bool:
@@ -105,41 +107,49 @@ def dumps(value: object, other: Callable[[object], object]) -> bytes:
     return text.encode()
 
 
-def _to_dict(pairs: list[Any]) -> dict[object, object]:
-    """Even small numbers can be chosen to collide, and a single call to `dict` could not be interrupted."""
-    if len(pairs) <= KEYS_AT_ONCE:
-        return dict(pairs)
-    result: dict[object, object] = {}
-    started = time.thread_time()
-    for at in range(0, len(pairs), KEYS_AT_ONCE):
-        result.update(pairs[at : at + KEYS_AT_ONCE])
-        if time.thread_time() - started > SECONDS_FOR_KEYS + at * SECONDS_FOR_KEY:
-            raise ValueError("a dict whose keys collide")
-    return result
+class _Decoder:
+    def __init__(self, patience: float) -> None:
+        self.patience = patience
+
+    def build_dict(self, pairs: list[Any]) -> dict[object, object]:
+        """Even keys with different hashes can be chosen to probe the same slots.
+
+        No step is long: growing the table takes no more probes than filling it has taken.
+        """
+        built = dict(pairs[:KEYS_AT_ONCE])
+        if len(pairs) > KEYS_AT_ONCE:
+            end = time.thread_time() + self.patience
+            for start in range(KEYS_AT_ONCE, len(pairs), KEYS_AT_ONCE):
+                built.update(pairs[start : start + KEYS_AT_ONCE])
+                self.patience = end - time.thread_time()
+                if self.patience < 0:
+                    raise Collisions
+        return built
+
+    def untag(self, tagged: dict[str, Any]) -> object:
+        ((tag, content),) = tagged.items()
+        if tag == "tuple" and isinstance(content, list):
+            return tuple(content)
+        if tag == "dict" and isinstance(content, list) and all(_is_key(key) for key, _ in content):
+            return self.build_dict(content)
+        if tag == "bytes":
+            return binascii.a2b_base64(content)
+        if tag == "int":
+            return int(content, 16)
+        if tag == "opaque" and isinstance(content, str):
+            return Opaque(content)
+        raise ValueError("an unknown tag")
 
 
-def _untag(tagged: dict[str, Any]) -> object:
-    ((tag, content),) = tagged.items()
-    if tag == "tuple" and isinstance(content, list):
-        return tuple(content)
-    if tag == "dict" and isinstance(content, list) and all(_is_key(key) for key, _ in content):
-        return _to_dict(content)
-    if tag == "bytes":
-        return binascii.a2b_base64(content)
-    if tag == "int":
-        return int(content, 16)
-    if tag == "opaque" and isinstance(content, str):
-        return Opaque(content)
-    raise ValueError("an unknown tag")
+def loads(text: bytes, patience: float = float("inf")) -> Any:
+    """Raises ValueError for anything that `dumps` would not write.
 
-
-def loads(text: bytes) -> Any:
-    """Raises ValueError for anything that `dumps` would not write."""
+    Raises Collisions once filling its dicts has taken `patience` seconds of CPU time in all.
+    """
     try:
-        return _from_json(text.decode())
+        return json.JSONDecoder(object_hook=_Decoder(patience).untag).decode(text.decode())
     except (TypeError, RecursionError) as error:
         raise ValueError("malformed data") from error
 
 
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-_from_json = json.JSONDecoder(object_hook=_untag).decode

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import select
 import socket
 import socketserver
 import struct
@@ -31,6 +32,8 @@ class MockVm:
         self.folder.mkdir(exist_ok=True)
         self.answer = None  # if set, chunks to send in place of any true answer
         self.interpreters = []
+        self.commands = []
+        self.requests_to_lose = 0
         self._socket = f"mock-{os.urandom(8).hex()}".encode()
         self._exits = contextlib.ExitStack()
         for serial, name in enumerate(names):
@@ -45,7 +48,7 @@ class MockVm:
 
     def __exit__(self, *_):
         self._exits.close()
-        for process in self.interpreters:
+        for process in self.interpreters + self.commands:
             process.kill()
             process.wait()
 
@@ -72,7 +75,10 @@ class MockVm:
         connection.sendall(b"OK 1024\n")
         kind, size = wire.HEADER.unpack(receive(connection, 8))
         payload = receive(connection, size)
-        if self.answer is not None:
+        if self.requests_to_lose:
+            self.requests_to_lose -= 1
+            connection.recv(1)
+        elif self.answer is not None:
             for chunk in self.answer:
                 connection.sendall(chunk)
         elif kind == wire.HAND_OVER:
@@ -81,6 +87,8 @@ class MockVm:
                     connection.sendall(error(errno.ECONNREFUSED))
                 else:
                     socket.send_fds(program, [b"\0"], [connection.fileno()])
+        elif not payload.endswith(b"detach=\0"):
+            self._run(connection, [record[4:] for record in payload.split(b"\0")[:-1]])
         else:
             words = [record[4:] for record in payload.split(b"\0") if record.startswith(b"arg=")]
             argv = [self._socket if word == SOCKET.encode() else word for word in words[1:]]
@@ -88,3 +96,25 @@ class MockVm:
                 subprocess.Popen([sys.executable, *argv], stdin=subprocess.DEVNULL, cwd=self.folder.parent)
             )
             connection.sendall(wire.done(0))
+
+    def _run(self, connection, argv):
+        """Like the agent in a clone, it kills nothing when the client goes. Only stderr is passed on."""
+        program = sys.executable if argv[0] == b"python3" else argv[0]
+        with subprocess.Popen(
+            [program, *argv[1:]], stdin=subprocess.DEVNULL, stderr=subprocess.PIPE
+        ) as process:
+            self.commands.append(process)
+            while True:
+                if connection in select.select([connection, process.stderr], [], [])[0]:
+                    if not (header := receive(connection, 8)):
+                        return
+                    kind, size = wire.HEADER.unpack(header)
+                    payload = receive(connection, size)
+                    if kind == wire.SIGNAL:
+                        process.send_signal(int.from_bytes(payload, "little"))
+                elif said := process.stderr.read1():
+                    connection.sendall(wire.frame(wire.STDERR, said))
+                else:
+                    break
+        status = process.returncode
+        connection.sendall(wire.done(status if status >= 0 else 128 - status))
