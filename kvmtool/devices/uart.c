@@ -50,23 +50,26 @@ void uart_receive_break(struct vm *vm, unsigned int unit)
 
 /*
  * A driver that is starting up discards what it finds, which would lose input that was piped in before boot.
- * So input shows only to a guest that has asked for its interrupt, or is polling for it.
+ * So input shows only to a guest that has asked for its interrupt, or to a vCPU that is polling for it.
  */
-static uint8_t read_line_status(struct uart_state *uart)
+static uint8_t read_line_status(struct uart_state *uart, uint8_t reader)
 {
-	uart->input_announced = uart->input_count && (uart->ier & UART_IER_RDI || uart->last_access_was_lsr);
-	return UART_LSR_THRE | UART_LSR_TEMT | (uart->input_announced ? UART_LSR_DR : 0) |
-	       (uart->input_announced && uart->break_at == 1 ? UART_LSR_BI : 0);
+	bool ready = uart->input_count && (uart->ier & UART_IER_RDI || uart->last_reader_of_lsr == reader);
+
+	if (ready || uart->announced_to == reader)
+		uart->announced_to = ready ? reader : 0;
+	return UART_LSR_THRE | UART_LSR_TEMT | (ready ? UART_LSR_DR : 0) |
+	       (ready && uart->break_at == 1 ? UART_LSR_BI : 0);
 }
 
-static uint8_t read_input(struct vm *vm, unsigned int unit)
+static uint8_t read_input(struct vm *vm, unsigned int unit, uint8_t reader)
 {
 	struct uart_state *uart = &vm->devices.uarts[unit];
 	uint8_t byte = uart->input[0];
 
-	if (!uart->input_count || !(uart->input_announced || uart->ier & UART_IER_RDI))
+	if (!uart->input_count || !(uart->announced_to == reader || uart->ier & UART_IER_RDI))
 		return 0;
-	uart->input_announced = false;
+	uart->announced_to = 0;
 	uart->break_at -= uart->break_at > 0;
 	memmove(uart->input, uart->input + 1, --uart->input_count);
 	if (!uart->input_count)
@@ -91,14 +94,14 @@ static uint8_t read_modem_status(const struct uart_state *uart)
 	       (uart->mcr & UART_MCR_OUT1 ? UART_MSR_RI : 0) | (uart->mcr & UART_MCR_OUT2 ? UART_MSR_DCD : 0);
 }
 
-static uint8_t read_register(struct vm *vm, unsigned int unit, uint64_t offset)
+static uint8_t read_register(struct vm *vm, unsigned int unit, uint64_t offset, uint8_t reader)
 {
 	struct uart_state *uart = &vm->devices.uarts[unit];
 	bool divisor = uart->lcr & UART_LCR_DLAB;
 
 	switch (offset) {
 	case UART_RX:
-		return divisor ? uart->dll : read_input(vm, unit);
+		return divisor ? uart->dll : read_input(vm, unit, reader);
 	case UART_IER:
 		return divisor ? uart->dlm : uart->ier;
 	case UART_IIR:
@@ -108,7 +111,7 @@ static uint8_t read_register(struct vm *vm, unsigned int unit, uint64_t offset)
 	case UART_MCR:
 		return uart->mcr;
 	case UART_LSR:
-		return read_line_status(uart);
+		return read_line_status(uart, reader);
 	case UART_MSR:
 		return read_modem_status(uart);
 	default:
@@ -118,9 +121,10 @@ static uint8_t read_register(struct vm *vm, unsigned int unit, uint64_t offset)
 
 static uint64_t uart_read(struct vm *vm, const struct access *access)
 {
-	uint8_t value = read_register(vm, access->unit, access->offset);
+	uint8_t reader = access->vcpu->index + 1;
+	uint8_t value = read_register(vm, access->unit, access->offset, reader);
 
-	vm->devices.uarts[access->unit].last_access_was_lsr = access->offset == UART_LSR;
+	vm->devices.uarts[access->unit].last_reader_of_lsr = access->offset == UART_LSR ? reader : 0;
 	update_interrupt(vm, access->unit);
 	return value;
 }
@@ -176,7 +180,7 @@ static void uart_write(struct vm *vm, const struct access *access, uint64_t valu
 	default:
 		break;
 	}
-	uart->last_access_was_lsr = false;
+	uart->last_reader_of_lsr = 0;
 	update_interrupt(vm, access->unit);
 }
 
@@ -185,7 +189,7 @@ static int uart_attach(struct vm *vm, enum attach_reason reason, struct error *e
 {
 	(void)reason, (void)error;
 	for (unsigned int unit = 0; unit < UART_COUNT; unit++) {
-		vm->devices.uarts[unit].input_count = vm->devices.uarts[unit].input_announced;
+		vm->devices.uarts[unit].input_count = vm->devices.uarts[unit].announced_to != 0;
 		vm->devices.uarts[unit].break_at = 0;
 		update_interrupt(vm, unit);
 	}

@@ -12,8 +12,11 @@ enum { UART_COUNT = 4, UART_INPUT_SIZE = 256 };
 struct uart_state {
 	uint8_t ier, fcr, lcr, mcr, scr, dll, dlm;
 	bool transmitter_interrupt, interrupt_line;
-	bool last_access_was_lsr;
-	bool input_announced; /* the guest was told that input is ready */
+
+	/* Each is one more than a vCPU's number, or 0. */
+	uint8_t last_reader_of_lsr; /* 0 after any other access */
+	uint8_t announced_to;       /* who was told that input is ready */
+
 	uint16_t input_count;
 	uint16_t break_at; /* one more than the place in `input` of a break, or 0 */
 	uint8_t input[UART_INPUT_SIZE];
