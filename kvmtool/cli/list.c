@@ -14,6 +14,7 @@ enum { LIST_PATIENCE_MS = 5000 };
 struct listing {
 	int home;
 	json_t *json; /* the array to fill, or NULL to print a table */
+	json_t *live; /* the pid of each name that was shown as live, and may have ended since */
 };
 
 static json_t *describe(const struct record *record, const char *state)
@@ -59,6 +60,8 @@ static void list_live(const char *name, void *context)
 		state = "template";
 	}
 	client_close(&client);
+	if (state)
+		json_object_set_new(listing->live, name, json_integer(record.pid));
 	if (state && listing->json)
 		json_array_append_new(listing->json, describe(&record, state));
 	else if (state)
@@ -77,7 +80,8 @@ static void list_ended(const struct listing *listing)
 		const struct ending *ending = &record->ending;
 		json_t *item;
 
-		if (!ending->at)
+		if (!ending->at ||
+		    json_integer_value(json_object_get(listing->live, record->name)) == record->pid)
 			continue;
 		if (!listing->json) {
 			printf("%5d %-20s ended %d (%s)\n", record->pid, record->name, ending->status,
@@ -127,7 +131,7 @@ int command_list(int argc, char **argv)
 	options_parse(&syntax, argc, argv);
 	if (!live && !rootfs && !ended)
 		live = rootfs = true;
-	listing = (struct listing){ open_home_or_die(), json ? json_array() : NULL };
+	listing = (struct listing){ open_home_or_die(), json ? json_array() : NULL, json_object() };
 	if (!json)
 		printf("%6s %-20s %s\n------------------------------------\n", "PID", "NAME", "STATE");
 	if ((live && client_scan(listing.home, list_live, &listing, &error) < 0) ||
@@ -135,6 +139,7 @@ int command_list(int argc, char **argv)
 		die_of(&error);
 	if (ended)
 		list_ended(&listing);
+	json_decref(listing.live);
 	if (json)
 		print_json(listing.json);
 	return 0;
