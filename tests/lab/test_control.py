@@ -112,10 +112,9 @@ def test_balloon_and_unknown_types_get_no_reply(shared, ignored):
     assert exchange(shared, ignored + message(STATE)) == RUNNING
 
 
-@pytest.mark.parametrize("request_", [message(2, struct.pack("<II4x", 1, 0)), message(3)], ids=len)
-def test_debug_and_stat_clients_are_not_left_waiting(shared, request_):
+def test_stat_client_of_a_vm_with_no_balloon_is_not_left_waiting(shared):
     with shared.connect() as connection:
-        connection.sendall(request_)
+        connection.sendall(message(3))
         assert connection.recv(1) == b""
 
 

@@ -6,10 +6,16 @@ import pytest
 from harness import BUILD
 
 CLONES = 6
+# After a pause, Debian's kernel would owe ordinary tasks a turn, and might reseed in it.
+NEVER_PREEMPT = (
+    "mount -t debugfs none /sys/kernel/debug && echo 0 >/sys/kernel/debug/sched/fair_server/cpu0/runtime"
+    " && echo -1 >/proc/sys/kernel/sched_rt_runtime_us"
+)
 
 
-def first_draws(home, **options):
+def first_draws(home, prepare=":", **options):
     source = home.boot(image=BUILD / "tests/workloads.cpio", **options)
+    source.sh(prepare)
     source.send("random-drawer\n")
     source.expect("working\n")
     source.pause()
@@ -24,4 +30,4 @@ def test_no_value_appears_twice(home, params):
 
 
 def test_values_repeat_with_vmgenid_but_without_our_patch(home):
-    assert len(set(first_draws(home, kernel=BUILD / "tests/debian-cloud"))) < 2 * CLONES
+    assert len(set(first_draws(home, NEVER_PREEMPT, kernel=BUILD / "tests/debian-cloud"))) < 2 * CLONES
