@@ -38,7 +38,7 @@ def test_refusal(home, words, saying):
 
 
 @pytest.mark.parametrize(
-    "words", ["sandbox", "sandbox --rng", "sandbox --", "sandbox --sandbox a b", "setup"]
+    "words", ["sandbox", "sandbox --rng", "sandbox --", "sandbox --sandbox a b", "sandbox echo hi", "setup"]
 )
 def test_usage_error(home, words):
     refused(home, *words.split(), saying=f"see lkvm help {words.split()[0]}", status=USAGE)

@@ -125,9 +125,11 @@ static void read_log(struct session *session)
 	if (!relay->output || session->out_size)
 		return;
 	session->out_size = log_read(relay->record, &relay->cursor, session->out, sizeof(session->out));
-	if (relay->cursor - from > session->out_size)
-		diag(DIAG_WARNING, DIAG_WARNING, "%" PRIu64 " bytes of console output were not read in time",
-		     relay->cursor - from - session->out_size);
+	if (relay->cursor - from <= session->out_size)
+		return;
+	relay->lost_output = true;
+	diag(DIAG_WARNING, DIAG_WARNING, "%" PRIu64 " bytes of console output were not read in time",
+	     relay->cursor - from - session->out_size);
 }
 
 static void write_output(struct session *session)

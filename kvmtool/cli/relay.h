@@ -10,7 +10,8 @@ struct relay {
 	uint64_t cursor; /* the next byte of the log to print */
 	bool input, output;
 	bool can_detach; /* with Ctrl-A d */
-	int signal;      /* set on RELAY_SIGNALLED */
+	bool lost_output;
+	int signal; /* set on RELAY_SIGNALLED */
 };
 
 enum relay_end { RELAY_VM_ENDED, RELAY_STOP_KEY, RELAY_DETACHED, RELAY_SIGNALLED };

@@ -200,8 +200,9 @@ static int launch(struct run_settings *settings, struct relay *relay)
 	return owner[0];
 }
 
-static int see_it_through(struct relay *relay, int owner, enum diag_level verbosity)
+static int see_it_through(struct relay *relay, int owner, const struct boot_config *boot)
 {
+	const enum diag_level verbosity = boot->verbosity;
 	enum relay_end end = relay_run(relay);
 	struct record record;
 	struct error error;
@@ -212,6 +213,8 @@ static int see_it_through(struct relay *relay, int owner, enum diag_level verbos
 		die_of(&error);
 	if (end == RELAY_SIGNALLED)
 		die_by_signal(relay->signal);
+	if (boot->is_job && relay->lost_output)
+		die(EXIT_FATAL, "some of the command's output was lost; send it to a file, or use lkvm exec");
 	if (record.ending.status == 0)
 		diag(verbosity, DIAG_INFO, "KVM session ended normally.");
 	else if (strcmp(record.ending.reason, REASON_DONE) != 0)
@@ -252,7 +255,7 @@ int run_vm(struct run_settings *settings)
 	diag(boot->verbosity, DIAG_INFO, "# lkvm run -k %s -m %" PRIu64 " -c %u --name %s",
 	     boot->image.kernel_path, boot->ram.size / MIB, boot->cpus, boot->name);
 	if (!boot->daemon)
-		return see_it_through(&relay, owner, boot->verbosity);
+		return see_it_through(&relay, owner, boot);
 	sigprocmask(SIG_UNBLOCK, &signals, NULL);
 	return daemon_see_off(settings, owner, relay.record);
 }

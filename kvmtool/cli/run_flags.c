@@ -116,10 +116,9 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 		{ 0, "aslrcap", .refusal = NO_FORK_MODES },
 		{ 0 },
 	};
-	const struct syntax syntax = { argv[0],
-		                       !strcmp(argv[0], "sandbox") ? "[FLAGS] -- COMMAND..."
-		                                                   : "[FLAGS] [KERNEL]",
-		                       flags, &boot->image.kernel_path };
+	const bool sandbox = !strcmp(argv[0], "sandbox");
+	const struct syntax syntax = { argv[0], sandbox ? "[FLAGS] -- COMMAND..." : "[FLAGS] [KERNEL]", flags,
+		                       sandbox ? NULL : &boot->image.kernel_path };
 
 	*settings = (struct run_settings){ .boot.ram.huge_pages = true,
 		                           .kvm_path = DEFAULT_KVM_PATH,

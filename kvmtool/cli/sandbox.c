@@ -20,5 +20,6 @@ int command_sandbox(int argc, char **argv)
 	if (settings.sandbox_script)
 		usage_error(&(struct syntax){ .command = "sandbox" }, "give either a command or --sandbox");
 	settings.command = argv + command;
+	settings.boot.is_job = true;
 	return run_vm(&settings);
 }

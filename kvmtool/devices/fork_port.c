@@ -20,7 +20,7 @@ static void note_access(struct vm *vm)
 
 static void done(struct vm *vm, int status)
 {
-	if (!vm->ending.at)
+	if (!vm->ending.at && !vm->devices.fork_port.ends_silently)
 		console_notice(vm, "Exit: %d", getpid());
 	vm_end(vm, status, REASON_DONE);
 }

@@ -6,6 +6,7 @@
 
 struct fork_port_state {
 	uint32_t generation;
+	bool ends_silently;
 	uint32_t timer_resets;
 	int64_t timer_started; /* wall time in nanoseconds */
 };

@@ -86,6 +86,7 @@ static unsigned int count_host_cpus(void)
 void boot(const struct boot_config *config, int line)
 {
 	struct vm vm = {
+		.devices.fork_port.ends_silently = config->is_job,
 		.virtio = config->virtio,
 		.vcpu_count = config->cpus,
 		.kvm = config->kvm,

@@ -19,6 +19,7 @@ struct boot_config {
 	bool daemon; /* the VM is to outlive `run` */
 	struct ram_config ram;
 	struct boot_image image;
+	bool is_job; /* its console is one command's output, which must arrive whole and alone */
 	struct virtio_bus virtio;
 	int kvm;
 	int ptys[UART_COUNT], pty_slaves[UART_COUNT]; /* -1 for none */

@@ -9,10 +9,6 @@ from harness import BUILD, PATIENCE
 AWKWARD = [b"", b"a b", b"'\"$HOME`id`\\", b"--", b"-k", b"line\nline", b"\xff\xfe", b"x" * 5000]
 
 
-def printed(output):
-    return re.sub(rb"Exit: \d+\n\Z", b"", output)
-
-
 def test_sandbox_passes_arguments_and_returns_the_status(home):
     program = home.path / "show"
     program.write_text('#!/bin/sh\ncat - beside\nprintf "<%s>\\n" "$@"\nexit 42\n')
@@ -20,7 +16,7 @@ def test_sandbox_passes_arguments_and_returns_the_status(home):
     (home.path / "beside").write_text("text\n")
     words = map(os.fsdecode, AWKWARD)
     sandbox = home.spawn("sandbox", "--", "./show", *words, cwd=home.path, stdout=subprocess.PIPE)
-    output = printed(sandbox.communicate(timeout=PATIENCE)[0])
+    output = sandbox.communicate(timeout=PATIENCE)[0]
     assert (sandbox.returncode, output) == (42, b"text\n" + b"".join(b"<%s>\n" % word for word in AWKWARD))
 
 

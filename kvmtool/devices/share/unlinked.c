@@ -4,7 +4,6 @@
 #include <linux/fs.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
 
@@ -30,15 +29,28 @@ static int copy_extents(int from, int to, off_t size)
 	return errno == ENXIO ? result_of(ftruncate(to, size)) : -errno;
 }
 
+/* Its mode may forbid opening it again. Having no name, it shows the change to nobody else. */
+static int open_to_read(int fd, const struct stat *file)
+{
+	int from;
+
+	if (file->st_mode & S_IRUSR)
+		return fd_reopen(fd, O_RDONLY);
+	fchmod(fd, (file->st_mode & ACCESSPERMS) | S_IRUSR);
+	from = fd_reopen(fd, O_RDONLY);
+	fchmod(fd, file->st_mode & ACCESSPERMS);
+	return from;
+}
+
 static int make_copy(const struct session *session, int fd, const struct stat *file)
 {
-	int from = fd_reopen(fd, O_RDONLY), to, result;
+	int from = open_to_read(fd, file), to, result;
 
 	if (from < 0)
 		return from;
 	to = openat(session->tree.fd, ".", O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
 	if (to < 0)
-		to = memfd_create("unlinked", MFD_CLOEXEC);
+		to = open("/var/tmp", O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
 	result = to < 0 ? -errno : copy_extents(from, to, file->st_size);
 	close(from);
 	if (result < 0 && to >= 0)
