@@ -1,7 +1,6 @@
 """Disks, as far as they need no KVM: the store against a model, recovery, and refusals."""
 
 import fcntl
-import hashlib
 import os
 import shlex
 import shutil
@@ -16,7 +15,6 @@ from harness import BUILD, PATIENCE
 from puppet_guest import FATAL, USAGE
 
 NO_KVM = "no-kvm-here"
-MERGED_1 = "ddacbba1e300c9e15da52cad3f0b6dc308d86cb0a5e7c83fd9b1595497a14c2e"
 
 
 def model(scenario, folder, seed=1):
@@ -148,16 +146,75 @@ def test_a_half_done_merge_is_not_finished_into_a_new_image(use, crashed):
     os.rename(shutil.copy(crashed, crashed.with_name("new")), crashed)
     assert "rename merging to force" in use(f"{crashed},cow")
     assert not is_merged(crashed)
+    (journal_of(crashed) / "merging").rename(journal_of(crashed) / "force")
+    assert use(f"{crashed},cow") == "" and is_merged(crashed)
+
+
+def test_the_remedy_that_keeps_the_writes_fits_in_a_reason(use, tmp_path):
+    folder = tmp_path / ("long" * 30)
+    folder.mkdir()
+    model("abandon", folder)
+    os.utime(folder / "image", (1, 1))
+    assert "rename base to force" in f"not merged: {use(folder / 'image')}"[:199]
+
+
+def end_unflushed(image, limit):
+    return subprocess.check_output([BUILD / "tests/disk/ending", image, str(limit)], text=True)
+
+
+def test_last_writes_are_kept_without_a_flush(use, image):
+    assert end_unflushed(image, 64 * MIB) == "0 \n"
+    assert use(image) == "" and sector(image, 0) == b"last"
+
+
+def test_last_writes_that_do_not_fit_fail_the_vm(use, image):
+    assert end_unflushed(image, 0).startswith(f"{FATAL} not merged: disk 0 lost")
+    assert (journal_of(image) / "base.new").stat().st_size == 40, "the stamp's room was set aside"
+    assert use(image) == "" and os.listdir(image.parent) == ["image"]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        ({"dm/uuid": "a"}, {"dm/uuid": "a"}, True),
+        ({"dm/uuid": "a"}, {"dm/uuid": "b"}, False),
+        ({"dm/uuid": ""}, {"dm/uuid": ""}, False),
+        ({"loop/backing_file": "/a"}, {"loop/backing_file": "/a"}, True),
+        ({"../wwid": "a", "partition": "1"}, {"../wwid": "a", "partition": "1"}, True),
+        ({"../wwid": "a", "partition": "1"}, {"../wwid": "a", "partition": "2"}, False),
+        ({"../wwid": "a", "partition": "1"}, {"../wwid": "b", "partition": "1"}, False),
+        ({}, {}, False),
+    ],
+)
+def test_a_block_device_is_known_by_its_number_only_if_it_has_no_name(tmp_path, one, other, same):
+    def identify(minor, attributes):
+        sysfs = tmp_path / str(minor)
+        for name, value in {"dev": f"8:{minor}", **attributes}.items():
+            path = sysfs / f"8:{minor}" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(value + "\n")
+        return subprocess.check_output([BUILD / "tests/disk/identity", str(minor)], cwd=sysfs)
+
+    assert (identify(1, one) == identify(17, other)) == same
+
+
+@pytest.mark.parametrize(("size", "status"), [(32 * MIB, OK), (32 * MIB + 512, IO_ERROR)])
+def test_the_limit_on_zeroing(tmp_path, size, status):
+    words = (blank(tmp_path / "image", 64 * MIB), WRITE_ZEROES, 0, size, 1)
+    assert int(subprocess.check_output([BUILD / "tests/disk/requests", *map(str, words)])) == status
 
 
 def test_a_journal_of_version_1_still_merges(use, tmp_path):
-    """The archive is never made again: it stands for what users have stored."""
+    """The archive is never made again: it stands for what users have stored.
+
+    Two layers overlap, the second zeroes a sector, and the last two sectors had writes that were not flushed.
+    """
     subprocess.run(
         ["tar", "-C", tmp_path, "-xf", Path(__file__).parent / "disk/journal-1.tar.xz"], check=True
     )
     assert use(tmp_path / "image") == ""
-    assert is_merged(tmp_path / "image")
-    assert hashlib.sha256((tmp_path / "image").read_bytes()).hexdigest() == MERGED_1
+    assert (tmp_path / "image").read_bytes() == b"".join(bytes([byte]) * 512 for byte in b".ab\0b...")
+    assert os.listdir(tmp_path) == ["image"]
 
 
 @pytest.mark.parametrize(("at", "byte"), [(15, 0x70), (79, 4)], ids=["backing file", "data file"])

@@ -1,8 +1,8 @@
-TEST_INPUTS += build/tests/disk/model build/tests/disk/requests build/tests/disk/guest.cpio
+TEST_INPUTS += build/tests/disk/model $(addprefix build/tests/disk/,requests ending identity guest.cpio)
 
 STORE_OBJECTS := $(patsubst %,build/obj/devices/disk/%.o,compaction fingerprint image io journal layer merge stack store) \
 	build/obj/base/error.o build/obj/base/fd.o
-FAULTY_CALLS := pwritev fallocate ftruncate fsync fdatasync renameat unlinkat
+FAULTY_CALLS := pwritev fallocate ftruncate fsync fdatasync sync_file_range renameat unlinkat
 
 build/tests/disk/model: tests/disk/model.c tests/disk/faults.c tests/disk/faults.h $(STORE_OBJECTS)
 	@mkdir -p $(@D)
@@ -12,6 +12,15 @@ build/tests/disk/requests: tests/disk/requests.c $(filter-out build/obj/cli/%,$(
 	@mkdir -p $(@D)
 	@echo "LD $@"
 	@$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -o $@ $^ -Wl,--wrap=virtqueue_serve -ljansson -pthread
+
+build/tests/disk/ending: tests/disk/ending.c $(filter-out build/obj/cli/%,$(MONITOR_OBJECTS))
+	@mkdir -p $(@D)
+	@echo "LD $@"
+	@$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -o $@ $^ -ljansson -pthread
+
+build/tests/disk/identity: tests/disk/identity.c $(STORE_OBJECTS)
+	@mkdir -p $(@D)
+	$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -o $@ $^ -Wl,--wrap=open
 
 build/tests/disk/churn: tests/disk/churn.c | setup-build
 	@mkdir -p $(@D)

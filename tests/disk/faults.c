@@ -40,6 +40,13 @@ int __wrap_fdatasync(int fd)
 	return __wrap_fsync(fd);
 }
 
+int __wrap_sync_file_range(int fd, off_t at, off_t size, unsigned int flags)
+{
+	(void)fd, (void)at, (void)size, (void)flags;
+	faults.write_outs++;
+	return 0;
+}
+
 int __real_fallocate(int fd, int mode, off_t at, off_t size);
 int __wrap_fallocate(int fd, int mode, off_t at, off_t size)
 {

@@ -9,7 +9,7 @@ enum { EXIT_CRASHED = 9 };
 struct faults {
 	unsigned int calls_until_crash, calls_until_full;
 	bool no_fallocate;
-	uint64_t calls, bytes_written;
+	uint64_t calls, bytes_written, write_outs;
 };
 
 extern struct faults faults;

@@ -299,6 +299,8 @@ static void fork_often(enum store_mode mode)
 		assert(store.layers[store.count - 1]->reader < 4 * STORE_MAX_LAYERS);
 	}
 	check(0, SECTORS);
+	/* Only a journal's layers are ever synced, so only their compaction starts write-out. */
+	assert((faults.write_outs > 0) == (mode == STORE_WRITE));
 	printf("%" PRIu64 " %" PRIu64 "\n", faults.bytes_written / written, most);
 }
 

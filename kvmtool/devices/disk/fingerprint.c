@@ -27,7 +27,8 @@ static uint64_t mix_attribute(uint64_t hash, dev_t device, const char *name)
 	fd = open(path, O_RDONLY | O_CLOEXEC);
 	size = fd < 0 ? 0 : read(fd, value, sizeof(value));
 	fd_close(&fd);
-	return mix(hash, value, MAX(size, 0));
+	/* A mapped device that was given no UUID has an empty line. */
+	return size > 0 && *value != '\n' ? mix(hash, value, size) : hash;
 }
 
 /* Device numbers can change at a reboot, so they are the last resort. A partition's disk is its parent. */

@@ -15,12 +15,12 @@
  */
 enum { WRITER_BYTES = 256, IN_USE_BYTE = WRITER_BYTES, MAX_TIB = 8 };
 
-/* O_NONBLOCK is for a FIFO that is named by mistake. */
 #define QCOW_MAGIC "QFI\xfb"
 
 /* Our part of the header ends with the lowest byte of the incompatible features. */
 enum { QCOW_BACKING_FILE = 8, QCOW_HEADER = 80, QCOW_DATA_FILE = 1 << 2 };
 
+/* O_NONBLOCK is for a FIFO that is named by mistake. */
 static int open_again(const struct image *image, int flags)
 {
 	int fd = open(image->path, flags | O_NONBLOCK | O_CLOEXEC);
@@ -53,13 +53,12 @@ static int check_contents(struct image *image, struct error *error)
 	if (size < 0 || pread(image->reader.fd, start, sizeof(start), 0) < 0)
 		return fail_errno(error, "cannot read the disk %s", image->path);
 	if (!memcmp(start, QCOW_MAGIC, strlen(QCOW_MAGIC))) {
-		/* A guest may have written this header, so that converting copies one of the host's files in.
-		 */
+		/* A guest may have written this header, to be given one of the host's files. */
 		if (memcmp(start + QCOW_BACKING_FILE, &(uint64_t){ 0 }, sizeof(uint64_t)) != 0 ||
 		    start[QCOW_HEADER - 1] & QCOW_DATA_FILE)
 			return fail(
 				error,
-				"a disk must be raw, and %s is a qcow2 file that names another file; see which with qemu-img info, and if you trust that, use qemu-img convert -O raw",
+				"a disk must be raw, and %s is a qcow2 file that names another file, which converting would copy in; see which with qemu-img info, and if you trust that, use qemu-img convert -O raw",
 				image->path);
 		quote_for_shell(quoted, sizeof(quoted), image->path);
 		return fail(

@@ -155,9 +155,14 @@ int journal_create(struct journal *journal, const struct image *image, struct er
 {
 	char path[PATH_ROOM];
 
-	for (enum place place = BESIDE_IMAGE; place < PLACES; place++)
-		if (name_place(image, place, path) && (mkdir(path, 0700) == 0 || errno == EEXIST))
-			return take(journal, path, image, error);
+	for (enum place place = BESIDE_IMAGE; place < PLACES; place++) {
+		if (!name_place(image, place, path) || (mkdir(path, 0700) < 0 && errno != EEXIST))
+			continue;
+		if (take(journal, path, image, error) < 0)
+			return -1;
+		merge_reserve_stamp(journal->folder);
+		return 0;
+	}
 	return fail(error,
 	            "cannot make a journal beside the disk %s or in /var/tmp: %s; allow that, or add ,cow",
 	            image->path, strerror(errno));

@@ -39,9 +39,23 @@ static int describe(const struct image *image, struct stamp *stamp)
 	return S_ISBLK(status.st_mode) ? fingerprint_start(image, &stamp->state) : 0;
 }
 
+static int open_draft(int folder)
+{
+	return openat(folder, STAMP_DRAFT, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+}
+
+void merge_reserve_stamp(int folder)
+{
+	int fd = open_draft(folder);
+
+	if (fd >= 0)
+		io_write(fd, &(struct stamp){ 0 }, sizeof(struct stamp), 0);
+	fd_close(&fd);
+}
+
 int merge_stamp(int folder, const struct image *image)
 {
-	int fd = openat(folder, STAMP_DRAFT, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+	int fd = open_draft(folder);
 	struct stamp stamp;
 	bool failed = fd < 0 || fsync(image->writer.fd) < 0 || describe(image, &stamp) < 0 ||
 	              io_write(fd, &stamp, sizeof(stamp), 0) < 0 || fsync(fd) < 0 ||

@@ -6,6 +6,9 @@
 #define LAYER_SUFFIX ".layer"
 #define UNCOMMITTED_SUFFIX ".new"
 
+/* Sets room aside for the stamp, if there is any. The host's disk may be full by the first flush. */
+void merge_reserve_stamp(int folder);
+
 /* Records the state of the image that the folder's layers go on top of. */
 int merge_stamp(int folder, const struct image *image);
 

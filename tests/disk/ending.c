@@ -1,0 +1,37 @@
+/*
+ * Ends a forked VM that has not flushed its one write, and prints its status and reason.
+ *
+ *   ending IMAGE LIMIT
+ *
+ * By then the host refuses to write any file beyond LIMIT bytes.
+ */
+#include <assert.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "devices/disk/block.h"
+#include "devices/disk/disk.h"
+#include "vm/vm.h"
+
+int main(int argc, char **argv)
+{
+	static struct vm vm;
+	static char bytes[SECTOR] = "last";
+	struct error error;
+	struct store *store;
+	rlim_t limit;
+
+	assert(argc == 3 && disks_create(&vm.virtio, (const char *const *)argv + 1, 1, false, &error) == 0);
+	assert(disks_begin(&vm.virtio, &error) == 0);
+	store = &((struct block *)vm.virtio.devices[0])->store;
+	store_freeze(store);
+	assert(store_write(store, (struct slice){ &(struct iovec){ bytes, SECTOR }, 0, SECTOR }, 0) == 0);
+	limit = strtoul(argv[2], NULL, 10);
+	signal(SIGXFSZ, SIG_IGN);
+	assert(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ limit, limit }) == 0);
+	virtio_finish_all(&vm);
+	printf("%d %s\n", vm.ending.status, vm.ending.reason);
+	return 0;
+}
