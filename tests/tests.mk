@@ -9,7 +9,7 @@ TIDY_STAMPS := $(patsubst %.c,build/tidy/%.ok,$(filter %.c,$(C_FILES)))
 .PHONY: test test-host test-lab test-inputs lint
 test:
 	@$(MAKE) --no-print-directory -j2 test-inputs
-	@$(MAKE) --no-print-directory -j2 test-lab test-host lint
+	@$(MAKE) --no-print-directory -j2 --old-file=test-inputs test-lab test-host lint
 
 test-host: test-inputs
 	$(PYTHON) -m pytest --ignore tests/lab tests
