@@ -15,6 +15,7 @@ C_FLAGS = -std=gnu11 -D_GNU_SOURCE $(WARNINGS) $(CFLAGS)
 MONITOR_INCLUDES := -iquote kvmtool -iquote build/obj
 # Each mapping slows both fork(2) and KVM_CREATE_VM, and shared libraries bring many.
 MONITOR_LINK ?= -static-pie
+MONITOR_LIBRARIES := -ljansson -lseccomp -lxxhash -pthread
 GUEST_CC = $(CC) $(C_FLAGS) -static -s
 PYTHON := build/venv/bin/python
 
@@ -48,7 +49,7 @@ build/obj/dsdt.h: kvmtool/x86/dsdt.asl kvmtool/x86/layout.h | setup-build
 
 build/lkvm: $(MONITOR_OBJECTS)
 	@echo "LD $@"
-	@$(CC) $(CFLAGS) $(MONITOR_LINK) -o $@ $^ -ljansson -pthread
+	@$(CC) $(CFLAGS) $(MONITOR_LINK) -o $@ $^ $(MONITOR_LIBRARIES)
 
 -include $(MONITOR_OBJECTS:.o=.d)
 
@@ -85,5 +86,5 @@ build/lkvm-image: $(wildcard guest-image/lkvm_image/*.py) | setup-build
 build/guest/%.cpio: guest-image/recipes/%.toml $(BUILDER)
 	build/lkvm-image build $< -o $@
 
--include guest-tools/agent.mk guest-tools/rootfs/rootfs.mk nat/nat.mk install/install.mk
+-include guest-tools/agent.mk guest-tools/rootfs/rootfs.mk nat/nat.mk serve/serve.mk install/install.mk
 -include experiments/experiments.mk tests/tests.mk

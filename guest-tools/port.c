@@ -147,6 +147,8 @@ const char *hyperfork_strerror(int error)
 		return "/dev/urandom is missing; mount devtmpfs on /dev";
 	case EDQUOT:
 		return "too many live clones; end some, or raise --max-clones on the host";
+	case EACCES:
+		return "the host forbids it, with --no-guest-fork";
 	case EIO:
 		return "the host could not make the clones; lkvm logs there gives the cause";
 	default:

@@ -8,6 +8,7 @@
 #include "family/record.h"
 
 int command_balloon(int argc, char **argv);
+int command_checkpoint(int argc, char **argv);
 int command_console(int argc, char **argv);
 int command_cp(int argc, char **argv);
 int command_debug(int argc, char **argv);
@@ -18,10 +19,15 @@ int command_fork(int argc, char **argv);
 int command_image(int argc, char **argv);
 int command_list(int argc, char **argv);
 int command_logs(int argc, char **argv);
+int command_migrate(int argc, char **argv);
 int command_pause(int argc, char **argv);
+int command_reset(int argc, char **argv);
+int command_restore(int argc, char **argv);
 int command_resume(int argc, char **argv);
 int command_run(int argc, char **argv);
 int command_sandbox(int argc, char **argv);
+int command_save(int argc, char **argv);
+int command_serve(int argc, char **argv);
 int command_setup(int argc, char **argv);
 int command_stat(int argc, char **argv);
 int command_stop(int argc, char **argv);

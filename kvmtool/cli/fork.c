@@ -31,7 +31,7 @@ static void print_details(json_t *reply)
 int command_fork(int argc, char **argv)
 {
 	const char *source = NULL, *name = NULL;
-	bool detach = false, json = false;
+	bool detach = false, resettable = false, json = false;
 	long count = 0;
 	const struct flag flags[] = {
 		{ 'n', "src", "SOURCE", "the VM to clone", .text = &source },
@@ -39,6 +39,7 @@ int command_fork(int argc, char **argv)
 		{ 'd', "dst", "NAME", "the clone's name (default guest-PID)", .text = &name },
 		{ 0, "count", "N", "make N clones, NAME-1 to NAME-N", 1, CLONES_MAX, .integer = &count },
 		{ 0, "detach", NULL, "give the clones no console input", .on = &detach },
+		{ 0, "resettable", NULL, "let lkvm reset rewind the clones", .on = &resettable },
 		{ 0, "json", NULL, "print pids, memory and the time of each phase too", .on = &json },
 		{ 0 },
 	};
@@ -48,8 +49,9 @@ int command_fork(int argc, char **argv)
 	options_parse(&syntax, argc, argv);
 	require_name(&syntax, source);
 	reply = ask_for_copy(source, name,
-	                     json_pack("{ssso*sb}", "op", "fork", "count", count ? json_integer(count) : NULL,
-	                               "detach", detach));
+	                     json_pack("{ssso*sbso*}", "op", "fork", "count",
+	                               count ? json_integer(count) : NULL, "detach", detach, "resettable",
+	                               resettable ? json_true() : NULL));
 	(json ? print_details : print_names)(reply);
 	return 0;
 }

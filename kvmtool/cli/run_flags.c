@@ -46,6 +46,19 @@ static enum diag_level parse_level(const struct syntax *syntax, const char *text
 	usage_error(syntax, "--loglevel takes error, warning, info or debug, not '%s'", text);
 }
 
+void family_flags_begin(struct run_settings *settings)
+{
+	*settings = (struct run_settings){ .boot.ram.huge_pages = true,
+		                           .kvm_path = DEFAULT_KVM_PATH,
+		                           .max_clones = DEFAULT_MAX_CLONES,
+		                           .vsock_cid = 3 };
+}
+
+void family_flags_finish(struct run_settings *settings, const struct syntax *syntax)
+{
+	(void)settings, (void)syntax;
+}
+
 void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 {
 	struct boot_config *boot = &settings->boot;
@@ -68,8 +81,7 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 		  .on = &boot->daemon },
 		{ 0, "ready-timeout", "SECONDS", "how long --daemon waits (default 60)",
 		  .text = &ready_timeout },
-		{ 0, "max-clones", "N", "the most live descendants (default 4096)", 0, CLONES_MAX,
-		  .integer = &settings->max_clones },
+		FAMILY_FLAGS(settings),
 		{ 0, "tty", "N", "put serial port N on a new pty; repeatable", 0, UART_COUNT - 1,
 		  .bits = &settings->ttys },
 		{ 0, "console", "KIND", "serial (default) or virtio", .text = &console },
@@ -89,7 +101,6 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 		{ 0, "virtio-transport", "pci", "the only transport", .text = &transport },
 		{ 0, "sandbox", "SCRIPT", "what a root made by lkvm setup runs in place of a shell",
 		  .text = &settings->sandbox_script },
-		KVM_FLAG(&settings->kvm_path),
 		{ 0, "hugetlbfs", "DIR", "take RAM from this hugetlbfs mount", .text = &boot->ram.hugetlbfs },
 		{ 0, "thp", NULL, "transparent huge pages (default); --no-thp gives 4 KiB pages",
 		  .on = &boot->ram.huge_pages },
@@ -120,11 +131,9 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 	const struct syntax syntax = { argv[0], sandbox ? "[FLAGS] -- COMMAND..." : "[FLAGS] [KERNEL]", flags,
 		                       sandbox ? NULL : &boot->image.kernel_path };
 
-	*settings = (struct run_settings){ .boot.ram.huge_pages = true,
-		                           .kvm_path = DEFAULT_KVM_PATH,
-		                           .max_clones = DEFAULT_MAX_CLONES,
-		                           .vsock_cid = 3 };
+	family_flags_begin(settings);
 	options_parse(&syntax, argc, argv);
+	family_flags_finish(settings, &syntax);
 	if (strcmp(transport, "pci") != 0)
 		usage_error(&syntax, "--virtio-transport %s is not supported: " NO_TRANSPORT, transport);
 	settings->virtio_console = !strcmp(console, "virtio");

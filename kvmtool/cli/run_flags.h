@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cli/options.h"
+#include "clone/fork.h"
 #include "vm/boot.h"
 
 enum { DEFAULT_MAX_CLONES = 4096 };
@@ -10,6 +11,17 @@ enum { DEFAULT_MAX_CLONES = 4096 };
 	{                                                                                                    \
 		0, "dev", "FILE", "the KVM device (default " DEFAULT_KVM_PATH ")", .text = (target)          \
 	}
+
+/* The flags that `run` and `restore` share. */
+#define FAMILY_FLAGS(settings)                                                                               \
+	{ 0,                                                                                                 \
+	  "max-clones",                                                                                      \
+	  "N",                                                                                               \
+	  "the most live descendants (default 4096)",                                                        \
+	  0,                                                                                                 \
+	  CLONES_MAX,                                                                                        \
+	  .integer = &(settings)->max_clones },                                                              \
+		KVM_FLAG(&(settings)->kvm_path)
 
 struct run_settings {
 	struct boot_config boot; /* with no descriptor opened yet, and perhaps no name or kernel path */
@@ -25,6 +37,10 @@ struct run_settings {
 	const char *sandbox_script;
 	char **command; /* what `sandbox` is to run, ended by NULL; or NULL */
 };
+
+/* Call one before FAMILY_FLAGS are parsed, and one after. The second exits on a bad flag. */
+void family_flags_begin(struct run_settings *settings);
+void family_flags_finish(struct run_settings *settings, const struct syntax *syntax);
 
 /* Exits on a bad flag. */
 void run_flags_parse(struct run_settings *settings, int argc, char **argv);

@@ -79,10 +79,10 @@ static int begin_to_join(struct vm *vm, const struct fork_order *order, uint32_t
 	char name[NAME_SIZE];
 
 	if (!order->numbered || !*order->name)
-		return member_join_begin(&vm->member, order->name, error);
+		return member_join_begin(&vm->member, order->name, order->timeout_ns, error);
 	if (name_numbered(name, order->name, index, error) < 0)
 		return -1;
-	return member_join_begin(&vm->member, name, error);
+	return member_join_begin(&vm->member, name, order->timeout_ns, error);
 }
 
 static void give_answer(struct vcpu *vcpu, uint32_t index)

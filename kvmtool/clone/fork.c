@@ -164,33 +164,32 @@ static int check_not_ended(const struct vm *vm, struct error *error)
 	return vm->ending.at ? fail(error, "'%s' has ended; fork a live VM", vm->member.name) : 0;
 }
 
-static pid_t copy_process(struct fork_job *job)
+static pid_t copy_process(struct error *error)
 {
 	pid_t child = fork();
 
-	return child < 0 ? fail_errno(&job->error, "cannot fork the monitor") : child;
+	return child < 0 ? fail_errno(error, "cannot fork the monitor") : child;
 }
 
 /* Returns 0 in the child. In the source the vCPUs are let go as early as can be. */
-static pid_t copy_running_vm(struct vm *vm, struct fork_job *job)
+static pid_t copy_running_vm(struct vm *vm, struct timing *timing, int64_t *pause_ns, struct error *error)
 {
-	struct timing *timing = &job->birth.timing;
 	int64_t stopped = now_ns();
 	pid_t child = -1;
 
 	vcpus_hold(vm, HOLD_FORKING);
 	vcpus_await_parked(vm);
 	timing->phase_end[PHASE_PARK] = now_ns();
-	if (check_not_ended(vm, &job->error) == 0 && virtio_quiesce_all(vm, &job->error) == 0 &&
-	    vm_save(vm, &job->error) == 0) {
+	if (check_not_ended(vm, error) == 0 && virtio_quiesce_all(vm, error) == 0 &&
+	    vm_save(vm, error) == 0) {
 		timing->phase_end[PHASE_SAVE] = now_ns();
-		child = copy_process(job);
+		child = copy_process(error);
 		if (child == 0)
 			return 0;
 	}
 	vcpus_release(vm, HOLD_FORKING);
 	pthread_mutex_unlock(&vm->lock);
-	job->pause_ns = now_ns() - stopped;
+	*pause_ns = now_ns() - stopped;
 	pthread_mutex_lock(&vm->lock);
 	return child;
 }
@@ -204,21 +203,37 @@ static pid_t copy_template(struct vm *vm, struct fork_job *job)
 		return -1;
 	birth->timing.phase_end[PHASE_PARK] = birth->timing.phase_end[PHASE_SAVE] = now_ns();
 	if (birth->order.template)
-		return copy_process(job);
-	pool_hand_over(vm, birth);
+		return copy_process(&job->error);
+	/* A member's VM is built already, with no log of dirty pages. */
+	if (!birth->order.resettable)
+		pool_hand_over(vm, birth);
 	if (birth->first > birth->order.count)
 		return 1;
 	if (!vm->template.status.pool_size)
 		birth->lesson = template_assign_lesson(vm);
-	return copy_process(job);
+	return copy_process(&job->error);
+}
+
+pid_t fork_frozen(struct vm *vm, int keep, int64_t *pause_ns, struct error *error)
+{
+	pid_t child;
+
+	*pause_ns = 0;
+	child = vm_is_template(vm) ? copy_process(error)
+	                           : copy_running_vm(vm, &(struct timing){ 0 }, pause_ns, error);
+	if (child == 0)
+		birth_leave_source(vm, &keep, 1);
+	return child;
 }
 
 static void start_job(struct vm *vm, struct fork_job *job)
 {
 	struct birth *birth = &job->birth;
-	pid_t child =
-		prepare(vm, job) < 0 ? -1 : (vm_is_template(vm) ? copy_template : copy_running_vm)(vm, job);
+	pid_t child = -1;
 
+	if (prepare(vm, job) == 0)
+		child = vm_is_template(vm) ? copy_template(vm, job)
+		                           : copy_running_vm(vm, &birth->timing, &job->pause_ns, &job->error);
 	if (child == 0) {
 		struct birth own = *birth;
 

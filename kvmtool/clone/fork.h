@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #include "clone/template_status.h"
 #include "clone/timing.h"
@@ -20,6 +21,8 @@ struct fork_order {
 	char name[NAME_SIZE]; /* empty for default names */
 	bool numbered;        /* the clones are NAME-1 to NAME-count */
 	bool detach;
+	bool resettable;
+	int64_t timeout_ns; /* 0 for the family's own */
 	int64_t requested;
 
 	bool template; /* makes one, in place of a clone */
@@ -69,5 +72,12 @@ void fork_queue_add_guest(struct vcpu *vcpu, uint32_t count, bool classic);
  * between turns of the event loop, where no handler is under way.
  */
 void fork_queue_serve(struct vm *vm);
+
+/*
+ * Copies the process of a VM or a template, with its state saved. Returns 0 in the copy, which has no threads
+ * and no descriptor but `keep` and those that a clone would inherit, and must end with _exit(). The vCPUs run
+ * again on return, unless the caller has a hold of its own on them.
+ */
+pid_t fork_frozen(struct vm *vm, int keep, int64_t *pause_ns, struct error *error);
 
 bool fork_queue_is_busy(const struct vm *vm);

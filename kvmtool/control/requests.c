@@ -9,6 +9,8 @@
 #include "devices/disk/disk.h"
 #include "vm/vm.h"
 
+enum { TIMEOUT_MAX_SECONDS = 1000000000 };
+
 static void reply_word(struct vm *vm, struct connection *connection, int32_t value)
 {
 	reply_bytes(vm, connection, &value, sizeof(value));
@@ -44,19 +46,27 @@ static int serve_fork(struct vm *vm, struct connection *connection, json_t *requ
 	const char *operation, *name = NULL;
 	json_int_t count = 1;
 	json_error_t problem;
-	int detach = false;
+	int detach = false, resettable = false;
+	double timeout = 0;
 
-	if (json_unpack_ex(request, &problem, JSON_STRICT, "{sss?ss?Is?b}", "op", &operation, "name", &name,
-	                   "count", &count, "detach", &detach) < 0)
-		return fail(error, "a fork takes a string name, an integer count and a boolean detach: %s",
+	if (json_unpack_ex(request, &problem, JSON_STRICT, "{sss?ss?Is?bs?bs?F}", "op", &operation, "name",
+	                   &name, "count", &count, "detach", &detach, "resettable", &resettable, "timeout",
+	                   &timeout) < 0)
+		return fail(error,
+		            "a fork takes a string name, an integer count, a numeric timeout, and booleans "
+		            "detach and resettable: %s",
 		            problem.text);
 	if (count < 1 || count > CLONES_MAX)
 		return fail(error, "the count must be from 1 to %d", CLONES_MAX);
+	if (timeout < 0 || timeout > TIMEOUT_MAX_SECONDS)
+		return fail(error, "the timeout must be from 0 to %d seconds", TIMEOUT_MAX_SECONDS);
 	if (name && name_check(name, error) < 0)
 		return -1;
 	copy_text(order.name, name ? name : "");
 	order.count = count;
 	order.detach = detach;
+	order.resettable = resettable;
+	order.timeout_ns = (int64_t)(timeout * NS_PER_SECOND);
 	return fork_queue_add(vm, &order, answer_fork, connection, error);
 }
 
@@ -123,8 +133,10 @@ static int serve_operation(struct vm *vm, struct connection *connection, json_t 
 		const char *name;
 		int (*serve)(struct vm *, struct connection *, json_t *, struct error *);
 	} others[] = {
-		{ "template", serve_template }, { "console", serve_console }, { "disk", disk_serve_request },
-		{ "balloon", inspect_balloon }, { "stat", inspect_stat },     { "debug", inspect_debug },
+		{ "template", serve_template }, { "console", serve_console },
+		{ "disk", disk_serve_request }, { "balloon", inspect_balloon },
+		{ "stat", inspect_stat },       { "debug", inspect_debug },
+		{ "save", save_serve_request }, { "migrate", migrate_serve_request },
 	};
 	const char *name = json_string_value(json_object_get(request, "op")) ?: "";
 
@@ -133,9 +145,9 @@ static int serve_operation(struct vm *vm, struct connection *connection, json_t 
 	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
 		if (!strcmp(name, others[i].name))
 			return others[i].serve(vm, connection, request, error);
-	return fail(
-		error,
-		"the request must be an object whose op is fork, template, console, disk, balloon, stat or debug");
+	return fail(error,
+	            "the request must be an object whose op is fork, template, checkpoint, reset, save, "
+	            "migrate, console, disk, balloon, stat or debug");
 }
 
 static void serve_json(struct vm *vm, struct connection *connection, const char *payload, size_t size)

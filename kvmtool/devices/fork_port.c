@@ -44,7 +44,9 @@ static uint64_t classic_read(struct vm *vm, const struct access *access)
 static void classic_write(struct vm *vm, const struct access *access, uint64_t value)
 {
 	note_access(vm);
-	if ((uint8_t)value == CLASSIC_FORK)
+	if ((uint8_t)value == CLASSIC_FORK && vm->devices.fork_port.forbids_forks)
+		console_notice(vm, "Fork failed: --no-guest-fork forbids it");
+	else if ((uint8_t)value == CLASSIC_FORK)
 		fork_queue_add_guest(access->vcpu, 1, true);
 	else if ((uint8_t)value == CLASSIC_TIMER_RESET)
 		reset_timer(vm);
@@ -69,6 +71,8 @@ static int32_t answer(struct vcpu *vcpu, uint32_t request, uint32_t argument)
 	case REQUEST_VERSION:
 		return REQUEST_SIGNATURE << 16 | REQUEST_CURRENT_VERSION;
 	case REQUEST_FORK:
+		if (vcpu->vm->devices.fork_port.forbids_forks)
+			return -EACCES;
 		if (argument == 0)
 			return -EINVAL;
 		fork_queue_add_guest(vcpu, argument, false);

@@ -6,7 +6,7 @@
 
 struct fork_port_state {
 	uint32_t generation;
-	bool ends_silently;
+	bool ends_silently, forbids_forks; /* the operator's choices, which a saved VM does not carry */
 	uint32_t timer_resets;
 	int64_t timer_started; /* wall time in nanoseconds */
 };

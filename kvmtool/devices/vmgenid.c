@@ -8,7 +8,7 @@ enum { VMGENID_SIZE = 16 };
 
 static int vmgenid_attach(struct vm *vm, enum attach_reason reason, struct error *error)
 {
-	if (getrandom(ram_at(&vm->ram, VMGENID_ADDRESS, VMGENID_SIZE), VMGENID_SIZE, 0) != VMGENID_SIZE)
+	if (getrandom(ram_to_write(&vm->ram, VMGENID_ADDRESS, VMGENID_SIZE), VMGENID_SIZE, 0) != VMGENID_SIZE)
 		return fail(error,
 		            "the host has no memory or huge pages for a new VMGENID; free some, or with "
 		            "--hugetlbfs raise vm.nr_hugepages");

@@ -66,8 +66,9 @@ int member_check_room(const struct member *member, const char *base, uint32_t co
 	return consult(member->line, &message, error);
 }
 
-int member_join_begin(const struct member *member, const char *name, struct error *error)
+int member_join_begin(const struct member *member, const char *name, int64_t timeout_ns, struct error *error)
 {
+	(void)timeout_ns;
 	struct line_message message = { .kind = LINE_JOIN, .source_serial = member->serial };
 
 	copy_text(message.name, name);

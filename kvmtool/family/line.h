@@ -47,10 +47,15 @@ int member_check_room(const struct member *member, const char *base, uint32_t co
 
 /*
  * Joining has two halves, so that the keeper can work while the VM is built. The first returns the socket
- * to hand to the second, and takes what `member` held until then as the source.
+ * to hand to the second, and takes what `member` held until then as the source. A timeout of 0 stands for
+ * the family's own.
  */
-int member_join_begin(const struct member *member, const char *name, struct error *error);
+int member_join_begin(const struct member *member, const char *name, int64_t timeout_ns, struct error *error);
 int member_join_finish(struct member *member, int pending, struct error *error);
+
+/* Each returns a non-blocking socket: NAME.vsock's listener, or a connection to NAME.vsock_PORT. */
+int member_listen_vsock(struct member *member, struct error *error);
+int member_connect_vsock(const struct member *member, uint32_t port);
 
 void member_withdraw(struct member *member);
 void member_leave(struct member *member, const struct ending *ending);

@@ -58,7 +58,7 @@ static int make_guest_state(struct vm *vm, const struct boot_config *config, str
 
 static int join_family(struct vm *vm, const char *name, struct error *error)
 {
-	int pending = member_join_begin(&vm->member, name, error);
+	int pending = member_join_begin(&vm->member, name, 0, error);
 
 	return pending < 0 ? -1 : member_join_finish(&vm->member, pending, error);
 }
@@ -87,6 +87,7 @@ void boot(const struct boot_config *config, int line)
 {
 	struct vm vm = {
 		.devices.fork_port.ends_silently = config->is_job,
+		.devices.fork_port.forbids_forks = config->forbids_guest_forks,
 		.virtio = config->virtio,
 		.vcpu_count = config->cpus,
 		.kvm = config->kvm,

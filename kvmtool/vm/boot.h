@@ -20,7 +20,10 @@ struct boot_config {
 	struct ram_config ram;
 	struct boot_image image;
 	bool is_job; /* its console is one command's output, which must arrive whole and alone */
+	bool forbids_guest_forks;
 	struct virtio_bus virtio;
+	struct restoring *restoring; /* what takes the place of `image`, or NULL */
+	struct fd_list restoring_fds;
 	int kvm;
 	int ptys[UART_COUNT], pty_slaves[UART_COUNT]; /* -1 for none */
 

@@ -86,3 +86,8 @@ void *ram_at(const struct ram *ram, uint64_t address, uint64_t size)
 	}
 	return NULL;
 }
+
+void *ram_to_write(struct ram *ram, uint64_t address, uint64_t size)
+{
+	return ram_at(ram, address, size);
+}

@@ -36,5 +36,9 @@ int ram_map_anonymous(const struct ram_config *config, uint8_t **host, struct er
 
 uint64_t ram_size(const struct ram *ram);
 
-/* The only way into guest memory. Returns NULL unless all `size` bytes lie in one region. */
+/* The only ways into guest memory. Each returns NULL unless all `size` bytes lie in one region. */
 void *ram_at(const struct ram *ram, uint64_t address, uint64_t size);
+
+/* For bytes that are about to be changed or discarded, once the guest has run. KVM logs only its own writes.
+ */
+void *ram_to_write(struct ram *ram, uint64_t address, uint64_t size);

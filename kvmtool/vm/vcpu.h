@@ -19,6 +19,9 @@ enum hold {
 	HOLD_ENDED = 1 << 4,
 	HOLD_FROZEN = 1 << 5, /* a template, which has no threads */
 	HOLD_INSPECTING = 1 << 6,
+	HOLD_REWINDING = 1 << 7,    /* for a checkpoint or a reset */
+	HOLD_GUEST_REWIND = 1 << 8, /* until the guest's own request for either is served */
+	HOLD_MIGRATING = 1 << 9,
 };
 
 struct vcpu {

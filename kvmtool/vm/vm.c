@@ -121,6 +121,7 @@ void vm_forget(struct vm *vm)
 	server_forget(vm);
 	console_forget(vm);
 	template_forget(vm);
+	saving_forget(vm);
 }
 
 void vm_end(struct vm *vm, int status, const char *format, ...)

@@ -19,6 +19,7 @@
 #include "devices/net/status.h"
 #include "devices/virtio/virtio.h"
 #include "family/line.h"
+#include "saved/requests.h"
 #include "vm/loop.h"
 #include "vm/ram.h"
 #include "vm/vcpu.h"
@@ -52,6 +53,7 @@ struct vm {
 	struct fork_queue forks;
 	struct template template;
 	struct working_set working_set;
+	struct saving saving;
 	struct timing timing;
 	struct ending ending;
 };

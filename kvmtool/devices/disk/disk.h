@@ -7,8 +7,6 @@
 
 struct connection;
 
-enum { DISKS_MAX = 8 };
-
 /* With `as_root`, the kernel is told to boot from the first. */
 int disks_create(struct virtio_bus *bus, const char *const *specs, size_t count, bool as_root,
                  struct error *error);

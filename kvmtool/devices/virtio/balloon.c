@@ -52,7 +52,7 @@ static uint32_t inflate(struct vm *vm, struct virtio *device, struct chain *chai
 			first = MIN(first, pages[i]);
 			end = MAX(end, pages[i] + UINT64_C(1));
 		}
-		discard(ram_at(&vm->ram, first * BALLOON_PAGE, (end - first) * BALLOON_PAGE),
+		discard(ram_to_write(&vm->ram, first * BALLOON_PAGE, (end - first) * BALLOON_PAGE),
 		        (end - first) * BALLOON_PAGE);
 	}
 	return 0;

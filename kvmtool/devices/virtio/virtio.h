@@ -4,12 +4,16 @@
  */
 #pragma once
 
+#include "base/archive.h"
 #include "base/fd.h"
 #include "devices/device.h"
+#include "devices/grants.h"
 #include "devices/pci.h"
 #include "devices/virtio/queue.h"
 
 enum { VIRTIO_MAX_DEVICES = PCI_SLOTS - 1, VIRTIO_MAX_QUEUES = PCI_MAX_VECTORS - 1 };
+
+struct virtio_bus;
 
 #define FEATURE(bit) (UINT64_C(1) << (bit))
 
@@ -44,6 +48,25 @@ struct virtio_type {
 	/* The VM has ended in good order, and those who wait for it have not been told yet. Not for a
 	 * template. */
 	void (*finish)(struct vm *vm, struct virtio *device);
+
+	/*
+	 * Remembers the device's own state, in place of the last. It runs in a resettable clone between
+	 * `inherit` and `attach`, and later with the vCPUs parked. `inherit` forgets what it remembered.
+	 */
+	int (*checkpoint)(struct virtio *device, struct error *error);
+
+	/*
+	 * Goes back to that state, and resets the connections that it had, as in a clone. RAM, the vCPUs,
+	 * `pci`, `state` and `config` are back by now. It is on a fuzzer's hot path. A failure ends the VM.
+	 */
+	int (*rewind)(struct vm *vm, struct virtio *device, struct error *error);
+
+	/* Saves what the device is made of, and makes one like it from that. See saved/state.h. */
+	void (*save_plan)(struct virtio *device, struct archive *archive);
+	void (*load_plan)(struct virtio_bus *bus, const struct grants *grants, struct archive *archive);
+
+	/* Saves or loads its own state. `attach` follows a load, as in a clone. */
+	void (*archive)(struct virtio *device, struct archive *archive);
 };
 
 /* What the driver has set up. */

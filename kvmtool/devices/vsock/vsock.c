@@ -4,32 +4,16 @@
 #include <fcntl.h>
 #include <linux/virtio_ids.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/util.h"
 #include "devices/vsock/stream.h"
 #include "devices/vsock/to_host.h"
-#include "family/home.h"
 #include "vm/vm.h"
 
 static struct vsock *as_vsock(struct virtio *device)
 {
 	return container_of(device, struct vsock, virtio);
-}
-
-static int connect_to_host(const struct vm *vm, uint32_t port)
-{
-	char suffix[sizeof(VSOCK_SUFFIX "_4294967295")];
-	struct error error;
-	int home = home_open(&error), fd;
-
-	if (home < 0)
-		return -1;
-	snprintf(suffix, sizeof(suffix), VSOCK_SUFFIX "_%u", port);
-	fd = home_connect(home, vm->member.name, suffix);
-	close(home);
-	return fd;
 }
 
 /* A packet that belongs to no connection either opens one, or is answered with a reset. */
@@ -38,7 +22,7 @@ static struct stream *answer_stranger(struct vm *vm, struct vsock *vsock,
 {
 	bool calls = header->op == VIRTIO_VSOCK_OP_REQUEST && header->type == VIRTIO_VSOCK_TYPE_STREAM &&
 	             vsock->socket_count < VSOCK_MAX_SOCKETS;
-	int fd = calls ? connect_to_host(vm, header->dst_port) : -1;
+	int fd = calls ? member_connect_vsock(&vm->member, header->dst_port) : -1;
 	struct stream *stream = stream_create(vm, vsock, fd, STREAM_OPEN);
 
 	if (!stream)
@@ -141,30 +125,14 @@ static void vsock_inherit(struct virtio *device, struct fd_list *keep)
 		stream_disown(stream);
 }
 
-/* The name is this VM's by now, so a file that has it was left by a dead one. */
-static int listen_privately(int home, const char *name, struct error *error)
-{
-	mode_t mask = umask(0177);
-	int fd = home_listen(home, name, VSOCK_SUFFIX, error);
-
-	if (fd < 0 && unlinkat(home, home_file(name, VSOCK_SUFFIX).text, 0) == 0)
-		fd = home_listen(home, name, VSOCK_SUFFIX, error);
-	umask(mask);
-	return fd;
-}
-
 static int vsock_attach(struct vm *vm, struct virtio *device, enum attach_reason reason, struct error *error)
 {
 	struct vsock *vsock = as_vsock(device);
-	int home, fd;
+	int fd;
 
 	(void)reason;
 	advance_all(vm, vsock);
-	home = home_open(error);
-	if (home < 0)
-		return -1;
-	fd = listen_privately(home, vm->member.name, error);
-	close(home);
+	fd = member_listen_vsock(&vm->member, error);
 	if (fd < 0)
 		return -1;
 	vsock->spare = fcntl(fd, F_DUPFD_CLOEXEC, 0);

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "cli/run_flags.h"
+
+/*
+ * Starts a family, whose devices and images are open by now, and returns the command's exit status. `banner`
+ * is the command as it is shown once the VM runs, less "lkvm" and the name.
+ */
+int launch(struct run_settings *settings, const char *banner);

@@ -1,0 +1,7 @@
+#include "cli/commands.h"
+
+int command_restore(int argc, char **argv)
+{
+	(void)argc, (void)argv;
+	die(EXIT_FATAL, "this build cannot restore");
+}
