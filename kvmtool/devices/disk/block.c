@@ -160,6 +160,25 @@ static int block_attach(struct vm *vm, struct virtio *device, enum attach_reason
 	(void)vm, (void)reason, (void)error;
 	block_of(device)->booted = true;
 	block_of(device)->last_error = 0;
+	changes_stop(&block_of(device)->store.changes);
+	return 0;
+}
+
+static int block_checkpoint(struct virtio *device, struct error *error)
+{
+	struct block *block = block_of(device);
+
+	if (block->store.journal.folder >= 0)
+		return fail(error, "disk %u writes to its image, which cannot be rewound; use a clone",
+		            block->index);
+	store_checkpoint(&block->store);
+	return 0;
+}
+
+static int block_rewind(struct vm *vm, struct virtio *device, struct error *error)
+{
+	(void)vm, (void)error;
+	store_rewind(&block_of(device)->store);
 	return 0;
 }
 
@@ -185,6 +204,8 @@ const struct virtio_type block_type = {
 	.inherit = block_inherit,
 	.attach = block_attach,
 	.finish = block_finish,
+	.checkpoint = block_checkpoint,
+	.rewind = block_rewind,
 };
 
 void block_describe(struct block *block, bool read_only)

@@ -52,6 +52,8 @@ static int install(struct store *store, struct compaction *job)
 	store->count -= job->count - 1;
 	if (store->compaction.first > job->first)
 		store->compaction.first -= job->count - 1;
+	if (store->kept > job->first)
+		store->kept -= job->count - 1;
 	job->merged = NULL;
 	return 0;
 }
@@ -86,7 +88,7 @@ static int merge_lightest_pair(struct store *store)
 	for (size_t i = 0; i + 1 < store->count; i++) {
 		uint64_t weight = layer_weight(store->layers[i]) + layer_weight(store->layers[i + 1]);
 
-		if (weight <= least &&
+		if (weight <= least && i + 1 != store->kept &&
 		    (!busy->merged || i + 1 < busy->first || i >= busy->first + busy->count)) {
 			least = weight;
 			job.first = i;
@@ -96,16 +98,20 @@ static int merge_lightest_pair(struct store *store)
 	return job.merged ? work(store, &job, UINT64_MAX) : -1;
 }
 
-/* Takes the newest layers, down to one that outweighs them by far. So a sector is seldom copied again. */
+/*
+ * Takes the newest layers, down to one that outweighs them by far. So a sector is seldom copied again. It
+ * stays on the side of the checkpoint that has more of them.
+ */
 static void begin(struct store *store)
 {
-	size_t first = store->count - 2;
+	bool below = store->kept > store->count - store->kept;
+	size_t floor = below ? 0 : store->kept, end = below ? store->kept : store->count, first = end - 2;
 	uint64_t weight = layer_weight(store->layers[first]) + layer_weight(store->layers[first + 1]);
 
-	while (first > 0 && store->count - first < LONGEST_RUN &&
+	while (first > floor && end - first < LONGEST_RUN &&
 	       layer_weight(store->layers[first - 1]) <= 2 * weight)
 		weight += layer_weight(store->layers[--first]);
-	store->compaction = (struct compaction){ store_new_layer(store), first, store->count - first, 0 };
+	store->compaction = (struct compaction){ store_new_layer(store), first, end - first, 0 };
 }
 
 int compaction_prepare(struct store *store)

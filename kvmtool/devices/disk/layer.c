@@ -196,6 +196,7 @@ static int mark_in_page(struct layer *layer, uint64_t page, uint64_t first, uint
 	}
 	if (!added)
 		return 0;
+	layer->wear += isclr(layer->used, page) ? MAP_PAGE : 0;
 	setbit(layer->used, page);
 	if (layer->uncommitted)
 		setbit(layer->uncommitted, page);
@@ -223,6 +224,7 @@ static int mark(struct layer *layer, uint64_t at, uint64_t size)
 int layer_write(struct layer *layer, struct slice from, uint64_t at)
 {
 	layer->unsynced = true;
+	layer->wear += roundup(at % MAP_PAGE + from.size, MAP_PAGE);
 	if (io_write_slice((struct backing){ layer->writer, -1 }, from, layer->data_at + at) < 0)
 		return -1;
 	return mark(layer, at, from.size);
@@ -236,6 +238,18 @@ int layer_erase(struct layer *layer, uint64_t at, uint64_t size, enum erasure ho
 	            0)
 		return -1;
 	return mark(layer, at, size);
+}
+
+int layer_clear(struct layer *layer)
+{
+	layer->cached_page = NO_PAGE;
+	memset(layer->cache, 0, MAP_PAGE);
+	for (uint64_t byte = 0, bytes = howmany(map_pages(layer), NBBY); byte < bytes; byte++)
+		for (uint8_t *bits = &layer->used[byte]; *bits; *bits &= *bits - 1)
+			if (io_write(layer->writer, layer->cache, MAP_PAGE,
+			             page_offset(layer, MAP_LIVE, byte * NBBY + __builtin_ctz(*bits))) < 0)
+				return -1;
+	return 0;
 }
 
 int layer_commit(struct layer *layer)

@@ -24,6 +24,7 @@ struct layer {
 	/* A bit for each page of the map. The second is NULL unless the layer is durable. */
 	uint8_t *used, *uncommitted;
 	bool unsynced;
+	uint64_t wear; /* at least the space that writes have taken, in all its lives */
 
 	/* The journal's */
 	uint64_t number;
@@ -52,6 +53,9 @@ int layer_holds(struct layer *layer, uint64_t at, uint64_t *size);
 
 int layer_write(struct layer *layer, struct slice from, uint64_t at);
 int layer_erase(struct layer *layer, uint64_t at, uint64_t size, enum erasure how);
+
+/* Makes it hold nothing, but frees no space. It must not be durable, and nobody else may have had it. */
+int layer_clear(struct layer *layer);
 
 /* Makes all that a durable layer holds survive a crash of the host. */
 int layer_commit(struct layer *layer);

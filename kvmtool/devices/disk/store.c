@@ -11,6 +11,9 @@
 /* The processes of a family that has just ended may take a moment to let go. */
 #define GRACE_NS NS_PER_SECOND
 
+/* A rewound layer is used again, which is far cheaper than a new file, until it may have taken this space. */
+#define MOST_WEAR (8 * MIB)
+
 enum { RETRY_US = 10000 };
 
 static int claim_for_writing(struct store *store, struct error *error)
@@ -95,13 +98,12 @@ int store_read(struct store *store, struct slice to, uint64_t at)
 
 static int thaw(struct store *store)
 {
-	struct layer *layer;
-
 	if (store->thawed)
 		return 0;
-	if (compaction_prepare(store) < 0 || !(layer = store_new_layer(store)))
+	if (compaction_prepare(store) < 0 || (!store->spare && !(store->spare = store_new_layer(store))))
 		return -1;
-	store->layers[store->count++] = layer;
+	store->layers[store->count++] = store->spare;
+	store->spare = NULL;
 	store->thawed = true;
 	return 0;
 }
@@ -118,6 +120,7 @@ static int write_once(struct store *store, struct slice from, uint64_t at)
 /* The guest's own write has the better claim to the last of the host's space. */
 int store_write(struct store *store, struct slice from, uint64_t at)
 {
+	changes_add(&store->changes, at, from.size);
 	if (write_once(store, from, at) < 0)
 		return compaction_abandon(store) ? write_once(store, from, at) : -1;
 	compaction_advance(store, from.size);
@@ -126,6 +129,7 @@ int store_write(struct store *store, struct slice from, uint64_t at)
 
 int store_erase(struct store *store, uint64_t at, uint64_t size, enum erasure how)
 {
+	changes_add(&store->changes, at, size);
 	if (thaw(store) < 0)
 		return -1;
 	if ((store->count ? layer_erase(store->layers[store->count - 1], at, size, how)
@@ -154,6 +158,28 @@ void store_freeze(struct store *store)
 	store->has_forked = true;
 }
 
+void store_checkpoint(struct store *store)
+{
+	store->thawed = false;
+	store->kept = store->count;
+}
+
+void store_rewind(struct store *store)
+{
+	if (store->compaction.first >= store->kept)
+		compaction_abandon(store);
+	while (store->count > store->kept) {
+		struct layer *layer = store->layers[--store->count];
+
+		changes_add_layer(&store->changes, layer);
+		if (store->thawed && layer->wear <= MOST_WEAR && layer_clear(layer) == 0)
+			store->spare = layer;
+		else
+			layer_free(layer);
+		store->thawed = false;
+	}
+}
+
 void store_disown(struct store *store)
 {
 	store->image.writer = (struct backing){ -1, -1 };
@@ -161,7 +187,9 @@ void store_disown(struct store *store)
 	for (size_t i = 0; i < store->count; i++)
 		store->layers[i]->writer = -1;
 	free(store->compaction.merged);
-	store->compaction.merged = NULL;
+	free(store->spare);
+	store->compaction.merged = store->spare = NULL;
+	store->kept = 0;
 	store->has_forked = false;
 }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/fd.h"
+#include "devices/disk/changes.h"
 #include "devices/disk/journal.h"
 #include "devices/disk/stack.h"
 
@@ -29,6 +30,9 @@ struct store {
 	bool thawed; /* the newest layer, or the image if there is none, takes writes */
 	bool has_forked;
 	struct compaction compaction;
+	size_t kept;         /* the checkpoint is this many layers, which are never joined to newer ones */
+	struct layer *spare; /* emptied by a rewind, for the next write */
+	struct changes changes;
 };
 
 /*
@@ -48,7 +52,12 @@ int store_flush(struct store *store);
 /* Makes no system call. */
 void store_freeze(struct store *store);
 
-/* In a child, after store_freeze(). Forgets every descriptor that can write, for the caller to close. */
+/* For a store with no journal. Only a rewind that has writes to undo makes a system call. */
+void store_checkpoint(struct store *store);
+void store_rewind(struct store *store);
+
+/* In a child, after store_freeze(). Forgets the checkpoint, and every descriptor that can write, for the
+ * caller to close. */
 void store_disown(struct store *store);
 void store_list_descriptors(const struct store *store, struct fd_list *list);
 
