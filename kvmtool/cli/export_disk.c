@@ -35,9 +35,12 @@ static int receive_stack(const struct client *client, long index, struct stack *
 
 	if (!reply)
 		return -1;
-	stack->size = json_integer_value(json_object_get(reply, "size"));
+	stack->start = json_integer_value(json_object_get(reply, "start"));
+	stack->size = json_integer_value(
+		json_object_get(reply, json_object_get(reply, "start") ? "length" : "size"));
 	json_decref(reply);
-	if (count < 0 || count > STORE_MAX_LAYERS || !stack->size || stack->size % SECTOR)
+	if (count < 0 || count > STORE_MAX_LAYERS || !stack->size || stack->size % SECTOR ||
+	    stack->size > IMAGE_MAX_SIZE)
 		return fail(error, "'%s' sent a reply that makes no sense; see that this lkvm started it",
 		            client->name);
 	stack->image.fd = receive_file(client);

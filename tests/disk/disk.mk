@@ -11,12 +11,12 @@ build/tests/disk/model: tests/disk/model.c tests/disk/faults.c tests/disk/faults
 build/tests/disk/requests: tests/disk/requests.c $(filter-out build/obj/cli/%,$(MONITOR_OBJECTS))
 	@mkdir -p $(@D)
 	@echo "LD $@"
-	@$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -o $@ $^ -Wl,--wrap=virtqueue_serve -ljansson -pthread
+	@$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -o $@ $^ -Wl,--wrap=virtqueue_serve $(MONITOR_LIBRARIES)
 
 build/tests/disk/ending: tests/disk/ending.c $(filter-out build/obj/cli/%,$(MONITOR_OBJECTS))
 	@mkdir -p $(@D)
 	@echo "LD $@"
-	@$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -o $@ $^ -ljansson -pthread
+	@$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -o $@ $^ $(MONITOR_LIBRARIES)
 
 build/tests/disk/identity: tests/disk/identity.c $(STORE_OBJECTS)
 	@mkdir -p $(@D)

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "devices/disk/plan.h"
 #include "family/keeper.h"
 #include "vm/vm.h"
 
@@ -22,6 +23,16 @@ static struct block *block_of(struct virtio *device)
 	return container_of(device, struct block, virtio);
 }
 
+struct block *block_find(const struct virtio_bus *bus, size_t index)
+{
+	return (struct block *)virtio_find(bus, &block_type, index);
+}
+
+bool block_is_read_only(const struct block *block)
+{
+	return block->virtio.features & FEATURE(VIRTIO_BLK_F_RO);
+}
+
 static uint8_t status_of(struct vm *vm, struct block *block, int result)
 {
 	if (result == 0)
@@ -31,7 +42,11 @@ static uint8_t status_of(struct vm *vm, struct block *block, int result)
 
 		error_set_errno(&error, "An I/O error on disk %u", block->index);
 		block->last_error = error.code;
-		console_notice(vm, "%s", error.text);
+		console_notice(
+			vm, "%s%s", error.text,
+			error.code == EFBIG
+				? "; a layer is as long as its disk, so raise the limit on a file's size (ulimit -f), or use a file system that has larger files"
+				: "");
 	}
 	return VIRTIO_BLK_S_IOERR;
 }
@@ -90,7 +105,7 @@ static uint8_t identify(const struct block *block, struct buffers *to)
 
 static uint8_t perform(struct vm *vm, struct block *block, struct buffers *from, struct buffers *to)
 {
-	bool read_only = block->virtio.features & FEATURE(VIRTIO_BLK_F_RO);
+	bool read_only = block_is_read_only(block);
 	struct virtio_blk_outhdr header;
 
 	if (buffers_take(from, &header, sizeof(header)) != sizeof(header))
@@ -182,6 +197,12 @@ static int block_rewind(struct vm *vm, struct virtio *device, struct error *erro
 	return 0;
 }
 
+/* No request is ever in flight, so a disk has no state but its contents. */
+static void block_archive(struct virtio *device, struct archive *archive)
+{
+	(void)device, (void)archive;
+}
+
 static void block_finish(struct vm *vm, struct virtio *device)
 {
 	struct block *block = block_of(device);
@@ -206,7 +227,27 @@ const struct virtio_type block_type = {
 	.finish = block_finish,
 	.checkpoint = block_checkpoint,
 	.rewind = block_rewind,
+	.save_plan = disk_save_plan,
+	.load_plan = disk_load_plan,
+	.archive = block_archive,
 };
+
+struct block *block_create(struct virtio_bus *bus, struct error *error)
+{
+	unsigned int index = 0;
+	struct block *block;
+
+	while (block_find(bus, index))
+		index++;
+	if (index == DISKS_MAX) {
+		error_set(error, "a VM can have %d disks; leave some out", DISKS_MAX);
+		return NULL;
+	}
+	block = virtio_create(bus, &block_type, sizeof(*block), error);
+	if (block)
+		block->index = index;
+	return block;
+}
 
 void block_describe(struct block *block, bool read_only)
 {

@@ -60,7 +60,7 @@ static int install(struct store *store, struct compaction *job)
 
 static int work(struct store *store, struct compaction *job, uint64_t budget)
 {
-	struct stack run = { { -1, -1 }, store->layers + job->first, job->count, store->image.size };
+	struct stack run = { { -1, -1 }, store->layers + job->first, job->count, store->image.size, 0 };
 
 	if (stack_copy(&run, &(struct copy_target){ .layer = job->merged }, &job->at, budget) == 0 &&
 	    (job->at < run.size || install(store, job) == 0))

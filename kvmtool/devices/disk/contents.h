@@ -16,6 +16,9 @@ int disks_copy_all(const struct virtio_bus *bus, disk_sink *sink, void *context,
 /* Gives all that was written, erased or rewound since the last disks_note_changes(). */
 int disks_copy_changes(const struct virtio_bus *bus, disk_sink *sink, void *context, struct error *error);
 
-/* Starts to record changes, or starts again with none. */
+/*
+ * Starts to record changes, or starts again with none. A frozen copy keeps the record as it was at its fork,
+ * so the guest must not run between that fork and this call.
+ */
 int disks_note_changes(const struct virtio_bus *bus, struct error *error);
 void disks_stop_noting(const struct virtio_bus *bus);

@@ -7,59 +7,17 @@
 #include "base/util.h"
 #include "control/reply.h"
 #include "devices/disk/block.h"
+#include "devices/disk/spec.h"
 #include "vm/vm.h"
 
-struct disk_options {
-	enum store_mode mode;
-	bool direct;
-};
-
-static struct block *find_block(const struct virtio_bus *bus, size_t index)
-{
-	return (struct block *)virtio_find(bus, &block_type, index);
-}
-
-/* Leaves only the path in `spec`. */
-static int parse(char *spec, struct disk_options *options, struct error *error)
-{
-	bool read_only = false, cow = false;
-	const char *path = strsep(&spec, ",");
-
-	if (!strncmp(path, "scsi:", strlen("scsi:")))
-		return fail(
-			error,
-			"there is no vhost-scsi, which cannot be forked; give -d an image or a block device");
-	for (const char *option; (option = strsep(&spec, ","));) {
-		if (!strcmp(option, "ro"))
-			read_only = true;
-		else if (!strcmp(option, "cow"))
-			cow = true;
-		else if (!strcmp(option, "direct"))
-			options->direct = true;
-		else
-			return fail(
-				error,
-				"a disk has no option '%s'; use ro, cow or direct, after a path with no comma",
-				option);
-	}
-	if (read_only && cow)
-		return fail(
-			error,
-			"a disk is either ro or cow; with cow the guest can write, and the image stays as it is");
-	options->mode = read_only ? STORE_READ_ONLY : cow ? STORE_COW : STORE_WRITE;
-	return 0;
-}
-
-static int create(struct virtio_bus *bus, char *spec, size_t index, bool as_root, struct error *error)
+static int create(struct virtio_bus *bus, char *spec, bool as_root, struct error *error)
 {
 	struct disk_options options = { 0 };
 	struct block *block;
 
-	if (parse(spec, &options, error) < 0 ||
-	    !(block = virtio_create(bus, &block_type, sizeof(*block), error)) ||
+	if (disk_spec_parse(spec, &options, error) < 0 || !(block = block_create(bus, error)) ||
 	    store_open(&block->store, spec, options.mode, options.direct, error) < 0)
 		return -1;
-	block->index = index;
 	block_describe(block, options.mode == STORE_READ_ONLY);
 	if (as_root)
 		virtio_add_params(bus, "root=/dev/vda %s", options.mode == STORE_READ_ONLY ? "ro" : "rw");
@@ -76,11 +34,21 @@ int disks_create(struct virtio_bus *bus, const char *const *specs, size_t count,
 	for (size_t i = 0; i < count && result == 0; i++) {
 		char *spec = strdup(specs[i]);
 
-		result = spec ? create(bus, spec, i, as_root && i == 0, error)
+		result = spec ? create(bus, spec, as_root && i == 0, error)
 		              : fail_errno(error, "cannot make a disk");
 		free(spec);
 	}
 	return result;
+}
+
+/* A part of a file has no "size", so that a client which knows of none cannot take the file for the disk. */
+static json_t *describe(const struct store *store)
+{
+	json_int_t start = store->image.start, size = store->image.size, count = store->count;
+
+	if (store->image.path)
+		return json_pack("{sIsI}", "size", size, "layers", count);
+	return json_pack("{sIsIsI}", "start", start, "length", size, "layers", count);
 }
 
 /* The client does the copying, so the VM is held up no longer than by a fork. */
@@ -94,14 +62,13 @@ int disk_serve_request(struct vm *vm, struct connection *connection, json_t *req
 
 	if (json_unpack_ex(request, &problem, JSON_STRICT, "{sss?I}", "op", &operation, "index", &index) < 0)
 		return fail(error, "a disk request takes an integer index: %s", problem.text);
-	if (index < 0 || !find_block(&vm->virtio, index))
+	if (index < 0 || !block_find(&vm->virtio, index))
 		return fail(error, "'%s' has no disk %lld; disks are those given with -d, counted from 0",
 		            vm->member.name, (long long)index);
-	store = &find_block(&vm->virtio, index)->store;
+	store = &block_find(&vm->virtio, index)->store;
 	store_freeze(store);
 	socket = connection_take_socket(vm, connection);
-	reply_json_now(socket, json_pack("{sIsI}", "size", (json_int_t)store->image.size, "layers",
-	                                 (json_int_t)store->count));
+	reply_json_now(socket, describe(store));
 	result = fd_send(socket, "", 1, &store->image.reader.fd, 1);
 	for (size_t i = 0; i < store->count && result == 0; i++)
 		result = fd_send(socket, "", 1, &store->layers[i]->reader, 1);
@@ -113,7 +80,7 @@ int disks_begin(const struct virtio_bus *bus, struct error *error)
 {
 	struct block *block;
 
-	for (size_t i = 0; (block = find_block(bus, i)); i++)
+	for (size_t i = 0; (block = block_find(bus, i)); i++)
 		if (store_begin(&block->store, error) < 0)
 			return -1;
 	return 0;
@@ -123,7 +90,7 @@ void disks_keep(const struct virtio_bus *bus, struct fd_list *keep)
 {
 	struct block *block;
 
-	for (size_t i = 0; (block = find_block(bus, i)); i++) {
+	for (size_t i = 0; (block = block_find(bus, i)); i++) {
 		store_keep(&block->store);
 		store_list_descriptors(&block->store, keep);
 	}
@@ -134,7 +101,7 @@ bool disks_settle(const struct virtio_bus *bus, struct error *error)
 	struct block *block;
 	bool settled = true;
 
-	for (size_t i = 0; (block = find_block(bus, i)); i++)
+	for (size_t i = 0; (block = block_find(bus, i)); i++)
 		settled &= store_settle(&block->store, error) != 0;
 	return settled;
 }

@@ -13,7 +13,7 @@
  * Readers share the first byte. A writer takes the first WRITER_BYTES, which covers the bytes that QEMU
  * locks too. The byte after them is shared by all who can still read the image for a guest.
  */
-enum { WRITER_BYTES = 256, IN_USE_BYTE = WRITER_BYTES, MAX_TIB = 8 };
+enum { WRITER_BYTES = 256, IN_USE_BYTE = WRITER_BYTES };
 
 #define QCOW_MAGIC "QFI\xfb"
 
@@ -66,9 +66,9 @@ static int check_contents(struct image *image, struct error *error)
 			"a disk must be raw, not qcow2; convert it with: qemu-img convert -O raw %s raw.img",
 			quoted);
 	}
-	if (size < SECTOR || (uint64_t)size > (GIB * MAX_TIB) << 10)
+	if (size < SECTOR || (uint64_t)size > IMAGE_MAX_SIZE)
 		return fail(error, "the disk %s has %jd bytes; give -d an image of %d bytes to %d TiB",
-		            image->path, (intmax_t)size, SECTOR, MAX_TIB);
+		            image->path, (intmax_t)size, SECTOR, (int)(IMAGE_MAX_SIZE >> 40));
 	image->size = size - size % SECTOR;
 	return 0;
 }
@@ -106,6 +106,16 @@ int image_open(struct image *image, const char *path, bool writable, bool direct
 		return fail(error, "cannot write to the disk %s: %s; add ,cow or ,ro to leave it unchanged",
 		            path, strerror(errno));
 	return direct ? open_direct(image, writable, error) : 0;
+}
+
+int image_open_part(struct image *image, int fd, uint64_t start, uint64_t size, struct error *error)
+{
+	*image = (struct image){
+		.start = start, .size = size, .reader = { -1, -1 }, .writer = { -1, -1 }, .exclusive = -1
+	};
+	image->reader.fd = (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDONLY ? fcntl(fd, F_DUPFD_CLOEXEC, 0)
+	                                                                : io_reopen_for_reading(fd);
+	return image->reader.fd < 0 ? fail_errno(error, "cannot open a saved disk") : 0;
 }
 
 static int set_lock(int fd, short type, off_t start, off_t length)

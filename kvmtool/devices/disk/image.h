@@ -9,10 +9,12 @@
 #include "base/error.h"
 #include "devices/disk/io.h"
 
+#define IMAGE_MAX_SIZE (UINT64_C(8) << 40)
+
 struct image {
-	char *path; /* absolute, with no links */
+	char *path; /* absolute, with no links; NULL for a part of a saved file */
 	struct stat status;
-	uint64_t size;
+	uint64_t start, size;
 	struct backing reader;
 
 	/* Held by a family's first VM and its keeper, and -1 elsewhere */
@@ -21,6 +23,10 @@ struct image {
 };
 
 int image_open(struct image *image, const char *path, bool writable, bool direct, struct error *error);
+
+/* Takes a part of an open file, which stays the caller's, and neither reads nor locks it. */
+int image_open_part(struct image *image, int fd, uint64_t start, uint64_t size, struct error *error);
+
 int image_open_writer(struct image *image, struct error *error);
 
 /*

@@ -109,6 +109,14 @@ uint64_t io_hole_size(int fd, uint64_t at, uint64_t size)
 	return MIN(size, (data - at) / SECTOR * SECTOR);
 }
 
+int io_reopen_for_reading(int fd)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	return open(path, O_RDONLY | O_CLOEXEC);
+}
+
 void backing_close(struct backing *file)
 {
 	fd_close(&file->fd);

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 #include <sys/uio.h>
 
 enum { SECTOR = 512 };
@@ -34,5 +35,13 @@ int io_erase(int fd, uint64_t at, uint64_t size, enum erasure how);
 
 /* How many of these bytes, from the first on, are known to lie in a hole. */
 uint64_t io_hole_size(int fd, uint64_t at, uint64_t size);
+
+/* Opens the same file again, with a description that cannot write. It needs /proc. */
+int io_reopen_for_reading(int fd);
+
+static inline bool is_zero(const char *bytes, size_t size)
+{
+	return !bytes[0] && !memcmp(bytes, bytes + 1, size - 1);
+}
 
 void backing_close(struct backing *file);

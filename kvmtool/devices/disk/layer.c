@@ -83,9 +83,8 @@ struct layer *layer_create_unnamed(const char *folder, uint64_t disk_size)
 	int writer = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600), reader = -1;
 	char path[PATH_MAX];
 
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", writer);
 	if (writer >= 0)
-		reader = open(path, O_RDONLY | O_CLOEXEC);
+		reader = io_reopen_for_reading(writer);
 	if (reader < 0) {
 		fd_close(&writer);
 		snprintf(path, sizeof(path), "%s/lkvm-layer-XXXXXX", folder);

@@ -1,7 +1,6 @@
 #include "devices/disk/stack.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/util.h"
 
@@ -16,7 +15,7 @@ struct extent {
 /* Finds where the bytes from `at` on are kept: at least a sector of them, and at most `size`. */
 static int locate(const struct stack *stack, uint64_t at, uint64_t size, struct extent *extent)
 {
-	*extent = (struct extent){ stack->image, at, size };
+	*extent = (struct extent){ stack->image, stack->start + at, size };
 	for (size_t i = stack->count; i-- > 0;) {
 		struct layer *layer = stack->layers[i];
 		int held = layer_holds(layer, at, &extent->size);
@@ -25,7 +24,7 @@ static int locate(const struct stack *stack, uint64_t at, uint64_t size, struct 
 			return -1;
 		if (held) {
 			extent->file = (struct backing){ layer->reader, -1 };
-			extent->offset += layer->data_at;
+			extent->offset = layer->data_at + at;
 			break;
 		}
 	}
@@ -46,22 +45,23 @@ int stack_read(const struct stack *stack, struct slice to, uint64_t at)
 
 static int put_zeros(const struct copy_target *target, uint64_t at, uint64_t size)
 {
+	if (target->blank)
+		return 0;
+	if (target->take)
+		return target->take(target->context, at, NULL, size);
 	if (target->layer)
 		return layer_erase(target->layer, at, size, ERASE_ZERO_SPARSE);
-	return target->blank ? 0 : io_erase(target->fd, at, size, ERASE_ZERO_SPARSE);
+	return io_erase(target->fd, at, size, ERASE_ZERO_SPARSE);
 }
 
 static int put_bytes(const struct copy_target *target, char *bytes, uint64_t at, uint64_t size)
 {
+	if (target->take)
+		return target->take(target->context, at, bytes, size);
 	if (target->layer)
 		return layer_write(target->layer, (struct slice){ &(struct iovec){ bytes, size }, 0, size },
 		                   at);
 	return io_write(target->fd, bytes, size, at);
-}
-
-static bool is_zero(const char *bytes, size_t size)
-{
-	return !bytes[0] && !memcmp(bytes, bytes + 1, size - 1);
 }
 
 static int put(const struct copy_target *target, char *bytes, uint64_t at, uint64_t size)

@@ -8,13 +8,16 @@ struct stack {
 	struct layer **layers; /* oldest first */
 	size_t count;
 	uint64_t size;
+	uint64_t start; /* where in the image's file the disk begins */
 };
 
-/* Where a copy goes: a layer if one is given, or else a plain image. Zeros become holes. */
+/* Where a copy goes: a function or a layer if one is given, or else a plain image. Zeros become holes. */
 struct copy_target {
+	int (*take)(void *context, uint64_t at, const void *bytes_or_null, uint64_t size);
+	void *context;
 	struct layer *layer;
 	int fd;
-	bool blank; /* the image is all holes so far */
+	bool blank; /* it is all zeros so far */
 };
 
 int stack_read(const struct stack *stack, struct slice to, uint64_t at);

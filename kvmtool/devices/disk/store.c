@@ -84,14 +84,38 @@ int store_open(struct store *store, const char *path, enum store_mode mode, bool
 	return claim(store, mode, error);
 }
 
+int store_open_part(struct store *store, int fd, uint64_t start, uint64_t size, struct error *error)
+{
+	*store = (struct store){ .journal.folder = -1 };
+	return image_open_part(&store->image, fd, start, size, error) < 0 ? -1 : find_scratch(store, error);
+}
+
 int store_begin(struct store *store, struct error *error)
 {
 	return store->image.writer.fd < 0 ? 0 : journal_create(&store->journal, &store->image, error);
 }
 
+struct stack store_stack(struct store *store)
+{
+	return (struct stack){ store->image.reader, store->layers, store->count, store->image.size,
+		               store->image.start };
+}
+
+int store_copy_changes(struct store *store, const struct copy_target *target)
+{
+	struct stack stack = store_stack(store);
+
+	for (uint64_t at = 0, size; (size = changes_next(&store->changes, &at));) {
+		stack.size = at + size;
+		if (stack_copy(&stack, target, &at, UINT64_MAX) < 0)
+			return -1;
+	}
+	return 0;
+}
+
 int store_read(struct store *store, struct slice to, uint64_t at)
 {
-	struct stack stack = { store->image.reader, store->layers, store->count, store->image.size };
+	struct stack stack = store_stack(store);
 
 	return stack_read(&stack, to, at);
 }

@@ -41,8 +41,17 @@ struct store {
  */
 int store_open(struct store *store, const char *path, enum store_mode mode, bool direct, struct error *error);
 
+/* A cow disk over a part of a file, which may be filled at any time before the first read. */
+int store_open_part(struct store *store, int fd, uint64_t start, uint64_t size, struct error *error);
+
 /* Makes the journal, if one is needed. It comes last, when there is a process to remove it again. */
 int store_begin(struct store *store, struct error *error);
+
+/* The disk as it is now. This is good until the store next changes. */
+struct stack store_stack(struct store *store);
+
+/* Copies what `changes` has recorded. */
+int store_copy_changes(struct store *store, const struct copy_target *target);
 
 int store_read(struct store *store, struct slice to, uint64_t at);
 int store_write(struct store *store, struct slice from, uint64_t at);
