@@ -1,6 +1,7 @@
 #include "family/line.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -92,6 +93,27 @@ int member_join_finish(struct member *member, int pending, struct error *error)
 	member->serial = answer.serial;
 	copy_text(member->name, answer.name);
 	return 0;
+}
+
+int member_join_as_template(struct member *member, const char *name, struct error *error)
+{
+	int pending = member_join_begin(member, name, 0, error);
+
+	return pending < 0 ? -1 : member_join_finish(member, pending, error);
+}
+
+int member_open_record(const struct member *member)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", member->record);
+	return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+int member_open_pagemap(const struct member *member)
+{
+	(void)member;
+	return open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
 }
 
 void member_withdraw(struct member *member)

@@ -53,6 +53,13 @@ int member_check_room(const struct member *member, const char *base, uint32_t co
 int member_join_begin(const struct member *member, const char *name, int64_t timeout_ns, struct error *error);
 int member_join_finish(struct member *member, int pending, struct error *error);
 
+/* Both halves, for a template. It has no vsock, and no limit on its time or memory. */
+int member_join_as_template(struct member *member, const char *name, struct error *error);
+
+/* Each returns a descriptor for reading, or -1 with errno set. Any process of the family has a pagemap. */
+int member_open_record(const struct member *member);
+int member_open_pagemap(const struct member *member);
+
 /* Each returns a non-blocking socket: NAME.vsock's listener, or a connection to NAME.vsock_PORT. */
 int member_listen_vsock(struct member *member, struct error *error);
 int member_connect_vsock(const struct member *member, uint32_t port);
