@@ -21,7 +21,7 @@ PYTHON := build/venv/bin/python
 
 MONITOR_OBJECTS := $(patsubst kvmtool/%.c,build/obj/%.o,$(wildcard kvmtool/*/*.c kvmtool/*/*/*.c))
 PORT := guest-tools/port.c $(wildcard guest-tools/*.h) kvmtool/devices/fork_port_abi.h
-OVERLAY := $(addprefix build/guest/overlay/,bin/fork bin/done bin/timer-reset fork done reset)
+OVERLAY := $(addprefix build/guest/overlay/,bin/fork bin/done bin/timer-reset bin/checkpoint bin/rewind fork done reset)
 GUEST_PYTHON := $(addprefix build/guest/python/,hyperfork_guest.py libhyperfork-guest.so)
 BUILDER := build/lkvm-image build/guest/init $(OVERLAY) $(GUEST_PYTHON)
 

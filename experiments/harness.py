@@ -168,12 +168,19 @@ class Vm:
             raise GuestError(reply["error"])
         return reply
 
+    def call(self, request: dict[str, Any]) -> dict[str, Any]:
+        with self.connect() as connection:
+            return self._call(connection, request)
+
+    def reset(self) -> dict[str, Any]:
+        return self.call({"op": "reset"})
+
+    def checkpoint(self) -> dict[str, Any]:
+        return self.call({"op": "checkpoint"})
+
     def template(self, name: str | None = None, **options: Any) -> Vm:
         name = name or self.home.new_name()
-        with self.connect() as connection:
-            return Vm(
-                self.home, name, report=self._call(connection, {"op": "template", "name": name, **options})
-            )
+        return Vm(self.home, name, report=self.call({"op": "template", "name": name, **options}))
 
     def fork_many(self, count: int | None, **options: Any) -> list[Vm]:
         if self.home.route != "live" and "template" not in self.report:
@@ -182,8 +189,7 @@ class Vm:
                 return template.fork_many(count, **options)
             finally:
                 template.stop()
-        with self.connect() as connection:
-            reply = self._call(connection, {"op": "fork", **({"count": count} if count else {}), **options})
+        reply = self.call({"op": "fork", **({"count": count} if count else {}), **options})
         pause = {"pause_us": reply["pause_us"]}
         return [Vm(self.home, clone["name"], report=clone | pause) for clone in reply["clones"]]
 

@@ -1,4 +1,4 @@
-"""Fork and end the VM from inside a Python program, without starting a process. All calls need root."""
+"""Fork, rewind and end the VM from a Python program, without starting a process. All calls need root."""
 
 import ctypes
 import operator
@@ -6,7 +6,7 @@ import os
 import random
 import sys
 
-__all__ = ["done", "fork", "timer_reset"]
+__all__ = ["checkpoint", "done", "fork", "rewind", "timer_reset"]
 
 _library = ctypes.CDLL(os.path.join(os.path.dirname(__file__), "libhyperfork-guest.so"), use_errno=True)
 _library.hyperfork_strerror.restype = ctypes.c_char_p
@@ -26,6 +26,14 @@ def _flush() -> None:
             stream.flush()
 
 
+def _reseeded(copy: int) -> int:
+    if copy:
+        random.seed()
+        if "numpy.random" in sys.modules:
+            sys.modules["numpy.random"].seed()
+    return copy
+
+
 def fork(count: int = 1) -> int:
     """Clones the VM. Returns 0 in the source, and 1 to `count` in the clones.
 
@@ -34,12 +42,22 @@ def fork(count: int = 1) -> int:
     if not 1 <= operator.index(count) < 2**31:
         raise ValueError(f"cannot make {count} clones; ask for 1 or more")
     _flush()
-    index = _checked(_library.hyperfork_fork(operator.index(count)))
-    if index:
-        random.seed()
-        if "numpy.random" in sys.modules:
-            sys.modules["numpy.random"].seed()
-    return index
+    return _reseeded(_checked(_library.hyperfork_fork(operator.index(count))))
+
+
+def checkpoint() -> int:
+    """Sets the point that a resettable clone is rewound to.
+
+    Returns 0, and again after each rewind, with how many there have been. It reseeds then as `fork` does.
+    """
+    _flush()
+    return _reseeded(_checked(_library.hyperfork_checkpoint()))
+
+
+def rewind() -> None:
+    """Takes the whole VM back to its checkpoint. It does not return."""
+    _flush()
+    _checked(_library.hyperfork_rewind())
 
 
 def done(status: int = 0) -> None:

@@ -19,10 +19,12 @@ static int request(uint32_t what, uint32_t argument)
 {
 	int32_t answer;
 
-	__asm__ volatile("inl %%dx, %%eax"
-	                 : "=a"(answer)
-	                 : "a"(what), "c"(argument), "d"(REQUEST_PORT)
-	                 : "memory");
+	do
+		__asm__ volatile("inl %%dx, %%eax"
+		                 : "=a"(answer)
+		                 : "a"(what), "c"(argument), "d"(REQUEST_PORT)
+		                 : "memory");
+	while (answer == -EAGAIN);
 	if (answer >= 0)
 		return answer;
 	errno = -answer;
@@ -99,7 +101,8 @@ static int reseed(int generator)
 	return ioctl(generator, RNDRESEEDCRNG);
 }
 
-int hyperfork_fork(unsigned int count)
+/* For a request whose answer is positive in a copy of the VM, which must not draw what the others do. */
+static int request_twins(uint32_t what, uint32_t argument)
 {
 	const int no_bits = 0;
 	int generator, index;
@@ -113,11 +116,27 @@ int hyperfork_fork(unsigned int count)
 	/* A caller who may not reseed has to learn that before any clone exists. */
 	index = ioctl(generator, RNDADDTOENTCNT, &no_bits);
 	if (index == 0)
-		index = request(REQUEST_FORK, count);
+		index = request(what, argument);
 	if (index > 0 && reseed(generator) < 0)
 		index = -1;
 	close(generator);
 	return index;
+}
+
+int hyperfork_fork(unsigned int count)
+{
+	return request_twins(REQUEST_FORK, count);
+}
+
+int hyperfork_checkpoint(void)
+{
+	return request_twins(REQUEST_CHECKPOINT, 0);
+}
+
+int hyperfork_rewind(void)
+{
+	drain_console();
+	return hyperfork_open_ports() < 0 ? -1 : request(REQUEST_REWIND, 0);
 }
 
 int hyperfork_done(unsigned int status)
@@ -150,7 +169,9 @@ const char *hyperfork_strerror(int error)
 	case EACCES:
 		return "the host forbids it, with --no-guest-fork";
 	case EIO:
-		return "the host could not make the clones; lkvm logs there gives the cause";
+		return "the host could not do it; lkvm logs there gives the cause";
+	case ENOTRECOVERABLE:
+		return "this VM may not rewind itself; use a clone made with lkvm fork --resettable";
 	default:
 		return strerror(error);
 	}

@@ -10,6 +10,15 @@
  */
 int hyperfork_fork(unsigned int count);
 
+/*
+ * In a resettable clone, sets the point to rewind to. Returns 0, and again after each rewind, with the
+ * kernel's generator reseeded, how many there have been.
+ */
+int hyperfork_checkpoint(void);
+
+/* Goes back to that point. Returns only on failure. */
+int hyperfork_rewind(void);
+
 /* Ends this VM with a status from 0 to 255. Returns only on failure. */
 int hyperfork_done(unsigned int status);
 

@@ -100,7 +100,9 @@ int birth_build(struct vm *vm, struct error *error)
 	if (vm_load(vm, error) < 0)
 		return -1;
 	vm->timing.phase_end[PHASE_LOAD_STATE] = now_ns();
-	working_set_map(vm);
+	/* KVM would log every page that it mapped, with no vCPU to stop when its ring is full. */
+	if (!vm->dirty.has_rings)
+		working_set_map(vm);
 	return 0;
 }
 
@@ -128,7 +130,8 @@ static int prepare(struct vm *vm, const struct birth *birth, uint32_t index, str
 {
 	int pending = begin_to_join(vm, &birth->order, index, error);
 
-	if (pending < 0 || (birth->timing.pooled ? catch_up : birth_build)(vm, error) < 0)
+	if (pending < 0 || rewind_prepare(vm, birth->order.resettable, error) < 0 ||
+	    (birth->timing.pooled ? catch_up : birth_build)(vm, error) < 0)
 		return -1;
 	vm->timing.phase_end[PHASE_MAP_PAGES] = now_ns();
 	if (vm_attach(vm, ATTACH_CLONE, error) < 0)

@@ -205,11 +205,11 @@ static pid_t copy_template(struct vm *vm, struct fork_job *job)
 	if (birth->order.template)
 		return copy_process(&job->error);
 	/* A member's VM is built already, with no log of dirty pages. */
-	if (!birth->order.resettable)
+	if (birth->order.resettable == RESETTABLE_NEVER)
 		pool_hand_over(vm, birth);
 	if (birth->first > birth->order.count)
 		return 1;
-	if (!vm->template.status.pool_size)
+	if (!vm->template.status.pool_size && birth->order.resettable == RESETTABLE_NEVER)
 		birth->lesson = template_assign_lesson(vm);
 	return copy_process(&job->error);
 }
@@ -317,6 +317,14 @@ void fork_queue_add_guest(struct vcpu *vcpu, uint32_t count, bool classic)
 	hold_for_guest(vcpu->vm);
 }
 
+void fork_queue_review_guest(struct vm *vm)
+{
+	if (next_asking_vcpu(vm))
+		hold_for_guest(vm);
+	else if (vm->control.holds & HOLD_GUEST_FORK)
+		vcpus_release(vm, HOLD_GUEST_FORK);
+}
+
 static void answer_guest(struct vm *vm, void *asker, const struct fork_outcome *outcome)
 {
 	struct vcpu *vcpu = asker;
@@ -360,7 +368,8 @@ void fork_queue_serve(struct vm *vm)
 		struct fork_job *job = TAILQ_FIRST(&vm->forks.waiting);
 		struct vcpu *vcpu = next_asking_vcpu(vm);
 
-		if (vcpu && !(vm->control.holds & (HOLD_PAUSED | HOLD_FROZEN | HOLD_ENDED))) {
+		if (vcpu &&
+		    !(vm->control.holds & (HOLD_PAUSED | HOLD_FROZEN | HOLD_ENDED | HOLD_MIGRATING))) {
 			start_guest_job(vm, vcpu);
 		} else if (job) {
 			TAILQ_REMOVE(&vm->forks.waiting, job, link);

@@ -5,6 +5,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "clone/rewind.h"
 #include "clone/template_status.h"
 #include "clone/timing.h"
 #include "devices/net/status.h"
@@ -21,7 +22,7 @@ struct fork_order {
 	char name[NAME_SIZE]; /* empty for default names */
 	bool numbered;        /* the clones are NAME-1 to NAME-count */
 	bool detach;
-	bool resettable;
+	enum resettable resettable;
 	int64_t timeout_ns; /* 0 for the family's own */
 	int64_t requested;
 
@@ -66,6 +67,9 @@ int fork_queue_add(struct vm *vm, const struct fork_order *order, fork_answer *a
 
 /* For a vCPU that is serving an exit. The whole VM stops until the request has its answer. */
 void fork_queue_add_guest(struct vcpu *vcpu, uint32_t count, bool classic);
+
+/* For when the vCPUs' requests have been replaced, and none is being served. */
+void fork_queue_review_guest(struct vm *vm);
 
 /*
  * Starts what is waiting. Like fork(2) it returns in each clone too, as that running clone; so it is called

@@ -5,7 +5,8 @@
 #include <stdint.h>
 #include <unistd.h>
 
-#define PAGE UINT64_C(4096)
+#include "vm/ram.h"
+
 #define PAGEMAP_PRESENT (UINT64_C(1) << 63)
 #define PAGEMAP_SWAPPED (UINT64_C(1) << 62)
 #define PAGEMAP_FILE (UINT64_C(1) << 61)

@@ -4,7 +4,6 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -103,15 +102,10 @@ static void report_is_due(struct vm *vm, struct watch *watch)
 
 void working_set_report_later(struct vm *vm, int socket)
 {
-	const struct itimerspec due = { .it_value.tv_sec = REPORT_AFTER_SECONDS };
-	int timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
-
 	vm->working_set.reporting = true;
 	vm->working_set.report = socket;
-	if (timer < 0)
-		return;
-	timerfd_settime(timer, 0, &due, NULL);
-	loop_add(&vm->loop, &vm->working_set.report_due, timer, report_is_due);
+	loop_add_timer(&vm->loop, &vm->working_set.report_due, REPORT_AFTER_SECONDS * NS_PER_SECOND,
+	               report_is_due);
 }
 
 uint64_t working_set_written_pages(const struct working_set *set)

@@ -46,18 +46,26 @@ static int serve_fork(struct vm *vm, struct connection *connection, json_t *requ
 	const char *operation, *name = NULL;
 	json_int_t count = 1;
 	json_error_t problem;
-	int detach = false, resettable = false;
+	json_t *resettable = json_false();
+	int detach = false;
 	double timeout = 0;
 
-	if (json_unpack_ex(request, &problem, JSON_STRICT, "{sss?ss?Is?bs?bs?F}", "op", &operation, "name",
+	if (json_unpack_ex(request, &problem, JSON_STRICT, "{sss?ss?Is?bs?os?F}", "op", &operation, "name",
 	                   &name, "count", &count, "detach", &detach, "resettable", &resettable, "timeout",
 	                   &timeout) < 0)
-		return fail(error,
-		            "a fork takes a string name, an integer count, a numeric timeout, and booleans "
-		            "detach and resettable: %s",
-		            problem.text);
+		return fail(
+			error,
+			"a fork takes a string name, an integer count, a boolean detach, a numeric timeout "
+			"and resettable: %s",
+			problem.text);
 	if (count < 1 || count > CLONES_MAX)
 		return fail(error, "the count must be from 1 to %d", CLONES_MAX);
+	if (json_is_true(resettable))
+		order.resettable = RESETTABLE_BY_ALL;
+	else if (!strcmp(json_string_value(resettable) ?: "", "host"))
+		order.resettable = RESETTABLE_BY_HOST;
+	else if (!json_is_false(resettable))
+		return fail(error, "resettable must be true, false or \"host\"");
 	if (timeout < 0 || timeout > TIMEOUT_MAX_SECONDS)
 		return fail(error, "the timeout must be from 0 to %d seconds", TIMEOUT_MAX_SECONDS);
 	if (name && name_check(name, error) < 0)
@@ -65,7 +73,6 @@ static int serve_fork(struct vm *vm, struct connection *connection, json_t *requ
 	copy_text(order.name, name ? name : "");
 	order.count = count;
 	order.detach = detach;
-	order.resettable = resettable;
 	order.timeout_ns = (int64_t)(timeout * NS_PER_SECOND);
 	return fork_queue_add(vm, &order, answer_fork, connection, error);
 }
@@ -133,10 +140,11 @@ static int serve_operation(struct vm *vm, struct connection *connection, json_t 
 		const char *name;
 		int (*serve)(struct vm *, struct connection *, json_t *, struct error *);
 	} others[] = {
-		{ "template", serve_template }, { "console", serve_console },
-		{ "disk", disk_serve_request }, { "balloon", inspect_balloon },
-		{ "stat", inspect_stat },       { "debug", inspect_debug },
-		{ "save", save_serve_request }, { "migrate", migrate_serve_request },
+		{ "reset", rewind_serve_reset }, { "checkpoint", rewind_serve_checkpoint },
+		{ "template", serve_template },  { "console", serve_console },
+		{ "disk", disk_serve_request },  { "balloon", inspect_balloon },
+		{ "stat", inspect_stat },        { "debug", inspect_debug },
+		{ "save", save_serve_request },  { "migrate", migrate_serve_request },
 	};
 	const char *name = json_string_value(json_object_get(request, "op")) ?: "";
 

@@ -26,6 +26,19 @@ int devices_attach(struct vm *vm, enum attach_reason reason, struct error *error
 	return 0;
 }
 
+/* The console is the host's end of the UARTs, and its clients stay. */
+int devices_rewind(struct vm *vm, const struct device_state *state, struct error *error)
+{
+	uint32_t generation = vm->devices.fork_port.generation;
+
+	vm->devices = *state;
+	vm->devices.fork_port.generation = generation;
+	for (size_t i = 0; i < ARRAY_SIZE(devices); i++)
+		if (devices[i] != &console_device && devices[i]->attach(vm, ATTACH_CLONE, error) < 0)
+			return -1;
+	return 0;
+}
+
 static const struct io_range *find_range(enum space space, uint64_t address)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(devices); i++)

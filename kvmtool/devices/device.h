@@ -62,5 +62,8 @@ int attach_nothing(struct vm *vm, enum attach_reason reason, struct error *error
 
 int devices_attach(struct vm *vm, enum attach_reason reason, struct error *error);
 
+/* Puts back an earlier state, as a new generation. */
+int devices_rewind(struct vm *vm, const struct device_state *state, struct error *error);
+
 /* Where no device answers, a write is dropped and a read gives all ones. */
 void devices_access(struct vm *vm, enum space space, uint64_t address, struct access *access);

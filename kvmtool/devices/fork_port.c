@@ -86,6 +86,10 @@ static int32_t answer(struct vcpu *vcpu, uint32_t request, uint32_t argument)
 		return (int32_t)vcpu->vm->devices.fork_port.generation;
 	case REQUEST_NAME:
 		return name_piece(vcpu->vm->member.name, argument);
+	case REQUEST_CHECKPOINT:
+		return rewind_ask_as_guest(vcpu, STEP_CHECKPOINT);
+	case REQUEST_REWIND:
+		return rewind_ask_as_guest(vcpu, STEP_REWIND);
 	default:
 		return -EOPNOTSUPP;
 	}

@@ -1,22 +1,53 @@
 /*
  * Which pages of RAM have been written, by the guest or by the monitor. Pages are counted in the host's
  * mapping, where the regions lie end to end.
+ *
+ * A resettable VM has KVM's rings, whose cost follows the pages written. They have to be asked for before
+ * there are vCPUs, so the migration of any other VM uses KVM's bitmaps.
  */
 #pragma once
 
+#include <linux/kvm.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/error.h"
 
 struct vm;
+struct vcpu;
+
+struct dirty_log {
+	bool has_rings;
+	uint64_t *taken; /* what dirty_watch_take() last returned */
+};
+
+struct dirty_ring {
+	struct kvm_dirty_gfn *entries;
+	uint32_t collected, returned; /* how many entries have been read, and given back to KVM */
+};
+
+/* Before vm_create(). From then on ram.touched gathers the pages that may have been written. */
+int dirty_log_prepare(struct vm *vm, struct error *error);
+
+/* For vm_create(), if the VM has rings. */
+int dirty_log_enable(struct vm *vm, struct error *error);
+int dirty_ring_map(struct vcpu *vcpu, struct error *error);
+
+/* Brings ram.touched up to date, if the vCPUs are parked. The guest can go on writing those pages freely. */
+int dirty_collect(struct vm *vm, struct error *error);
+
+/* Has KVM log the collected pages again, which costs the guest a fault on each. This empties the rings. */
+int dirty_rearm(struct vm *vm, struct error *error);
 
 /* For a migration; one at a time. The vCPUs may be running. A fork's child has no watch. */
 int dirty_watch_begin(struct vm *vm, struct error *error);
 
 /*
  * With the vCPUs parked. Returns a bit for each page written since the watch began or since the last call,
- * in a bitmap that lasts until the next call here, or NULL.
+ * in a bitmap that lasts, in a child too, until the next call here; or NULL.
  */
 const uint64_t *dirty_watch_take(struct vm *vm, struct error *error);
 
 void dirty_watch_end(struct vm *vm);
+
+void dirty_forget(struct vm *vm);

@@ -1,8 +1,10 @@
 #include "vm/loop.h"
 
 #include <sys/eventfd.h>
+#include <sys/timerfd.h>
 
 #include "base/fd.h"
+#include "base/util.h"
 #include "vm/vm.h"
 
 static void clear_wake(struct vm *vm, struct watch *watch)
@@ -44,6 +46,20 @@ void loop_add(struct loop *loop, struct watch *watch, int fd, void (*ready)(stru
 	*watch = (struct watch){ .fd = fd, .events = POLLIN, .ready = ready };
 	TAILQ_INSERT_TAIL(&loop->watches, watch, link);
 	loop_note_change(loop);
+}
+
+int loop_add_timer(struct loop *loop, struct watch *watch, int64_t after_ns,
+                   void (*ready)(struct vm *, struct watch *))
+{
+	const struct itimerspec due = { .it_value = { after_ns / NS_PER_SECOND, after_ns % NS_PER_SECOND } };
+	int timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+
+	if (timer < 0 || timerfd_settime(timer, 0, &due, NULL) < 0) {
+		fd_close(&timer);
+		return -1;
+	}
+	loop_add(loop, watch, timer, ready);
+	return 0;
 }
 
 void loop_remove(struct loop *loop, struct watch *watch)

@@ -4,6 +4,7 @@
 
 #include <poll.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/queue.h>
 
 #include "base/error.h"
@@ -31,6 +32,10 @@ int loop_attach(struct loop *loop, struct error *error);
 
 /* Watches `fd` for input. Each kind of owner has a limit of its own, and together they stay under ours. */
 void loop_add(struct loop *loop, struct watch *watch, int fd, void (*ready)(struct vm *, struct watch *));
+
+/* Watches a timer that expires once. Fails with errno set. */
+int loop_add_timer(struct loop *loop, struct watch *watch, int64_t after_ns,
+                   void (*ready)(struct vm *, struct watch *));
 
 /* For any thread, as are loop_add() and loop_remove(). */
 void loop_set_events(struct loop *loop, struct watch *watch, short events);

@@ -66,6 +66,25 @@ int ram_create(struct ram *ram, const struct ram_config *config, struct error *e
 	return 0;
 }
 
+void *ram_map_scratch(size_t size)
+{
+	void *start =
+		mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	if (start == MAP_FAILED || madvise(start, size, MADV_DONTFORK) < 0)
+		return NULL;
+	madvise(start, size, MADV_NOHUGEPAGE);
+	return start;
+}
+
+void ram_note_written(struct ram *ram, uint32_t page)
+{
+	if (ram->touched.bits)
+		page_set_add(&ram->touched, page);
+	if (ram->watched)
+		bit_set(ram->watched, page);
+}
+
 uint64_t ram_size(const struct ram *ram)
 {
 	uint64_t size = 0;
@@ -89,5 +108,13 @@ void *ram_at(const struct ram *ram, uint64_t address, uint64_t size)
 
 void *ram_to_write(struct ram *ram, uint64_t address, uint64_t size)
 {
-	return ram_at(ram, address, size);
+	uint8_t *host = ram_at(ram, address, size);
+	uint64_t start;
+
+	if (!host || !size || !(ram->touched.bits || ram->watched))
+		return host;
+	start = host - ram->regions[0].host;
+	for (uint64_t page = start / PAGE; page * PAGE < start + size; page++)
+		ram_note_written(ram, page);
+	return host;
 }

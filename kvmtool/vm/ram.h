@@ -6,7 +6,9 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "vm/page_set.h"
 
+#define PAGE UINT64_C(4096)
 #define HUGE_PAGE_SIZE (UINT64_C(2) << 20)
 
 enum { RAM_MAX_REGIONS = 2 };
@@ -27,12 +29,23 @@ struct ram {
 	size_t count;
 	bool huge_pages;
 	bool *holes; /* if it maps a template's file: for each huge page, whether the file lacks it */
+
+	/* Written pages, for vm/dirty.h. Each is kept only while it has its bits. */
+	struct page_set touched;
+	uint64_t *watched;
 };
 
 int ram_create(struct ram *ram, const struct ram_config *config, struct error *error);
 
 /* Maps new memory that starts on a huge page. */
 int ram_map_anonymous(const struct ram_config *config, uint8_t **host, struct error *error);
+
+/* Maps zeroes that take room only once written, and that a child does not inherit. Returns NULL on a failure.
+ */
+void *ram_map_scratch(size_t size);
+
+/* The regions lie end to end in the host's memory, and pages are counted there. */
+void ram_note_written(struct ram *ram, uint32_t page);
 
 uint64_t ram_size(const struct ram *ram);
 

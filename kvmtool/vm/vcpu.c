@@ -104,6 +104,8 @@ static int create_one(struct vm *vm, unsigned int index, const pthread_attr_t *a
 	vcpu->run = mmap(NULL, vm->run_size, PROT_READ | PROT_WRITE, MAP_SHARED, vcpu->fd, 0);
 	if (vcpu->run == MAP_FAILED || madvise(vcpu->run, vm->run_size, MADV_DONTFORK) < 0)
 		return fail_errno(error, "cannot map vCPU %u", index);
+	if (vm->dirty.has_rings && dirty_ring_map(vcpu, error) < 0)
+		return -1;
 	errno = pthread_create(&vcpu->thread, attributes, vcpu_thread, vcpu);
 	return errno ? fail_errno(error, "cannot start the thread of vCPU %u", index) : 0;
 }

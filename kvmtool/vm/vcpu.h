@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "devices/fork_port.h"
+#include "vm/dirty.h"
 #include "x86/cpu.h"
 
 struct vm;
@@ -33,6 +34,7 @@ struct vcpu {
 	unsigned int index;
 	int fd;
 	struct kvm_run *run;
+	struct dirty_ring ring;
 	pthread_t thread;
 	bool running, has_run;
 	_Atomic int64_t first_run; /* when it first entered KVM_RUN */

@@ -121,6 +121,8 @@ void vm_forget(struct vm *vm)
 	server_forget(vm);
 	console_forget(vm);
 	template_forget(vm);
+	dirty_forget(vm);
+	rewind_forget(vm);
 	saving_forget(vm);
 }
 
@@ -156,6 +158,7 @@ static void take_turn(struct vm *vm)
 	loop_turn(vm, timeout_ms);
 	if (!vm_is_template(vm))
 		virtio_serve_backlog(vm);
+	rewind_serve(vm);
 	fork_queue_serve(vm);
 	template_serve(vm);
 	console_serve(vm);

@@ -10,6 +10,7 @@
 #include <pthread.h>
 
 #include "base/diag.h"
+#include "clone/checkpoint.h"
 #include "clone/fork.h"
 #include "clone/template.h"
 #include "clone/working_set.h"
@@ -53,6 +54,9 @@ struct vm {
 	struct fork_queue forks;
 	struct template template;
 	struct working_set working_set;
+	struct dirty_log dirty;
+	struct checkpoint checkpoint;
+	struct rewind_queue rewinds;
 	struct saving saving;
 	struct timing timing;
 	struct ending ending;

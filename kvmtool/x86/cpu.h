@@ -32,6 +32,9 @@ int cpu_load_model(struct vcpu *vcpu, struct error *error);
 int cpu_load_tsc(struct vcpu *vcpu, struct error *error);
 int cpu_load(struct vcpu *vcpu, struct error *error);
 
+/* For a parked vCPU that has run. Its clocks run on. */
+int cpu_rewind(struct vcpu *vcpu, struct cpu_state *to, struct error *error);
+
 /* For a vCPU that was loaded a while ago, and has not run. */
 int cpu_reload_timer(struct vcpu *vcpu, struct error *error);
 

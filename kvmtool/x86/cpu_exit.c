@@ -36,6 +36,7 @@ void cpu_handle_exit(struct vcpu *vcpu)
 {
 	const struct kvm_run *run = vcpu->run;
 	struct vm *vm = vcpu->vm;
+	struct error error;
 
 	switch (run->exit_reason) {
 	case KVM_EXIT_IO:
@@ -43,6 +44,10 @@ void cpu_handle_exit(struct vcpu *vcpu)
 		break;
 	case KVM_EXIT_MMIO:
 		access_memory(vcpu);
+		break;
+	case KVM_EXIT_DIRTY_RING_FULL:
+		if (dirty_collect(vm, &error) < 0 || dirty_rearm(vm, &error) < 0)
+			vm_end(vm, EXIT_VCPU_FAILURE, "%s", error.text);
 		break;
 	case KVM_EXIT_SHUTDOWN:
 		if (vm->devices.power.triple_fault_is_reset)

@@ -1,3 +1,4 @@
+#include <asm/processor-flags.h>
 #include <sys/ioctl.h>
 
 #include "vm/vm.h"
@@ -72,19 +73,50 @@ int cpu_load_tsc(struct vcpu *vcpu, struct error *error)
  * timer, and a deadline is ignored unless the LAPIC is in deadline mode. Loading the general registers drops
  * a pending exception, so the events come last.
  */
-int cpu_load(struct vcpu *vcpu, struct error *error)
+static int load(struct vcpu *vcpu, struct cpu_state *cpu, const uint64_t *present_msrs, struct error *error)
 {
-	struct cpu_state *cpu = &vcpu->cpu;
-
 	if (KVM(KVM_SET_MP_STATE, &cpu->mp_state) || KVM(KVM_SET_REGS, &cpu->regs) ||
 	    KVM(KVM_SET_SREGS2, &cpu->sregs) || KVM(KVM_SET_XSAVE, cpu->xsave) ||
 	    KVM(KVM_SET_XCRS, &cpu->xcrs) || KVM(KVM_SET_DEBUGREGS, &cpu->debugregs) ||
 	    KVM(KVM_SET_LAPIC, &cpu->lapic) ||
-	    msr_load(vcpu->fd, &vcpu->vm->machine.msrs, cpu->msrs, error) ||
+	    msr_change(vcpu->fd, &vcpu->vm->machine.msrs, present_msrs, cpu->msrs, error) ||
 	    msr_write(vcpu->fd, MSR_TSC_DEADLINE, cpu->tsc_deadline, error) ||
 	    KVM(KVM_SET_VCPU_EVENTS, &cpu->events))
 		return -1;
 	return 0;
+}
+
+int cpu_load(struct vcpu *vcpu, struct error *error)
+{
+	return load(vcpu, &vcpu->cpu, vcpu->vm->machine.msrs.at_reset, error);
+}
+
+/* Whenever a guest sets its TSC, KVM adds the step to this register. */
+static bool tsc_was_set(const struct msr_set *set, const uint64_t *present, const uint64_t *saved)
+{
+	for (uint32_t i = 0; i < set->count; i++)
+		if (set->index[i] == MSR_TSC_ADJUST)
+			return present[i] != saved[i];
+	return true;
+}
+
+/*
+ * Reading the MP state uses up an INIT or SIPI that is pending. KVM flushes the TLB only if a control
+ * register changes, and the page tables have been rewound, so CR3 is first given another value.
+ */
+int cpu_rewind(struct vcpu *vcpu, struct cpu_state *to, struct error *error)
+{
+	const struct msr_set *set = &vcpu->vm->machine.msrs;
+	struct kvm_device_attr offset = tsc_offset(to);
+	struct kvm_sregs2 detour = to->sregs;
+	struct cpu_state *present = &vcpu->cpu;
+
+	detour.cr3 ^= X86_CR3_PWT;
+	if (KVM(KVM_GET_MP_STATE, &present->mp_state) || msr_save(vcpu->fd, set, present->msrs, error) ||
+	    (tsc_was_set(set, present->msrs, to->msrs) && KVM(KVM_SET_DEVICE_ATTR, &offset)) ||
+	    KVM(KVM_SET_SREGS2, &detour))
+		return -1;
+	return load(vcpu, to, present->msrs, error);
 }
 
 int cpu_reload_timer(struct vcpu *vcpu, struct error *error)

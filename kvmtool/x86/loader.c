@@ -15,7 +15,7 @@
 #include "x86/layout.h"
 
 enum { SECTOR = 512, PROTOCOL_OLDEST = 0x206, PROTOCOL_WITH_INIT_SIZE = 0x20a, LOADER_UNREGISTERED = 0xff };
-enum { BOOT_FLAG = 0xaa55, HEADER_MAGIC = 0x53726448, PAGE = 4096 };
+enum { BOOT_FLAG = 0xaa55, HEADER_MAGIC = 0x53726448 };
 
 struct load {
 	struct vm *vm;

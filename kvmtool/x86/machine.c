@@ -75,11 +75,12 @@ int machine_open_anchor(int kvm)
 	return vcpu;
 }
 
-static int add_memory(struct vm *vm, struct error *error)
+int machine_set_memory(struct vm *vm, bool log_writes, struct error *error)
 {
 	for (size_t i = 0; i < vm->ram.count; i++) {
 		struct kvm_userspace_memory_region slot = {
 			.slot = i,
+			.flags = log_writes ? KVM_MEM_LOG_DIRTY_PAGES : 0,
 			.guest_phys_addr = vm->ram.regions[i].address,
 			.memory_size = vm->ram.regions[i].size,
 			.userspace_addr = (uintptr_t)vm->ram.regions[i].host,
@@ -96,7 +97,8 @@ int machine_create(struct vm *vm, struct error *error)
 	vm->fd = (int)TEMP_FAILURE_RETRY(ioctl(vm->kvm, KVM_CREATE_VM, 0));
 	if (vm->fd < 0)
 		return fail_errno(error, "cannot create the KVM VM");
-	if (add_memory(vm, error) < 0)
+	if ((vm->dirty.has_rings && dirty_log_enable(vm, error) < 0) ||
+	    machine_set_memory(vm, vm->dirty.has_rings, error) < 0)
 		return -1;
 	/* Without the last two, a pending page fault's address or a triple fault would not be saved. */
 	if (ioctl(vm->fd, KVM_SET_TSS_ADDR, VMX_TSS_ADDRESS) < 0 ||
@@ -131,6 +133,22 @@ int machine_probe(struct vm *vm, struct error *error)
 		if (cpu_load_model(&vm->vcpus[i], error) < 0)
 			return -1;
 	return msr_probe(vm->kvm, vm->vcpus[0].fd, &machine->msrs, error);
+}
+
+bool machine_shadows_paging(void)
+{
+	static const char *const switches[] = { "/sys/module/kvm_intel/parameters/ept",
+		                                "/sys/module/kvm_amd/parameters/npt" };
+	bool off = false;
+
+	for (size_t i = 0; i < ARRAY_SIZE(switches); i++) {
+		int fd = open(switches[i], O_RDONLY | O_CLOEXEC);
+		char value;
+
+		off |= fd >= 0 && read(fd, &value, 1) == 1 && (value == 'N' || value == '0');
+		fd_close(&fd);
+	}
+	return off;
 }
 
 int machine_save_clock(struct vm *vm, struct error *error)

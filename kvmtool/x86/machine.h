@@ -32,6 +32,12 @@ int machine_open_anchor(int kvm);
 /* Makes KVM's VM, with its memory slots and capabilities. */
 int machine_create(struct vm *vm, struct error *error);
 
+/* Gives KVM the RAM, or changes whether it logs the guest's writes. */
+int machine_set_memory(struct vm *vm, bool log_writes, struct error *error);
+
+/* Whether KVM keeps copies of the guest's page tables, for lack of EPT or NPT. */
+bool machine_shadows_paging(void);
+
 /* Chooses the CPU model and gives it to the vCPUs, which must be new. Once for each family. */
 int machine_probe(struct vm *vm, struct error *error);
 

@@ -124,15 +124,21 @@ int msr_save(int vcpu, const struct msr_set *set, uint64_t *values, struct error
 	return 0;
 }
 
-int msr_load(int vcpu, const struct msr_set *set, const uint64_t *values, struct error *error)
+int msr_change(int vcpu, const struct msr_set *set, const uint64_t *present, const uint64_t *values,
+               struct error *error)
 {
 	struct batch batch;
 
 	batch.count = 0;
 	for (uint32_t i = 0; i < set->count; i++)
-		if (values[i] != set->at_reset[i])
+		if (values[i] != present[i])
 			batch.entries[batch.count++] = (struct kvm_msr_entry){ set->index[i], 0, values[i] };
-	return transfer(vcpu, KVM_SET_MSRS, &batch, error);
+	return batch.count ? transfer(vcpu, KVM_SET_MSRS, &batch, error) : 0;
+}
+
+int msr_load(int vcpu, const struct msr_set *set, const uint64_t *values, struct error *error)
+{
+	return msr_change(vcpu, set, set->at_reset, values, error);
 }
 
 void msr_set_bits(const struct msr_set *set, uint64_t *values, uint32_t index, uint64_t bits)

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 
+#define MSR_TSC_ADJUST 0x3b
 #define MSR_MISC_ENABLE 0x1a0
 #define MSR_MTRR_DEFAULT_TYPE 0x2ff
 #define MSR_TSC_DEADLINE 0x6e0
@@ -25,6 +26,10 @@ int msr_save(int vcpu, const struct msr_set *set, uint64_t *values, struct error
 
 /* For a new vCPU only: it writes just the values that differ from reset. */
 int msr_load(int vcpu, const struct msr_set *set, const uint64_t *values, struct error *error);
+
+/* For a vCPU whose registers hold `present`. */
+int msr_change(int vcpu, const struct msr_set *set, const uint64_t *present, const uint64_t *values,
+               struct error *error);
 
 /* Sets bits in a saved value, if the set has that register. */
 void msr_set_bits(const struct msr_set *set, uint64_t *values, uint32_t index, uint64_t bits);

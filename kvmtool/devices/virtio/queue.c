@@ -26,8 +26,8 @@ static bool map_rings(struct vm *vm, struct virtio *device, const struct virtque
 	*rings = (struct rings){
 		ram_at(&vm->ram, queue->descriptors, queue->size * sizeof(struct vring_desc)),
 		ram_at(&vm->ram, queue->available, (RING_ENTRIES + queue->size + 1) * sizeof(uint16_t)),
-		ram_at(&vm->ram, queue->used,
-		       (RING_ENTRIES + queue->size * USED_ENTRY_WORDS + 1) * sizeof(uint16_t)),
+		ram_to_write(&vm->ram, queue->used,
+		             (RING_ENTRIES + queue->size * USED_ENTRY_WORDS + 1) * sizeof(uint16_t)),
 	};
 	if (rings->descriptors && rings->available && rings->used &&
 	    queue->available % VRING_AVAIL_ALIGN_SIZE == 0 && queue->used % VRING_USED_ALIGN_SIZE == 0)
@@ -36,11 +36,12 @@ static bool map_rings(struct vm *vm, struct virtio *device, const struct virtque
 	return false;
 }
 
-static const char *add_buffer(const struct ram *ram, struct chain *chain, const struct vring_desc *descriptor)
+static const char *add_buffer(struct ram *ram, struct chain *chain, const struct vring_desc *descriptor)
 {
 	struct buffers *side = descriptor->flags & VRING_DESC_F_WRITE ? &chain->writable : &chain->readable;
 	size_t count = chain->readable.count + chain->writable.count;
-	void *host = ram_at(ram, descriptor->addr, descriptor->len);
+	void *host = side == &chain->writable ? ram_to_write(ram, descriptor->addr, descriptor->len)
+	                                      : ram_at(ram, descriptor->addr, descriptor->len);
 
 	if (!descriptor->len)
 		return NULL;
@@ -58,7 +59,7 @@ static const char *add_buffer(const struct ram *ram, struct chain *chain, const 
 }
 
 /* Returns what is wrong with the chain, or NULL. */
-static const char *walk(const struct ram *ram, const char *table, size_t entries, struct chain *chain)
+static const char *walk(struct ram *ram, const char *table, size_t entries, struct chain *chain)
 {
 	size_t index = chain->head, steps_left = entries;
 	bool indirect = false;

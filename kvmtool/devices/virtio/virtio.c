@@ -10,6 +10,12 @@
 #include "devices/virtio/transport.h"
 #include "vm/vm.h"
 
+struct virtio_checkpoint {
+	struct pci_function pci;
+	struct virtio_state state;
+	uint8_t config[];
+};
+
 void *virtio_create(struct virtio_bus *bus, const struct virtio_type *type, size_t size, struct error *error)
 {
 	struct virtio *device;
@@ -112,6 +118,40 @@ int virtio_attach_all(struct vm *vm, enum attach_reason reason, struct error *er
 		if (reason == ATTACH_BOOT)
 			transport_init(device, i + 1);
 		if (device->type->attach(vm, device, reason, error) < 0)
+			return -1;
+	}
+	virtio_serve_backlog(vm);
+	return 0;
+}
+
+int virtio_checkpoint_all(const struct virtio_bus *bus, struct error *error)
+{
+	for (size_t i = 0; i < bus->count; i++) {
+		struct virtio *device = bus->devices[i];
+
+		if (!device->checkpoint &&
+		    !(device->checkpoint = malloc(sizeof(*device->checkpoint) + device->config_size)))
+			return fail_errno(error, "cannot make the checkpoint");
+		device->checkpoint->pci = device->pci;
+		device->checkpoint->state = device->state;
+		if (device->config)
+			memcpy(device->checkpoint->config, device->config, device->config_size);
+		if (device->type->checkpoint(device, error) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int virtio_rewind_all(struct vm *vm, struct error *error)
+{
+	for (size_t i = 0; i < vm->virtio.count; i++) {
+		struct virtio *device = vm->virtio.devices[i];
+
+		device->pci = device->checkpoint->pci;
+		device->state = device->checkpoint->state;
+		if (device->config)
+			memcpy(device->config, device->checkpoint->config, device->config_size);
+		if (device->type->rewind(vm, device, error) < 0)
 			return -1;
 	}
 	virtio_serve_backlog(vm);

@@ -89,6 +89,7 @@ struct virtio {
 
 	struct pci_function pci;
 	struct virtio_state state;
+	struct virtio_checkpoint *checkpoint; /* of those two and `config`, in a resettable clone */
 };
 
 struct virtio_bus {
@@ -119,6 +120,8 @@ void virtio_serve_backlog(struct vm *vm);
 int virtio_quiesce_all(struct vm *vm, struct error *error);
 void virtio_inherit_all(const struct virtio_bus *bus, struct fd_list *keep);
 int virtio_attach_all(struct vm *vm, enum attach_reason reason, struct error *error);
+int virtio_checkpoint_all(const struct virtio_bus *bus, struct error *error);
+int virtio_rewind_all(struct vm *vm, struct error *error);
 void virtio_finish_all(struct vm *vm);
 
 void virtio_do_nothing(struct vm *vm, struct virtio *device);

@@ -1,0 +1,125 @@
+#include "clone/origin.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/diag.h"
+#include "base/fd.h"
+#include "base/util.h"
+
+/* Each request is one packet of page numbers, and its answer one packet of pages. */
+enum { BATCH = 16 };
+
+static void list_pages(struct iovec *parts, uint8_t *base, const uint32_t *pages, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		parts[i] = (struct iovec){ base + pages[i] * PAGE, PAGE };
+}
+
+/* It ends with its clone, which has the only other end of the socket. */
+static noreturn void hand_over_pages(int socket, const struct ram *ram)
+{
+	uint32_t pages[BATCH];
+	struct iovec parts[BATCH];
+	ssize_t size;
+
+	fd_close_others(&socket, 1);
+	while ((size = TEMP_FAILURE_RETRY(read(socket, pages, sizeof(pages)))) > 0) {
+		struct msghdr answer = { .msg_iov = parts, .msg_iovlen = size / sizeof(*pages) };
+
+		list_pages(parts, ram->regions[0].host, pages, answer.msg_iovlen);
+		if (TEMP_FAILURE_RETRY(sendmsg(socket, &answer, MSG_NOSIGNAL)) < 0)
+			break;
+	}
+	_exit(0);
+}
+
+int origin_create(struct origin *origin, const struct ram *ram, struct error *error)
+{
+	uint64_t size = ram_size(ram);
+	int pair[2];
+	pid_t child;
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0 || (child = fork()) < 0)
+		return fail_errno(error, "cannot start the process that keeps the clone's first checkpoint");
+	if (child == 0)
+		hand_over_pages(pair[1], ram);
+	close(pair[1]);
+	origin->socket = pair[0];
+	if (!(origin->copies = ram_map_scratch(size)) ||
+	    !(origin->copied = ram_map_scratch(howmany(size / PAGE, 64) * sizeof(uint64_t))))
+		return fail_errno(error, "cannot map the clone's checkpoint");
+	return 0;
+}
+
+/* An answer that came after its request had failed would be taken for the next one's. */
+static int fetch_batch(struct origin *origin, const uint32_t *pages, size_t count, struct error *error)
+{
+	struct iovec parts[BATCH];
+	struct msghdr answer = { .msg_iov = parts, .msg_iovlen = count };
+	ssize_t size = fd_send(origin->socket, pages, count * sizeof(*pages), NULL, 0);
+
+	list_pages(parts, origin->copies, pages, count);
+	if (size >= 0 && (size = TEMP_FAILURE_RETRY(recvmsg(origin->socket, &answer, 0))) < 0) {
+		int code = errno;
+
+		if (recv(origin->socket, NULL, 0, 0) < 0)
+			shutdown(origin->socket, SHUT_RDWR);
+		errno = code;
+	}
+	if (size < 0 && errno != EPIPE && errno != ECONNRESET)
+		return fail_errno(error, "cannot read the checkpoint's pages");
+	if (size != (ssize_t)(count * PAGE))
+		return fail(error,
+		            "the process that kept the clone's first checkpoint has ended; fork a new clone");
+	for (size_t i = 0; i < count; i++)
+		bit_set(origin->copied, pages[i]);
+	return 0;
+}
+
+int origin_fetch(struct origin *origin, const struct ram *ram, struct error *error)
+{
+	uint32_t missing[BATCH];
+	size_t count = 0;
+
+	for (size_t i = 0; i < ram->touched.count; i++) {
+		if (!bit_is_set(origin->copied, ram->touched.pages[i]))
+			missing[count++] = ram->touched.pages[i];
+		if (count < BATCH)
+			continue;
+		if (fetch_batch(origin, missing, count, error) < 0)
+			return -1;
+		count = 0;
+	}
+	return count ? fetch_batch(origin, missing, count, error) : 0;
+}
+
+void origin_advance(struct origin *origin, const struct ram *ram)
+{
+	for (size_t i = 0; i < ram->touched.count; i++) {
+		uint32_t page = ram->touched.pages[i];
+
+		memcpy(origin->copies + page * PAGE, ram->regions[0].host + page * PAGE, PAGE);
+		bit_set(origin->copied, page);
+	}
+}
+
+size_t origin_restore(const struct origin *origin, struct ram *ram)
+{
+	size_t changed = 0;
+
+	for (size_t i = 0; i < ram->touched.count; i++) {
+		uint32_t page = ram->touched.pages[i];
+		uint8_t *present = ram->regions[0].host + page * PAGE;
+		const uint8_t *copy = origin->copies + page * PAGE;
+
+		if (!memcmp(present, copy, PAGE))
+			continue;
+		memcpy(present, copy, PAGE);
+		ram_note_written(ram, page);
+		changed++;
+	}
+	return changed;
+}

@@ -1,0 +1,40 @@
+/* Requests to set a checkpoint or to go back to it, from an operator or from the guest. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+#include <sys/queue.h>
+
+#include "base/error.h"
+
+struct connection;
+struct vcpu;
+struct vm;
+
+enum resettable { RESETTABLE_NEVER, RESETTABLE_BY_HOST, RESETTABLE_BY_ALL };
+enum rewind_step { STEP_CHECKPOINT, STEP_REWIND };
+
+struct rewind_queue {
+	enum resettable resettable;
+	STAILQ_HEAD(, rewind_job) waiting;
+	struct vcpu *asking_vcpu;
+	enum rewind_step guest_step;
+};
+
+/* In a new clone, before vm_create(). */
+int rewind_prepare(struct vm *vm, enum resettable resettable, struct error *error);
+void rewind_forget(struct vm *vm);
+
+/* The control socket's "checkpoint" and "reset". Unless one fails, it sees that the request is finished. */
+int rewind_serve_checkpoint(struct vm *vm, struct connection *connection, json_t *request,
+                            struct error *error);
+int rewind_serve_reset(struct vm *vm, struct connection *connection, json_t *request, struct error *error);
+
+/*
+ * For a vCPU that is serving an exit. Returns its answer for now, which is -EAGAIN if the request is taken.
+ * So a copy of the VM that is made before it has been served asks again.
+ */
+int32_t rewind_ask_as_guest(struct vcpu *vcpu, enum rewind_step step);
+
+/* Called after each turn of the event loop. */
+void rewind_serve(struct vm *vm);

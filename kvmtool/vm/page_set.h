@@ -1,0 +1,36 @@
+/* A set of RAM's pages, whose every operation takes time in proportion to its members, not to the RAM. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct page_set {
+	uint64_t *bits;
+	uint32_t *pages;
+	size_t count;
+};
+
+static inline bool bit_is_set(const uint64_t *bits, size_t index)
+{
+	return bits[index / 64] >> index % 64 & 1;
+}
+
+static inline void bit_set(uint64_t *bits, size_t index)
+{
+	bits[index / 64] |= UINT64_C(1) << index % 64;
+}
+
+static inline void page_set_add(struct page_set *set, uint32_t page)
+{
+	if (bit_is_set(set->bits, page))
+		return;
+	bit_set(set->bits, page);
+	set->pages[set->count++] = page;
+}
+
+static inline void page_set_clear(struct page_set *set)
+{
+	while (set->count)
+		set->bits[set->pages[--set->count] / 64] = 0;
+}
