@@ -20,7 +20,7 @@ NO_KVM = "no-kvm-here"
 def model(scenario, folder, seed=1):
     argv = [BUILD / "tests/disk/model", scenario, folder / "image", str(seed)]
     env = {**os.environ, "TMPDIR": str(folder)}
-    result = subprocess.run(argv, capture_output=True, text=True, env=env, timeout=PATIENCE)
+    result = subprocess.run(argv, capture_output=True, text=True, env=env, timeout=PATIENCE, umask=0)
     assert (result.returncode, result.stderr) == (0, "")
     return result.stdout
 
@@ -47,6 +47,29 @@ def test_ten_thousand_forks_take_little_space_and_copying(tmp_path, scenario):
     """The guest keeps rewriting the same 4.4 MiB."""
     amplification, space = map(int, model(scenario, tmp_path).split())
     assert amplification <= 12 and space <= 20 * MIB
+
+
+@pytest.mark.parametrize(
+    ("scenario", "seed"), [("rewind", 1), ("rewind-full", 2), ("rewind-plain", 3), ("rewind-part", 4)]
+)
+def test_rewinds_match_the_model_and_so_do_exports_and_copies_of_changes(tmp_path, scenario, seed):
+    """With `part`, the disk lies in a larger file, as after a restore."""
+    model(scenario, tmp_path, seed)
+    assert os.listdir(tmp_path) == ["image"]
+
+
+def test_ten_thousand_rewinds_take_few_calls_and_little_space(tmp_path):
+    """One write and its rewind need three: for the data, to mark it, and to clear the mark."""
+    calls, space = map(int, model("loop", tmp_path).split())
+    assert calls <= 31_000 and space <= 9 * MIB
+
+
+def test_layers_and_journals_are_private_whatever_the_umask(tmp_path):
+    """The model checks each layer, named or not."""
+    model("abandon", tmp_path)
+    journal = journal_of(tmp_path / "image")
+    modes = {path.name: path.stat().st_mode & 0o777 for path in (journal, *journal.iterdir())}
+    assert modes == {journal.name: 0o700, "base": 0o600, "1.layer": 0o600}
 
 
 READ, WRITE, DISCARD, WRITE_ZEROES = 0, 1, 11, 13

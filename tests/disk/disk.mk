@@ -1,10 +1,10 @@
-TEST_INPUTS += build/tests/disk/model $(addprefix build/tests/disk/,requests ending identity guest.cpio)
+TEST_INPUTS += build/tests/disk/model $(addprefix build/tests/disk/,requests ending identity plan counter.elf guest.cpio)
 
 STORE_OBJECTS := $(patsubst %,build/obj/devices/disk/%.o,changes compaction fingerprint image io journal layer merge stack store) \
 	build/obj/base/error.o build/obj/base/fd.o
 FAULTY_CALLS := pwritev fallocate ftruncate fsync fdatasync sync_file_range renameat unlinkat
 
-build/tests/disk/model: tests/disk/model.c tests/disk/faults.c tests/disk/faults.h $(STORE_OBJECTS)
+build/tests/disk/model: $(addprefix tests/disk/,model.c model.h rewinds.c faults.c faults.h) $(STORE_OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -o $@ $(filter-out %.h,$^) $(FAULTY_CALLS:%=-Wl,--wrap=%)
 
@@ -13,7 +13,7 @@ build/tests/disk/requests: tests/disk/requests.c $(filter-out build/obj/cli/%,$(
 	@echo "LD $@"
 	@$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -o $@ $^ -Wl,--wrap=virtqueue_serve $(MONITOR_LIBRARIES)
 
-build/tests/disk/ending: tests/disk/ending.c $(filter-out build/obj/cli/%,$(MONITOR_OBJECTS))
+build/tests/disk/ending build/tests/disk/plan: build/%: %.c $(filter-out build/obj/cli/%,$(MONITOR_OBJECTS))
 	@mkdir -p $(@D)
 	@echo "LD $@"
 	@$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -o $@ $^ $(MONITOR_LIBRARIES)
@@ -21,6 +21,11 @@ build/tests/disk/ending: tests/disk/ending.c $(filter-out build/obj/cli/%,$(MONI
 build/tests/disk/identity: tests/disk/identity.c $(STORE_OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -o $@ $^ -Wl,--wrap=open
+
+build/tests/disk/counter.elf: tests/disk/counter.c tests/puppet/puppet.c | setup-build
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 $(WARNINGS) -O2 -ffreestanding -nostdlib -static -fno-pie -no-pie -fno-stack-protector \
+		-mgeneral-regs-only -mno-red-zone -Wl,-Ttext-segment=0x100000,-e,count,--build-id=none -o $@ $<
 
 build/tests/disk/churn: tests/disk/churn.c | setup-build
 	@mkdir -p $(@D)

@@ -16,15 +16,10 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "devices/disk/store.h"
 #include "faults.h"
+#include "model.h"
 
-/* Changes cluster round the ends of the disk and of the first page of a layer's map. */
-enum { SECTORS = MAP_PAGE_SECTORS + 3001, HOT = 3000, MOST = 1200, WORDS = SECTOR / 4, UNFLUSHED_MAX = 4096 };
-
-struct change {
-	uint32_t first, count, tag;
-};
+enum { UNFLUSHED_MAX = 4096 };
 
 /* What a crash may leave: in each sector, the flushed tag or that of a later change. */
 struct promise {
@@ -33,18 +28,19 @@ struct promise {
 	size_t count;
 };
 
-static const char *path;
-static struct store store;
-static uint32_t model[SECTORS], buffer[MOST * WORDS];
+const char *path;
+struct store store;
+uint32_t model[SECTORS];
+static uint32_t buffer[MOST * WORDS];
 static struct promise *promise;
 static bool disk_fills;
 
-static uint32_t below(uint32_t limit)
+uint32_t below(uint32_t limit)
 {
 	return random() % limit;
 }
 
-static uint32_t word_of(uint32_t tag, uint32_t sector, size_t word)
+uint32_t word_of(uint32_t tag, uint32_t sector, size_t word)
 {
 	return tag && word ? tag * 31 + sector * WORDS + word : tag;
 }
@@ -70,7 +66,7 @@ static void read_tags(uint32_t first, uint32_t count, uint32_t *tags)
 	}
 }
 
-static void check(uint32_t first, uint32_t count)
+void check(uint32_t first, uint32_t count)
 {
 	uint32_t tags[MOST];
 
@@ -80,7 +76,7 @@ static void check(uint32_t first, uint32_t count)
 	}
 }
 
-static struct change pick(uint32_t most)
+struct change pick(uint32_t most)
 {
 	uint32_t first = below(2) ? below(HOT) : SECTORS - 1 - below(2 * HOT), count = 1 + below(most);
 
@@ -102,7 +98,14 @@ static int attempt(struct change change)
 	return store_write(&store, scatter(parts, change.count), at);
 }
 
-static void apply(struct change change)
+static bool is_private(const struct layer *layer)
+{
+	struct stat file;
+
+	return fstat(layer->reader, &file) == 0 && !(file.st_mode & (S_IRWXG | S_IRWXO));
+}
+
+void apply(struct change change)
 {
 	if (promise) {
 		assert(promise->count < UNFLUSHED_MAX);
@@ -113,6 +116,7 @@ static void apply(struct change change)
 	for (uint32_t i = 0; i < change.count; i++)
 		model[change.first + i] = change.tag;
 	assert(store.count <= STORE_MAX_LAYERS);
+	assert(!store.count || is_private(store.layers[store.count - 1]));
 }
 
 static void flush(void)
@@ -125,7 +129,7 @@ static void flush(void)
 	}
 }
 
-static void act(void)
+void act(void)
 {
 	struct change change = pick(below(4) ? 24 : MOST);
 	uint32_t kind = below(20);
@@ -143,7 +147,7 @@ static void act(void)
 }
 
 /* Returns true in the child. */
-static bool fork_store(void)
+bool fork_store(void)
 {
 	uint64_t calls = faults.calls;
 	uint32_t seed = random();
@@ -156,6 +160,7 @@ static bool fork_store(void)
 	if (child)
 		return false;
 	store_disown(&store);
+	assert(!store.kept);
 	store_list_descriptors(&store, &keep);
 	for (size_t i = 0; i < keep.count; i++)
 		assert(keep.fds[i] < 0 || (fcntl(keep.fds[i], F_GETFL) & O_ACCMODE) == O_RDONLY);
@@ -172,14 +177,14 @@ static void await_children(void)
 		assert(status == 0 || status == W_EXITCODE(EXIT_CRASHED, 0));
 }
 
-static void leave(void)
+void leave(void)
 {
 	await_children();
 	check(0, SECTORS);
 	_exit(0);
 }
 
-static void open_store(enum store_mode mode)
+void open_store(enum store_mode mode)
 {
 	struct error error;
 
@@ -354,6 +359,10 @@ int main(int argc, char **argv)
 		fork_often(mode);
 		return 0;
 	}
+	if (strstr(scenario, "rewind"))
+		rewind_at_random(strstr(scenario, "part"));
+	if (!strcmp(scenario, "loop"))
+		rewind_in_a_loop();
 	if (!strcmp(scenario, "deep"))
 		go_deep();
 	promise = mmap(NULL, sizeof(*promise), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);

@@ -8,6 +8,7 @@
 
 #include "base/fd.h"
 #include "base/util.h"
+#include "devices/disk/fingerprint.h"
 
 /*
  * Readers share the first byte. A writer takes the first WRITER_BYTES, which covers the bytes that QEMU
@@ -76,7 +77,10 @@ static int check_contents(struct image *image, struct error *error)
 int image_open_writer(struct image *image, struct error *error)
 {
 	image->writer.fd = open_again(image, O_RDWR);
-	return image->writer.fd < 0 ? fail_errno(error, "cannot write to the disk %s", image->path) : 0;
+	if (image->writer.fd < 0)
+		return fail_errno(error, "cannot write to the disk %s", image->path);
+	image->identity = fingerprint_identity(image);
+	return 0;
 }
 
 static int open_direct(struct image *image, bool writable, struct error *error)

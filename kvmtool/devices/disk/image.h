@@ -19,7 +19,8 @@ struct image {
 
 	/* Held by a family's first VM and its keeper, and -1 elsewhere */
 	struct backing writer;
-	int exclusive; /* keeps a block device from being mounted */
+	uint64_t identity; /* found as the writer is opened, since a confined VM cannot read sysfs */
+	int exclusive;     /* keeps a block device from being mounted */
 };
 
 int image_open(struct image *image, const char *path, bool writable, bool direct, struct error *error);

@@ -31,7 +31,7 @@ static int describe(const struct image *image, struct stamp *stamp)
 	struct stat status;
 
 	*stamp = (struct stamp){
-		{ 'L', 'K', 'V', 'M', 'B', 'A', 'S', 'E' }, 1, image->size, 0, fingerprint_identity(image)
+		{ 'L', 'K', 'V', 'M', 'B', 'A', 'S', 'E' }, 1, image->size, 0, image->identity
 	};
 	if (fstat(image->writer.fd, &status) < 0)
 		return -1;
