@@ -7,12 +7,14 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "devices/net/memory.h"
 #include "vm/vm.h"
-
-enum { RECEIVE, TRANSMIT, QUEUES };
 
 /* Frames that are moved in one direction before others get the VM's lock. */
 enum { BATCH = 64 };
+
+/* More frames than a tap holds. */
+enum { WIRE_QUEUE = 16384 };
 
 #define HEADER_SIZE sizeof(struct virtio_net_hdr_v1)
 
@@ -40,10 +42,12 @@ static void watch_link(struct vm *vm, struct card *card)
 static void lose_link(struct vm *vm, struct card *card)
 {
 	loop_remove(&vm->loop, &card->link);
+	card->fence_owed = false;
+	card->fences_out = 0;
 	flows_orphan(&card->flows);
 	card->link_type->lost(vm, card);
-	virtqueue_serve_later(vm, &card->virtio, RECEIVE);
-	virtqueue_serve_later(vm, &card->virtio, TRANSMIT);
+	virtqueue_serve_later(vm, &card->virtio, CARD_RECEIVE);
+	virtqueue_serve_later(vm, &card->virtio, CARD_TRANSMIT);
 }
 
 /* Leaves the frame's size 0 if what came is not for the guest. Returns false if nothing came. */
@@ -65,6 +69,11 @@ static bool fetch(struct vm *vm, struct card *card, struct frame *frame)
 		lose_link(vm, card);
 	if (size <= 0)
 		return false;
+	if (card->fences_out) {
+		card->fences_out -= size == sizeof(struct nat_fence);
+		return true;
+	}
+	card->used = true;
 	if (size + skipped < HEADER_SIZE + ETH_HLEN || size + skipped > HEADER_SIZE + FRAME_MAX)
 		return true;
 	frame->size = size + skipped - HEADER_SIZE;
@@ -94,8 +103,9 @@ static bool suit_to_driver(const struct virtio *device, struct virtio_net_hdr_v1
 static bool deliver(struct vm *vm, struct virtio *device, struct frame *frame)
 {
 	const size_t total = HEADER_SIZE + frame->size;
-	const size_t most =
-		virtio_has_feature(device, VIRTIO_NET_F_MRG_RXBUF) ? device->state.queues[RECEIVE].size : 1;
+	const size_t most = virtio_has_feature(device, VIRTIO_NET_F_MRG_RXBUF)
+	                            ? device->state.queues[CARD_RECEIVE].size
+	                            : 1;
 	struct {
 		uint16_t head;
 		uint32_t written;
@@ -103,17 +113,17 @@ static bool deliver(struct vm *vm, struct virtio *device, struct frame *frame)
 	struct chain first, next;
 	size_t count = 1, done;
 
-	if (!virtqueue_pop(vm, device, RECEIVE, &first))
+	if (!virtqueue_pop(vm, device, CARD_RECEIVE, &first))
 		return false;
 	if (!suit_to_driver(device, &frame->header)) {
-		virtqueue_unpop(device, RECEIVE, 1);
+		virtqueue_unpop(device, CARD_RECEIVE, 1);
 		return true;
 	}
 	used[0].head = first.head;
 	used[0].written = done = MIN(total, first.writable.size);
 	for (; done < total; count++) {
-		if (count >= most || !virtqueue_pop(vm, device, RECEIVE, &next)) {
-			virtqueue_unpop(device, RECEIVE, count);
+		if (count >= most || !virtqueue_pop(vm, device, CARD_RECEIVE, &next)) {
+			virtqueue_unpop(device, CARD_RECEIVE, count);
 			return count >= most;
 		}
 		used[count].head = next.head;
@@ -123,7 +133,7 @@ static bool deliver(struct vm *vm, struct virtio *device, struct frame *frame)
 	frame->header.num_buffers = count;
 	buffers_put(&first.writable, with_header(frame), used[0].written);
 	for (size_t i = 0; i < count; i++)
-		virtqueue_push(vm, device, RECEIVE, used[i].head, used[i].written);
+		virtqueue_push(vm, device, CARD_RECEIVE, used[i].head, used[i].written);
 	return true;
 }
 
@@ -140,15 +150,33 @@ static void receive(struct vm *vm, struct card *card)
 			break;
 		frame->size = 0;
 	}
-	virtqueue_publish(vm, &card->virtio, RECEIVE);
+	virtqueue_publish(vm, &card->virtio, CARD_RECEIVE);
 	if (!budget)
-		virtqueue_serve_later(vm, &card->virtio, RECEIVE);
+		virtqueue_serve_later(vm, &card->virtio, CARD_RECEIVE);
 }
 
-/* Returns false if the link has no room. A frame that cannot be sent is dropped, as on a wire. */
-static bool send_chain(struct vm *vm, struct card *card, struct buffers *buffers)
+/* These four return false if the link has no room. A frame that cannot be sent is dropped, as on a wire. */
+static bool send_message(struct vm *vm, struct card *card, const void *bytes, size_t size)
+{
+	if (write(card->link.fd, bytes, size) >= 0)
+		return true;
+	if (errno == EAGAIN)
+		return false;
+	if (errno == EPIPE || errno == ECONNRESET)
+		lose_link(vm, card);
+	return true;
+}
+
+static bool send_frame(struct vm *vm, struct card *card, struct frame *frame)
 {
 	const size_t skipped = card->bare_frames ? HEADER_SIZE : 0;
+
+	card->used = true;
+	return send_message(vm, card, with_header(frame) + skipped, HEADER_SIZE + frame->size - skipped);
+}
+
+static bool send_chain(struct vm *vm, struct card *card, struct buffers *buffers)
+{
 	struct packet packet;
 	struct frame *frame;
 
@@ -161,13 +189,18 @@ static bool send_chain(struct vm *vm, struct card *card, struct buffers *buffers
 	if (!flows_note_sent(&card->flows, &packet) || !card->link_type->sending(vm, card, &packet) ||
 	    card->link.fd < 0)
 		return true;
-	if (write(card->link.fd, with_header(frame) + skipped, HEADER_SIZE + frame->size - skipped) >= 0)
+	return send_frame(vm, card, frame);
+}
+
+static bool send_fence(struct vm *vm, struct card *card)
+{
+	struct nat_fence fence;
+
+	if (!card->fence_owed)
 		return true;
-	if (errno == EAGAIN)
-		return false;
-	if (errno == EPIPE || errno == ECONNRESET)
-		lose_link(vm, card);
-	return true;
+	memcpy(fence.guest_mac, card->checkpoint.guest_mac, ETH_ALEN);
+	card->fence_owed = !send_message(vm, card, &fence, sizeof(fence));
+	return !card->fence_owed;
 }
 
 static void transmit(struct vm *vm, struct card *card)
@@ -176,18 +209,20 @@ static void transmit(struct vm *vm, struct card *card)
 	unsigned int budget = BATCH;
 	struct chain chain;
 
-	card->link_full = false;
-	for (; budget && virtqueue_pop(vm, device, TRANSMIT, &chain); budget--) {
+	card->link_full = !send_fence(vm, card);
+	if (card->link_full)
+		return;
+	for (; budget && virtqueue_pop(vm, device, CARD_TRANSMIT, &chain); budget--) {
 		card->link_full = !send_chain(vm, card, &chain.readable);
 		if (card->link_full) {
-			virtqueue_unpop(device, TRANSMIT, 1);
+			virtqueue_unpop(device, CARD_TRANSMIT, 1);
 			break;
 		}
-		virtqueue_push(vm, device, TRANSMIT, chain.head, 0);
+		virtqueue_push(vm, device, CARD_TRANSMIT, chain.head, 0);
 	}
-	virtqueue_publish(vm, device, TRANSMIT);
+	virtqueue_publish(vm, device, CARD_TRANSMIT);
 	if (!budget)
-		virtqueue_serve_later(vm, device, TRANSMIT);
+		virtqueue_serve_later(vm, device, CARD_TRANSMIT);
 	if (flows_owe_reset(&card->flows))
 		receive(vm, card);
 }
@@ -209,11 +244,35 @@ void card_connect(struct vm *vm, struct card *card, int fd)
 	loop_add(&vm->loop, &card->link, fd, link_ready);
 }
 
+void card_fence(struct vm *vm, struct card *card)
+{
+	card->fences_out += !card->fence_owed;
+	card->fence_owed = true;
+	send_fence(vm, card);
+}
+
+void card_hang_up(struct vm *vm, struct card *card)
+{
+	bool waiting = card->link.revents & POLLIN || !(card->link.events & POLLIN);
+	struct frame *frame = card->outgoing;
+	uint8_t discarded[HEADER_SIZE];
+
+	while (frame && card->link.fd >= 0 && flows_hang_up(&card->flows, frame)) {
+		struct packet packet = packet_parse(frame);
+
+		if (card->link_type->sending(vm, card, &packet))
+			send_frame(vm, card, frame);
+	}
+	for (int i = 0; waiting && i < WIRE_QUEUE; i++)
+		waiting = read(card->link.fd, discarded, sizeof(discarded)) > 0;
+	card->link.revents = 0;
+}
+
 static void card_notify(struct vm *vm, struct virtio *device, unsigned int queue)
 {
 	struct card *card = (struct card *)device;
 
-	(queue == RECEIVE ? receive : transmit)(vm, card);
+	(queue == CARD_RECEIVE ? receive : transmit)(vm, card);
 	watch_link(vm, card);
 }
 
@@ -223,6 +282,9 @@ static void card_inherit(struct virtio *device, struct fd_list *keep)
 
 	card->link_type->inherit(card, keep);
 	card->link.fd = -1;
+	card->restored = card->used = card->fence_owed = false;
+	card->fences_out = 0;
+	card_memory_clear(&card->checkpoint);
 }
 
 /* An idle card's rings are left alone, since a write to them would cost the clone a page fault. */
@@ -232,9 +294,9 @@ static int card_attach(struct vm *vm, struct virtio *device, enum attach_reason 
 
 	flows_orphan(&card->flows);
 	if (flows_owe_reset(&card->flows))
-		virtqueue_serve_later(vm, device, RECEIVE);
+		virtqueue_serve_later(vm, device, CARD_RECEIVE);
 	if (card->link_full)
-		virtqueue_serve_later(vm, device, TRANSMIT);
+		virtqueue_serve_later(vm, device, CARD_TRANSMIT);
 	return card->link_type->attach(vm, card, reason, error);
 }
 
@@ -247,16 +309,43 @@ static void card_finish(struct vm *vm, struct virtio *device)
 	card->link_type->finish(card);
 }
 
+static int card_checkpoint(struct virtio *device, struct error *error)
+{
+	struct card *card = (struct card *)device;
+
+	return card_remember(card, &card->checkpoint) < 0
+	               ? fail_errno(error, "cannot list the network's connections")
+	               : 0;
+}
+
+static int card_rewind(struct vm *vm, struct virtio *device, struct error *error)
+{
+	struct card *card = (struct card *)device;
+
+	if (card->link.fd >= 0 && card->link_type->rewind)
+		card->link_type->rewind(vm, card);
+	card->used = false;
+	if (card_recall(card, &card->checkpoint) < 0)
+		return fail_errno(error, "cannot reset the network's connections");
+	device->state.queues[CARD_RECEIVE].backlog |= flows_owe_reset(&card->flows);
+	device->state.queues[CARD_TRANSMIT].backlog |= card->link_full;
+	card->link_full = card->fence_owed;
+	watch_link(vm, card);
+	return 0;
+}
+
 static const struct virtio_type card_type = {
 	.name = "network",
 	.id = VIRTIO_ID_NET,
-	.queue_count = QUEUES,
+	.queue_count = CARD_QUEUES,
 	.notify = card_notify,
 	.reset = virtio_do_nothing,
 	.quiesce = virtio_quiesce_nothing,
 	.inherit = card_inherit,
 	.attach = card_attach,
 	.finish = card_finish,
+	.checkpoint = card_checkpoint,
+	.rewind = card_rewind,
 };
 
 void *card_create(struct virtio_bus *bus, const struct card_spec *spec, const struct link_type *link_type,
@@ -270,6 +359,7 @@ void *card_create(struct virtio_bus *bus, const struct card_spec *spec, const st
 	card->link_type = link_type;
 	card->link.fd = -1;
 	memcpy(card->registers.mac, spec->mac, ETH_ALEN);
+	memcpy(card->guest_mac, spec->mac, ETH_ALEN);
 	card->virtio.features = FEATURE(VIRTIO_NET_F_MAC) | FEATURE(VIRTIO_NET_F_MRG_RXBUF);
 	card->virtio.config = &card->registers;
 	card->virtio.config_size = sizeof(card->registers);

@@ -21,6 +21,22 @@ struct link_type {
 
 	/* The other end has gone, and the link is closed. */
 	void (*lost)(struct vm *vm, struct card *card);
+
+	/* At a rewind, if the link is connected: ends all that the guest had to do with the other side. */
+	void (*rewind)(struct vm *vm, struct card *card);
+
+	/* Saves or loads what the link has learnt. */
+	void (*archive)(struct card *card, struct archive *archive);
+};
+
+enum { CARD_RECEIVE, CARD_TRANSMIT, CARD_QUEUES };
+
+/* What a card holds for its guest, in a checkpoint or a saved VM. */
+struct card_memory {
+	struct flow_list flows;
+	struct frame *incoming; /* NULL unless one was waiting */
+	bool link_full;
+	uint8_t guest_mac[ETH_ALEN];
 };
 
 /* A link's own struct starts with this one. */
@@ -34,6 +50,13 @@ struct card {
 	struct watch link; /* its descriptor is -1 while there is none */
 	bool link_full;
 	struct flows flows;
+	uint8_t guest_mac[ETH_ALEN]; /* the one that the guest last used, if the link needs to know */
+	bool restored; /* this VM was loaded from a file, and is the one that its flags were for */
+
+	struct card_memory checkpoint;
+	bool used; /* a frame has crossed the link since the last rewind */
+	bool fence_owed;
+	unsigned int fences_out;
 
 	/* Made on first use. An incoming frame whose size is not 0 is waiting for the guest's buffers. */
 	struct frame *incoming, *outgoing;
@@ -45,3 +68,9 @@ void *card_create(struct virtio_bus *bus, const struct card_spec *spec, const st
 
 /* Takes over a non-blocking descriptor as the link. */
 void card_connect(struct vm *vm, struct card *card, int fd);
+
+/* A link's `rewind` ends with one of these. This is for lkvm-nat; see struct nat_fence. */
+void card_fence(struct vm *vm, struct card *card);
+
+/* And this for a wire. It sends each peer a reset, and drops the frames that are waiting. */
+void card_hang_up(struct vm *vm, struct card *card);

@@ -13,14 +13,10 @@ enum state { OPEN, OWED_RESET, CLOSED, STATES };
 struct flow {
 	LIST_ENTRY(flow) in_bucket;
 	TAILQ_ENTRY(flow) in_state;
-	struct connection_id id;
-	uint8_t macs[2 * ETH_ALEN];
+	struct flow_record record;
 	bool guest_finished, peer_finished;
 	enum state state;
 	uint64_t era;
-
-	/* Sequence numbers. What the guest expects next lies between the last two. */
-	uint32_t sent, acknowledged, delivered;
 };
 
 struct flow_table {
@@ -41,7 +37,7 @@ static struct flow *find(struct flow_table *table, const struct connection_id *i
 	struct flow *flow;
 
 	LIST_FOREACH (flow, bucket_of(table, id), in_bucket)
-		if (!memcmp(&flow->id, id, sizeof(*id)))
+		if (!memcmp(&flow->record.id, id, sizeof(*id)))
 			break;
 	return flow;
 }
@@ -90,7 +86,7 @@ static struct flow *add(struct flow_table *table, const struct connection_id *id
 	if (!flow)
 		return NULL;
 	make_room(table);
-	flow->id = *id;
+	flow->record.id = *id;
 	flow->era = table->era;
 	LIST_INSERT_HEAD(bucket_of(table, id), flow, in_bucket);
 	TAILQ_INSERT_TAIL(&table->states[OPEN], flow, in_state);
@@ -142,13 +138,13 @@ bool flows_note_sent(struct flows *flows, const struct packet *packet)
 	if (fresh && !(flow = add(table, &id)))
 		return true;
 
-	memcpy(flow->macs, packet->frame->bytes, sizeof(flow->macs));
-	flow->sent = packet_sequence_end(packet);
+	memcpy(flow->record.macs, packet->frame->bytes, sizeof(flow->record.macs));
+	flow->record.sent = packet_sequence_end(packet);
 	flow->guest_finished |= flags & TH_FIN;
 	if (flags & TH_ACK)
-		flow->acknowledged = get32(packet->body + TCP_ACKNOWLEDGED);
-	if (fresh || is_orphan(table, flow) || is_after(flow->acknowledged, flow->delivered))
-		flow->delivered = flow->acknowledged;
+		flow->record.acknowledged = get32(packet->body + TCP_ACKNOWLEDGED);
+	if (fresh || is_orphan(table, flow) || is_after(flow->record.acknowledged, flow->record.delivered))
+		flow->record.delivered = flow->record.acknowledged;
 	if (is_orphan(table, flow))
 		set_state(table, flow, flags & TH_RST ? CLOSED : OWED_RESET);
 	else
@@ -176,8 +172,8 @@ bool flows_note_received(struct flows *flows, const struct packet *packet)
 	}
 	if (is_orphan(table, flow))
 		return false;
-	if (flags & TH_SYN || is_after(packet_sequence_end(packet), flow->delivered))
-		flow->delivered = packet_sequence_end(packet);
+	if (flags & TH_SYN || is_after(packet_sequence_end(packet), flow->record.delivered))
+		flow->record.delivered = packet_sequence_end(packet);
 	flow->peer_finished |= flags & TH_FIN;
 	set_state(table, flow, state_after(flow, flags));
 	return true;
@@ -206,8 +202,71 @@ void flows_make_reset(struct flows *flows, struct frame *frame)
 {
 	struct flow *flow = TAILQ_FIRST(&flows->table->states[OWED_RESET]);
 
-	frame_make_reset(frame, flow->macs, &flow->id, flow->delivered, flow->sent);
-	if (flow->delivered == flow->acknowledged)
+	frame_make_reset(frame, flow->record.macs, &flow->record.id, flow->record.delivered,
+	                 flow->record.sent);
+	if (flow->record.delivered == flow->record.acknowledged)
 		set_state(flows->table, flow, CLOSED);
-	flow->delivered = flow->acknowledged;
+	flow->record.delivered = flow->record.acknowledged;
+}
+
+bool flows_hang_up(struct flows *flows, struct frame *frame)
+{
+	struct flow *flow = flows->table ? TAILQ_FIRST(&flows->table->states[OPEN]) : NULL;
+	const struct flow_record *record;
+	uint8_t macs[2 * ETH_ALEN];
+
+	if (!flow)
+		return false;
+	record = &flow->record;
+	memcpy(macs, record->macs + ETH_ALEN, ETH_ALEN);
+	memcpy(macs + ETH_ALEN, record->macs, ETH_ALEN);
+	frame_make_reset(
+		frame, macs,
+		&(struct connection_id){ record->id.peer, record->id.guest, record->id.address_size },
+		record->sent, record->delivered);
+	set_state(flows->table, flow, CLOSED);
+	return true;
+}
+
+int flows_list(const struct flows *flows, struct flow_list *list)
+{
+	const struct flow_table *table = flows->table;
+	const struct flow *flow;
+
+	free(list->records);
+	*list = (struct flow_list){ 0 };
+	if (!table || (TAILQ_EMPTY(&table->states[OPEN]) && !flows_owe_reset(flows)))
+		return 0;
+	list->records = calloc(table->count, sizeof(*list->records));
+	if (!list->records)
+		return -1;
+	for (size_t state = 0; state < CLOSED; state++)
+		TAILQ_FOREACH (flow, &table->states[state], in_state)
+			list->records[list->count++] = flow->record;
+	return 0;
+}
+
+int flows_recall(struct flows *flows, const struct flow_list *list)
+{
+	struct flow_table *table = flows->table;
+
+	if (!table && !list->count)
+		return 0;
+	if (!table && !(table = flows->table = make_table()))
+		return -1;
+	for (size_t state = 0; state < CLOSED; state++)
+		while (!TAILQ_EMPTY(&table->states[state]))
+			set_state(table, TAILQ_FIRST(&table->states[state]), CLOSED);
+	for (uint32_t i = 0; i < list->count; i++) {
+		const struct flow_record *record = &list->records[i];
+		struct flow *flow = find(table, &record->id);
+
+		if (flow)
+			forget(table, flow);
+		if (!(flow = add(table, &record->id)))
+			return -1;
+		flow->record = *record;
+	}
+	flows_orphan(flows);
+	return 0;
 }

@@ -1,7 +1,7 @@
 /*
  * Between the monitor and lkvm-nat, whose standard input is a packet socket. The monitor sends a nat_setup,
  * then for each forward its guest port (a uint16_t) with its listening socket. After that, each message
- * either way is a virtio-net header and a frame. lkvm-nat ends when the socket closes.
+ * either way is a virtio-net header and a frame, or a nat_fence. lkvm-nat ends when the socket closes.
  */
 #pragma once
 
@@ -34,6 +34,14 @@ struct nat_setup {
 	uint32_t version, forward_count, guest_ip;
 	uint8_t guest_mac[6];
 	struct policy policy;
+};
+
+/*
+ * The VM has been rewound, so lkvm-nat closes all but the forwards' listeners, and sends this back. Frames
+ * that come before the answer were for the guest that is gone. It is shorter than any frame's header.
+ */
+struct nat_fence {
+	uint8_t guest_mac[6];
 };
 
 static inline uint32_t range_mask(unsigned int bits)

@@ -73,11 +73,12 @@ static int open_node(struct session *session, struct exchange *exchange, struct 
 
 int serve_open(struct session *session, struct exchange *exchange, struct fid *fid)
 {
-	int flags = host_flags(take32(exchange));
+	int flags = host_flags(take32(exchange)), result;
 
 	if (exchange->problem)
 		return -exchange->problem;
-	return fid->fd >= 0 ? -EBADF : open_node(session, exchange, fid, flags);
+	result = fid->fd >= 0 ? -EBADF : fid_preserve(session, fid);
+	return result < 0 ? result : open_node(session, exchange, fid, flags);
 }
 
 /* Returns the new file's descriptor, with `*node` standing for it even if its name has gone by now. */
@@ -126,7 +127,9 @@ int serve_create(struct session *session, struct exchange *exchange, struct fid 
 	group = take32(exchange);
 	if (exchange->problem)
 		return -exchange->problem;
-	folder = fid->fd >= 0 ? -EBADF : tree_enter(&session->tree, fid->node);
+	folder = fid->fd >= 0 ? -EBADF : fid_preserve(session, fid);
+	if (folder == 0)
+		folder = tree_enter(&session->tree, fid->node);
 	if (folder < 0)
 		return folder;
 	fd = fid_check_room(session);

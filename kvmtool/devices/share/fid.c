@@ -31,6 +31,28 @@ struct fid *take_fid(struct session *session, struct exchange *exchange)
 	return exchange->problem ? NULL : fid;
 }
 
+static void mark_new(struct session *session, struct fid *fid)
+{
+	fid->era = session->tree.era;
+	if (session->tree.has_checkpoint)
+		LIST_INSERT_HEAD(&session->new_fids, fid, in_changes);
+}
+
+static void list_as_open(struct session *session, struct fid *fid)
+{
+	LIST_INSERT_HEAD(&fid->node->open_fids, fid, in_node);
+	LIST_INSERT_HEAD(&session->open_fids, fid, in_session);
+	session->open_count++;
+}
+
+static int enter(struct session *session, struct fid *fid)
+{
+	if (!tsearch(fid, &session->fids, by_number))
+		return -ENOMEM;
+	session->fid_count++;
+	return 0;
+}
+
 int fid_add(struct session *session, uint32_t number, uint32_t user, struct node *node)
 {
 	struct fid *fid;
@@ -43,27 +65,98 @@ int fid_add(struct session *session, uint32_t number, uint32_t user, struct node
 	if (!fid)
 		return -ENOMEM;
 	*fid = (struct fid){ .number = number, .user = user, .node = node, .fd = -1 };
-	if (!tsearch(fid, &session->fids, by_number)) {
+	if (enter(session, fid) < 0) {
 		free(fid);
 		return -ENOMEM;
 	}
 	node_hold(node);
-	session->fid_count++;
+	mark_new(session, fid);
 	return 0;
+}
+
+static void destroy(struct session *session, struct fid *fid)
+{
+	fd_close(&fid->fd);
+	node_release(&session->tree, fid->node);
+	free(fid);
+}
+
+/* It keeps its descriptor and its node. */
+static void retire(struct session *session, struct fid *fid)
+{
+	fid->identity = fid->node->identity;
+	fid->sealed = fid->node->sealed;
+	LIST_INSERT_HEAD(&session->former_fids, fid, in_changes);
 }
 
 void fid_remove(struct session *session, struct fid *fid)
 {
 	if (fid->fd >= 0) {
-		close(fid->fd);
 		LIST_REMOVE(fid, in_node);
 		LIST_REMOVE(fid, in_session);
 		session->open_count--;
 	}
 	tdelete(fid, &session->fids, by_number);
 	session->fid_count--;
-	node_release(&session->tree, fid->node);
-	free(fid);
+	if (tree_must_keep(&session->tree, fid->era)) {
+		retire(session, fid);
+		return;
+	}
+	if (session->tree.has_checkpoint)
+		LIST_REMOVE(fid, in_changes);
+	destroy(session, fid);
+}
+
+int fid_preserve(struct session *session, struct fid *fid)
+{
+	struct fid *former;
+
+	if (!tree_must_keep(&session->tree, fid->era))
+		return 0;
+	former = malloc(sizeof(*former));
+	if (!former)
+		return -ENOMEM;
+	*former = *fid;
+	if (fid->fd >= 0 && (former->fd = fcntl(fid->fd, F_DUPFD_CLOEXEC, 0)) < 0) {
+		free(former);
+		return -ENFILE;
+	}
+	node_hold(former->node);
+	retire(session, former);
+	mark_new(session, fid);
+	return 0;
+}
+
+void fid_forget_changes(struct session *session)
+{
+	for (struct fid *fid = LIST_FIRST(&session->former_fids), *next; fid; fid = next) {
+		next = LIST_NEXT(fid, in_changes);
+		destroy(session, fid);
+	}
+	LIST_INIT(&session->former_fids);
+	LIST_INIT(&session->new_fids);
+}
+
+/* While a file was closed, its node may have come to stand for another. */
+int fid_undo_changes(struct session *session)
+{
+	struct fid *fid, *next;
+
+	for (fid = LIST_FIRST(&session->new_fids); fid; fid = next) {
+		next = LIST_NEXT(fid, in_changes);
+		fid_remove(session, fid);
+	}
+	while ((fid = LIST_FIRST(&session->former_fids))) {
+		if (enter(session, fid) < 0)
+			return -ENOMEM;
+		LIST_REMOVE(fid, in_changes);
+		if (fid->fd < 0)
+			continue;
+		fid->node->identity = fid->identity;
+		fid->node->sealed = fid->sealed;
+		list_as_open(session, fid);
+	}
+	return 0;
 }
 
 /* The root of a search tree is a node of it, and a node starts with its key. */
@@ -101,9 +194,7 @@ void fid_set_open(struct session *session, struct fid *fid, int fd, int flags)
 	fid->fd = fd;
 	fid->flags = flags;
 	fid->forks = other ? other->forks : session->forks;
-	LIST_INSERT_HEAD(&fid->node->open_fids, fid, in_node);
-	LIST_INSERT_HEAD(&session->open_fids, fid, in_session);
-	session->open_count++;
+	list_as_open(session, fid);
 }
 
 int fid_reach(struct session *session, const struct fid *fid, struct stat *file)

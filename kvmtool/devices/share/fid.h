@@ -14,6 +14,11 @@ struct fid {
 	int fd, flags;
 	uint64_t forks; /* behind the session's count if the file may have been open at a fork */
 	LIST_ENTRY(fid) in_node, in_session;
+
+	uint64_t era;
+	LIST_ENTRY(fid) in_changes;
+	struct identity identity; /* the node's, while this is a former fid */
+	bool sealed;
 };
 
 /* Takes a number from the request. Returns NULL, and notes the problem, if there is no such fid. */
@@ -23,6 +28,13 @@ struct fid *take_fid(struct session *session, struct exchange *exchange);
 int fid_add(struct session *session, uint32_t number, uint32_t user, struct node *node);
 void fid_remove(struct session *session, struct fid *fid);
 void fid_remove_all(struct session *session);
+
+/* Comes before a fid is pointed at another node or file, or opened, so that a rewind can undo that. */
+int fid_preserve(struct session *session, struct fid *fid);
+
+/* For session.c. */
+void fid_forget_changes(struct session *session);
+int fid_undo_changes(struct session *session);
 
 /* Points a fid that is not open at another node. */
 void fid_move(struct session *session, struct fid *fid, struct node *node);

@@ -42,12 +42,14 @@ static int step(struct tree *tree, struct node **node, const char *name, struct 
 
 static int arrive(struct session *session, struct fid *from, uint32_t number, struct node *node)
 {
+	int result;
+
 	if (number != from->number)
 		return fid_add(session, number, from->user, node);
-	if (from->fd >= 0)
-		return -EBADF;
-	fid_move(session, from, node);
-	return 0;
+	result = from->fd >= 0 ? -EBADF : fid_preserve(session, from);
+	if (result == 0)
+		fid_move(session, from, node);
+	return result;
 }
 
 /* A walk that fails after its first step says how far it got, and makes no fid. */

@@ -27,6 +27,23 @@ void session_note_fork(struct session *session)
 	session->forks++;
 }
 
+/* As after a fork, a file with no name is copied before it is changed, and so is rewound too. */
+void session_set_checkpoint(struct session *session, bool wanted)
+{
+	fid_forget_changes(session);
+	tree_set_checkpoint(&session->tree, wanted);
+	session->former_message_size = session->message_size;
+	session_note_fork(session);
+}
+
+int session_rewind(struct session *session)
+{
+	int result = fid_undo_changes(session);
+
+	session->message_size = session->former_message_size;
+	return result < 0 ? result : tree_rewind(&session->tree);
+}
+
 void session_list_descriptors(const struct session *session, struct fd_list *list)
 {
 	fd_list_add(list, session->tree.fd);

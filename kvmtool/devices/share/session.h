@@ -19,6 +19,10 @@ struct session {
 	LIST_HEAD(, fid) open_fids;
 	size_t open_count;
 	uint64_t forks;
+
+	/* What has changed since the checkpoint, if the tree has one. A fid that was altered is in both. */
+	LIST_HEAD(, fid) new_fids, former_fids;
+	uint32_t former_message_size;
 };
 
 /* Fails as tree_open() does. */
@@ -33,4 +37,11 @@ void session_reset(struct session *session);
 /* For both sides of a fork, which share every open file until one of them has to have its own. */
 void session_note_fork(struct session *session);
 
+/* Takes the fids as they are now for its checkpoint, or has none. */
+void session_set_checkpoint(struct session *session, bool wanted);
+
+/* Takes time only for what has changed. It fails for lack of memory, and then the session is of no use. */
+int session_rewind(struct session *session);
+
+/* The session must have no checkpoint. */
 void session_list_descriptors(const struct session *session, struct fd_list *list);

@@ -52,10 +52,24 @@ static int share_quiesce(struct vm *vm, struct virtio *device, struct error *err
 	return 0;
 }
 
-/* Every fork descends from a quiesce with no request served since, so the session knows of it already. */
 static void share_inherit(struct virtio *device, struct fd_list *keep)
 {
+	session_set_checkpoint(&share_of(device)->session, false);
 	session_list_descriptors(&share_of(device)->session, keep);
+}
+
+static int share_checkpoint(struct virtio *device, struct error *error)
+{
+	(void)error;
+	session_set_checkpoint(&share_of(device)->session, true);
+	return 0;
+}
+
+static int share_rewind(struct vm *vm, struct virtio *device, struct error *error)
+{
+	(void)vm;
+	errno = -session_rewind(&share_of(device)->session);
+	return errno ? fail_errno(error, "cannot rewind a shared folder") : 0;
 }
 
 static const struct virtio_type share_type = {
@@ -68,6 +82,8 @@ static const struct virtio_type share_type = {
 	.inherit = share_inherit,
 	.attach = virtio_attach_nothing,
 	.finish = virtio_do_nothing,
+	.checkpoint = share_checkpoint,
+	.rewind = share_rewind,
 };
 
 static int check_tag(const struct virtio_bus *bus, const char *tag, struct error *error)

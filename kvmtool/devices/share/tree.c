@@ -176,7 +176,8 @@ static int attach(struct node *node, struct node *folder, const char *name)
 
 	if (!copy)
 		return -ENOMEM;
-	free(node->name);
+	if (node->name != node->former_name)
+		free(node->name);
 	node->name = copy;
 	if (!tsearch(node, &folder->children, by_name))
 		return -ENOMEM;
@@ -193,6 +194,17 @@ static struct node *detach(struct node *node)
 		tdelete(node, &parent->children, by_name);
 	node->parent = NULL;
 	return parent;
+}
+
+/* The same, for a node whose name has gone or changed. */
+static struct node *displace(struct tree *tree, struct node *node)
+{
+	if (tree_must_keep(tree, node->era) && !node->former_parent) {
+		node->former_parent = node_hold(node->parent);
+		node->former_name = node->name;
+		SLIST_INSERT_HEAD(&tree->moved, node_hold(node), in_moved);
+	}
+	return detach(node);
 }
 
 struct node *node_hold(struct node *node)
@@ -223,6 +235,7 @@ static int add_child(struct tree *tree, struct node *folder, const char *name, s
 	if (!*child)
 		return -ENOMEM;
 	tree->count++;
+	(*child)->era = tree->era;
 	result = attach(node_hold(*child), folder, name);
 	if (result < 0)
 		node_release(tree, *child);
@@ -267,7 +280,7 @@ void tree_note_removal(struct tree *tree, struct node *folder, const char *name)
 	struct node *node = known_child(folder, name);
 
 	if (node)
-		node_release(tree, detach(node));
+		node_release(tree, displace(tree, node));
 }
 
 static bool is_within(const struct node *node, const struct node *folder)
@@ -287,11 +300,44 @@ void tree_note_move(struct tree *tree, struct node *from, const char *old_name, 
 	tree_note_removal(tree, to, new_name);
 	if (!node)
 		return;
-	old_parent = detach(node);
+	old_parent = displace(tree, node);
 	/* The host allows such a move if it has just rearranged the folders itself. */
 	if (!is_within(to, node))
 		attach(node, to, new_name);
 	node_release(tree, old_parent);
+}
+
+void tree_set_checkpoint(struct tree *tree, bool wanted)
+{
+	struct node *node;
+
+	while ((node = SLIST_FIRST(&tree->moved))) {
+		struct node *parent = node->former_parent;
+
+		SLIST_REMOVE_HEAD(&tree->moved, in_moved);
+		if (node->former_name != node->name)
+			free(node->former_name);
+		node->former_name = NULL;
+		node->former_parent = NULL;
+		node_release(tree, parent);
+		node_release(tree, node);
+	}
+	tree->has_checkpoint = wanted;
+	tree->era++;
+}
+
+/* All leave before any returns, since one may be in another's place. */
+int tree_rewind(struct tree *tree)
+{
+	struct node *node;
+
+	SLIST_FOREACH(node, &tree->moved, in_moved)
+	node_release(tree, detach(node));
+	SLIST_FOREACH(node, &tree->moved, in_moved)
+	if (attach(node, node->former_parent, node->former_name) < 0)
+		return -ENOMEM;
+	tree_set_checkpoint(tree, true);
+	return 0;
 }
 
 /* Linux caches nothing of a file whose version is 0. */

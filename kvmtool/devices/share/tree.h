@@ -31,6 +31,11 @@ struct node {
 
 	/* While there are any, the node stands for their file, whatever becomes of the name. */
 	LIST_HEAD(, fid) open_fids;
+
+	uint64_t era;
+	struct node *former_parent; /* where it was at the checkpoint, if it has left that place */
+	char *former_name;
+	SLIST_ENTRY(node) in_moved;
 };
 
 struct tree {
@@ -38,7 +43,16 @@ struct tree {
 	struct node top;
 	struct identity hidden;
 	size_t count;
+
+	bool has_checkpoint;
+	uint64_t era; /* nodes and fids of an earlier one were there at the checkpoint */
+	SLIST_HEAD(, node) moved;
 };
+
+static inline bool tree_must_keep(const struct tree *tree, uint64_t era)
+{
+	return tree->has_checkpoint && era != tree->era;
+}
 
 static inline bool is_file(struct identity identity, const struct stat *file)
 {
@@ -71,6 +85,12 @@ void node_release(struct tree *tree, struct node *node);
 void tree_note_removal(struct tree *tree, struct node *folder, const char *name);
 void tree_note_move(struct tree *tree, struct node *from, const char *old_name, struct node *to,
                     const char *new_name);
+
+/* Takes the names as they are now for its checkpoint, or has none. */
+void tree_set_checkpoint(struct tree *tree, bool wanted);
+
+/* Puts the names back. Only fids from the checkpoint may be left. The host's files stay as they are. */
+int tree_rewind(struct tree *tree);
 
 /* Inode numbers of different file systems are kept apart. */
 struct qid tree_qid(const struct tree *tree, struct identity identity, const struct stat *file);

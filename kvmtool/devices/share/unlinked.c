@@ -80,7 +80,8 @@ static int move_fids(struct session *session, const struct node *node, const str
 		return -ENOMEM;
 	for (struct fid *fid = LIST_FIRST(&session->open_fids); fid && result >= 0;
 	     fid = LIST_NEXT(fid, in_session))
-		if (has_open(fid, node, file) && (result = fd_reopen(copy, fid->flags)) >= 0)
+		if (has_open(fid, node, file) && (result = fid_preserve(session, fid)) == 0 &&
+		    (result = fd_reopen(copy, fid->flags)) >= 0)
 			moves[count++] = (struct move){ fid, result };
 	for (struct move *move = moves; move < moves + count; move++) {
 		if (result >= 0) {

@@ -14,13 +14,17 @@
 enum { INFLATE_QUEUE, DEFLATE_QUEUE, STATISTICS_QUEUE, QUEUES = 4 };
 enum { PATIENCE_SECONDS = 5, MAX_PAGES_AT_ONCE = 256, MAX_STATISTICS = 64 };
 
-struct balloon {
-	struct virtio virtio;
-	struct virtio_balloon_config config;
+struct balloon_state {
 	uint64_t statistics[BALLOON_STATISTICS];
 	bool heard;
 	bool holding; /* the guest's buffer of statistics, which it refills when it gets it back */
 	uint16_t held;
+};
+
+struct balloon {
+	struct virtio virtio;
+	struct virtio_balloon_config config;
+	struct balloon_state state, checkpoint;
 
 	struct watch timeout; /* in the loop while there are askers */
 	size_t asker_count;
@@ -78,7 +82,7 @@ static void answer_askers(struct vm *vm, struct balloon *balloon)
 		return;
 	loop_remove(&vm->loop, &balloon->timeout);
 	for (size_t i = 0; i < balloon->asker_count; i++)
-		balloon->askers[i].answer(vm, balloon->askers[i].asker, balloon->statistics);
+		balloon->askers[i].answer(vm, balloon->askers[i].asker, balloon->state.statistics);
 	balloon->asker_count = 0;
 }
 
@@ -87,15 +91,15 @@ static void take_statistics(struct vm *vm, struct balloon *balloon)
 	struct virtio_balloon_stat one;
 	struct chain chain;
 
-	if (balloon->holding || !virtqueue_pop(vm, &balloon->virtio, STATISTICS_QUEUE, &chain))
+	if (balloon->state.holding || !virtqueue_pop(vm, &balloon->virtio, STATISTICS_QUEUE, &chain))
 		return;
-	memset(balloon->statistics, 0xff, sizeof(balloon->statistics));
+	memset(balloon->state.statistics, 0xff, sizeof(balloon->state.statistics));
 	buffers_limit(&chain.readable, MAX_STATISTICS * sizeof(one));
 	while (buffers_take(&chain.readable, &one, sizeof(one)) == sizeof(one))
 		if (one.tag < BALLOON_STATISTICS)
-			balloon->statistics[one.tag] = one.val;
-	balloon->heard = balloon->holding = true;
-	balloon->held = chain.head;
+			balloon->state.statistics[one.tag] = one.val;
+	balloon->state.heard = balloon->state.holding = true;
+	balloon->state.held = chain.head;
 	answer_askers(vm, balloon);
 }
 
@@ -115,7 +119,7 @@ static void balloon_reset(struct vm *vm, struct virtio *device)
 	struct balloon *balloon = (struct balloon *)device;
 
 	answer_askers(vm, balloon);
-	balloon->heard = balloon->holding = false;
+	balloon->state.heard = balloon->state.holding = false;
 	balloon->config.actual = 0;
 }
 
@@ -123,6 +127,26 @@ static void balloon_inherit(struct virtio *device, struct fd_list *keep)
 {
 	(void)keep;
 	((struct balloon *)device)->asker_count = 0;
+}
+
+static int balloon_checkpoint(struct virtio *device, struct error *error)
+{
+	struct balloon *balloon = (struct balloon *)device;
+
+	(void)error;
+	balloon->checkpoint = balloon->state;
+	return 0;
+}
+
+/* The guest no longer knows that it was asked. */
+static int balloon_rewind(struct vm *vm, struct virtio *device, struct error *error)
+{
+	struct balloon *balloon = (struct balloon *)device;
+
+	(void)error;
+	answer_askers(vm, balloon);
+	balloon->state = balloon->checkpoint;
+	return 0;
 }
 
 static const struct virtio_type balloon_type = {
@@ -135,6 +159,8 @@ static const struct virtio_type balloon_type = {
 	.inherit = balloon_inherit,
 	.attach = virtio_attach_nothing,
 	.finish = virtio_do_nothing,
+	.checkpoint = balloon_checkpoint,
+	.rewind = balloon_rewind,
 };
 
 int balloon_create(struct virtio_bus *bus, struct error *error)
@@ -188,13 +214,13 @@ int balloon_ask_statistics(struct vm *vm, statistics_answer *answer, void *asker
 
 	if (!balloon)
 		return -1;
-	if (!balloon->heard)
+	if (!balloon->state.heard)
 		return fail(
 			error,
 			"the guest of '%s' has no balloon driver yet; let it boot, or load virtio_balloon",
 			vm->member.name);
 	if (vm->control.holds & HOLD_PAUSED) {
-		answer(vm, asker, balloon->statistics);
+		answer(vm, asker, balloon->state.statistics);
 		return 0;
 	}
 	if (!balloon->asker_count) {
@@ -207,9 +233,9 @@ int balloon_ask_statistics(struct vm *vm, statistics_answer *answer, void *asker
 	}
 	balloon->askers[balloon->asker_count].answer = answer;
 	balloon->askers[balloon->asker_count++].asker = asker;
-	if (balloon->holding) {
-		balloon->holding = false;
-		virtqueue_push(vm, &balloon->virtio, STATISTICS_QUEUE, balloon->held, 0);
+	if (balloon->state.holding) {
+		balloon->state.holding = false;
+		virtqueue_push(vm, &balloon->virtio, STATISTICS_QUEUE, balloon->state.held, 0);
 		virtqueue_publish(vm, &balloon->virtio, STATISTICS_QUEUE);
 		take_statistics(vm, balloon);
 	}

@@ -13,7 +13,7 @@ enum { SETTLE_SECONDS = 3 };
 
 struct hvc {
 	struct virtio virtio;
-	bool settled;
+	bool settled, settled_at_checkpoint;
 	struct watch timer; /* its fd is -1 unless input awaits the end of the settling time */
 	size_t input_count;
 	uint8_t input[UART_INPUT_SIZE];
@@ -101,6 +101,28 @@ static void hvc_inherit(struct virtio *device, struct fd_list *keep)
 	hvc->timer.fd = -1;
 }
 
+static int hvc_checkpoint(struct virtio *device, struct error *error)
+{
+	struct hvc *hvc = (struct hvc *)device;
+
+	(void)error;
+	hvc->settled_at_checkpoint = hvc->settled;
+	return 0;
+}
+
+static int hvc_rewind(struct vm *vm, struct virtio *device, struct error *error)
+{
+	struct hvc *hvc = (struct hvc *)device;
+
+	(void)error;
+	if (hvc->timer.fd >= 0)
+		loop_remove(&vm->loop, &hvc->timer);
+	hvc->settled = hvc->settled_at_checkpoint;
+	hvc->input_count = 0;
+	console_input_drained(vm);
+	return 0;
+}
+
 static const struct virtio_type hvc_type = {
 	.name = "console",
 	.id = VIRTIO_ID_CONSOLE,
@@ -111,6 +133,8 @@ static const struct virtio_type hvc_type = {
 	.inherit = hvc_inherit,
 	.attach = virtio_attach_nothing,
 	.finish = virtio_do_nothing,
+	.checkpoint = hvc_checkpoint,
+	.rewind = hvc_rewind,
 };
 
 int hvc_create(struct virtio_bus *bus, struct error *error)

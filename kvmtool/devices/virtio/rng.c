@@ -19,6 +19,12 @@ static void rng_notify(struct vm *vm, struct virtio *device, unsigned int queue)
 	virtqueue_serve(vm, device, queue, fill);
 }
 
+static int rng_checkpoint(struct virtio *device, struct error *error)
+{
+	(void)device, (void)error;
+	return 0;
+}
+
 static const struct virtio_type rng_type = {
 	.name = "entropy",
 	.id = VIRTIO_ID_RNG,
@@ -29,6 +35,8 @@ static const struct virtio_type rng_type = {
 	.inherit = virtio_inherit_nothing,
 	.attach = virtio_attach_nothing,
 	.finish = virtio_do_nothing,
+	.checkpoint = rng_checkpoint,
+	.rewind = virtio_quiesce_nothing,
 };
 
 int rng_create(struct virtio_bus *bus, struct error *error)

@@ -8,9 +8,6 @@
 #include "devices/vsock/to_host.h"
 #include "vm/vm.h"
 
-/* Leaves room for resets that wait for buffers. */
-enum { MAX_STREAMS = 4 * VSOCK_MAX_SOCKETS };
-
 static void take_events(struct vm *vm, struct watch *watch)
 {
 	struct stream *stream = container_of(watch, struct stream, watch);
@@ -28,18 +25,28 @@ static void take_events(struct vm *vm, struct watch *watch)
 	virtqueue_publish(vm, &vsock->virtio, VSOCK_RECEIVE);
 }
 
+struct stream *stream_add(struct vsock *vsock, enum stream_state state)
+{
+	struct stream *stream = malloc(sizeof(*stream));
+
+	if (!stream)
+		return NULL;
+	*stream = (struct stream){ .vsock = vsock, .state = state, .watch.fd = -1 };
+	TAILQ_INSERT_HEAD(&vsock->all, stream, link);
+	vsock->count++;
+	return stream;
+}
+
 struct stream *stream_create(struct vm *vm, struct vsock *vsock, int fd, enum stream_state state)
 {
-	bool full = vsock->count == MAX_STREAMS || (fd >= 0 && vsock->socket_count == VSOCK_MAX_SOCKETS);
-	struct stream *stream = full ? NULL : malloc(sizeof(*stream));
+	bool full =
+		vsock->count >= VSOCK_MAX_STREAMS || (fd >= 0 && vsock->socket_count == VSOCK_MAX_SOCKETS);
+	struct stream *stream = full ? NULL : stream_add(vsock, state);
 
 	if (!stream) {
 		fd_close(&fd);
 		return NULL;
 	}
-	*stream = (struct stream){ .vsock = vsock, .state = state, .watch.fd = -1 };
-	TAILQ_INSERT_HEAD(&vsock->all, stream, link);
-	vsock->count++;
 	if (fd >= 0) {
 		loop_add(&vm->loop, &stream->watch, fd, take_events);
 		vsock->socket_count++;
@@ -47,7 +54,7 @@ struct stream *stream_create(struct vm *vm, struct vsock *vsock, int fd, enum st
 	return stream;
 }
 
-static bool is_known_to_guest(const struct stream *stream)
+bool stream_is_known_to_guest(const struct stream *stream)
 {
 	if (stream->state == STREAM_CLOSED)
 		return stream->owed;
@@ -60,14 +67,14 @@ struct stream *stream_find(const struct vsock *vsock, uint32_t host_port, uint32
 
 	TAILQ_FOREACH (stream, &vsock->all, link)
 		if (stream->host_port == host_port && stream->guest_port == guest_port &&
-		    is_known_to_guest(stream))
+		    stream_is_known_to_guest(stream))
 			return stream;
 	return NULL;
 }
 
 void stream_close(struct stream *stream, bool tell)
 {
-	stream->owed = tell && is_known_to_guest(stream) ? VIRTIO_VSOCK_OP_RST : 0;
+	stream->owed = tell && stream_is_known_to_guest(stream) ? VIRTIO_VSOCK_OP_RST : 0;
 	stream->state = STREAM_CLOSED;
 	stream->guest_shut = SHUT_BOTH;
 }

@@ -12,6 +12,8 @@ enum {
 	VSOCK_HOST_CID = 2,
 	SHUT_BOTH = VIRTIO_VSOCK_SHUTDOWN_RCV | VIRTIO_VSOCK_SHUTDOWN_SEND,
 	VSOCK_MAX_SOCKETS = 1024,
+	/* Leaves room for resets that wait for buffers. */
+	VSOCK_MAX_STREAMS = 4 * VSOCK_MAX_SOCKETS,
 	/* The guest's credit, and so the most that is held for a host program that does not read. */
 	VSOCK_WINDOW = 256 << 10,
 };
@@ -50,18 +52,32 @@ struct stream {
 
 TAILQ_HEAD(streams, stream);
 
+/* The connections that a guest had at some moment. To reset one takes only its ports. */
+struct port_list {
+	uint32_t count;
+	struct {
+		uint32_t host, guest;
+	} * ports;
+};
+
 struct vsock {
 	struct virtio virtio;
 	struct virtio_vsock_config config;
 	struct streams all, starved; /* the latter wait for the guest's buffers */
 	size_t count, socket_count;
-	uint32_t calls;
+	uint32_t calls; /* never rewound, so that a new call is not taken for an old one */
+	struct port_list checkpoint;
 	struct watch listener;
 	int spare; /* given up to turn a client away when descriptors have run out */
 };
 
+/* Adds one with no socket, whatever the limits. Returns NULL if there is no memory. */
+struct stream *stream_add(struct vsock *vsock, enum stream_state state);
+
 /* Takes over `fd`, which is -1 for one that only carries a reset. Returns NULL at the limit. */
 struct stream *stream_create(struct vm *vm, struct vsock *vsock, int fd, enum stream_state state);
+
+bool stream_is_known_to_guest(const struct stream *stream);
 
 /* Returns the one that the guest knows by these ports, or NULL. */
 struct stream *stream_find(const struct vsock *vsock, uint32_t host_port, uint32_t guest_port);

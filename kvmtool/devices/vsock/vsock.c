@@ -7,7 +7,8 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "devices/vsock/stream.h"
+#include "devices/callers.h"
+#include "devices/vsock/ports.h"
 #include "devices/vsock/to_host.h"
 #include "vm/vm.h"
 
@@ -121,6 +122,7 @@ static void vsock_inherit(struct virtio *device, struct fd_list *keep)
 	struct stream *stream;
 
 	(void)keep;
+	ports_clear(&as_vsock(device)->checkpoint);
 	TAILQ_FOREACH (stream, &as_vsock(device)->all, link)
 		stream_disown(stream);
 }
@@ -155,6 +157,30 @@ static void vsock_finish(struct vm *vm, struct virtio *device)
 	}
 }
 
+static int vsock_checkpoint(struct virtio *device, struct error *error)
+{
+	struct vsock *vsock = as_vsock(device);
+
+	return ports_list(&vsock->checkpoint, vsock) < 0
+	               ? fail_errno(error, "cannot list the vsock connections")
+	               : 0;
+}
+
+/* A client that is still waiting called the guest that is gone, and must not leave its mark on this one. */
+static int vsock_rewind(struct vm *vm, struct virtio *device, struct error *error)
+{
+	struct vsock *vsock = as_vsock(device);
+
+	if (vsock->listener.revents)
+		callers_turn_away(vsock->listener.fd);
+	vsock->listener.revents = 0;
+	vsock_reset(vm, device);
+	if (ports_reset(&vsock->checkpoint, vsock) < 0)
+		return fail_errno(error, "cannot reset the vsock connections");
+	advance_all(vm, vsock);
+	return 0;
+}
+
 static const struct virtio_type vsock_type = {
 	.name = "vsock",
 	.id = VIRTIO_ID_VSOCK,
@@ -165,6 +191,8 @@ static const struct virtio_type vsock_type = {
 	.inherit = vsock_inherit,
 	.attach = vsock_attach,
 	.finish = vsock_finish,
+	.checkpoint = vsock_checkpoint,
+	.rewind = vsock_rewind,
 };
 
 int vsock_create(struct virtio_bus *bus, uint32_t cid, struct error *error)

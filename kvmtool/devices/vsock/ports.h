@@ -1,0 +1,12 @@
+/* What is left of connections in a checkpoint or a saved VM. Failures return -1 with errno set. */
+#pragma once
+
+#include "devices/vsock/stream.h"
+
+/* Replaces the list with the connections that the guest has now. */
+int ports_list(struct port_list *list, const struct vsock *vsock);
+
+/* Makes the guest owed a reset for each. stream_advance() must follow. */
+int ports_reset(const struct port_list *list, struct vsock *vsock);
+
+void ports_clear(struct port_list *list);
