@@ -203,9 +203,8 @@ void birth_launch(struct vm *vm, struct birth *birth, uint32_t index)
 static void make_template(struct vm *vm, const struct birth *birth)
 {
 	struct error error;
-	int pending = begin_to_join(vm, &birth->order, 1, &error);
 
-	if (pending < 0 || member_join_finish(&vm->member, pending, &error) < 0 ||
+	if (member_join_as_template(&vm->member, birth->order.name, &error) < 0 ||
 	    template_become(vm, birth, &error) < 0)
 		birth_give_up(vm, birth->reports, birth->built, &error);
 }

@@ -1,6 +1,7 @@
 #include "clone/freeze.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -85,9 +86,9 @@ static int move_to_file(struct freezing *freezing)
 }
 
 /* The regions lie end to end in the host's memory. */
-int ram_freeze(struct ram *ram, uint64_t *held, struct error *error)
+int ram_freeze(struct ram *ram, int pagemap, uint64_t *held, struct error *error)
 {
-	struct freezing freezing = { .ram = ram, .size = ram_size(ram) };
+	struct freezing freezing = { .ram = ram, .size = ram_size(ram), .pagemap = pagemap };
 	struct ram_config room = { .size = freezing.size, .huge_pages = ram->huge_pages };
 	int result = 0;
 
@@ -95,7 +96,6 @@ int ram_freeze(struct ram *ram, uint64_t *held, struct error *error)
 		return -1;
 	freezing.holes = calloc(howmany(freezing.size, HUGE_PAGE_SIZE), sizeof(*freezing.holes));
 	freezing.file = memfd_create("lkvm-template", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	freezing.pagemap = pagemap_open();
 	if (!freezing.holes || freezing.file < 0 || move_to_file(&freezing) < 0)
 		result = fail_errno(error, "cannot freeze the guest's RAM");
 	fd_close(&freezing.file);

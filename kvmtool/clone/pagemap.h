@@ -1,7 +1,6 @@
 /* What the host kernel says of this process's pages. */
 #pragma once
 
-#include <fcntl.h>
 #include <stdint.h>
 #include <unistd.h>
 
@@ -10,11 +9,6 @@
 #define PAGEMAP_PRESENT (UINT64_C(1) << 63)
 #define PAGEMAP_SWAPPED (UINT64_C(1) << 62)
 #define PAGEMAP_FILE (UINT64_C(1) << 61)
-
-static inline int pagemap_open(void)
-{
-	return open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
-}
 
 /* Returns how many entries it read, which is 0 on a failure. */
 static inline size_t pagemap_read(int pagemap, const void *start, uint64_t *entries, size_t count)

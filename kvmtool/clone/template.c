@@ -35,7 +35,8 @@ int template_become(struct vm *vm, const struct birth *birth, struct error *erro
 	int64_t started = now_ns();
 
 	record_set_template(vm->member.record, &status);
-	if (ram_freeze(&vm->ram, &status.memory, error) < 0 || vm_attach_frozen(vm, error) < 0)
+	if (ram_freeze(&vm->ram, member_open_pagemap(&vm->member), &status.memory, error) < 0 ||
+	    vm_attach_frozen(vm, error) < 0)
 		return -1;
 	status.freeze_ns = now_ns() - started;
 	vm->template = (struct template){ .status = status, .lesson.fd = -1, .announcement = birth->reports };

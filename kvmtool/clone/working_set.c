@@ -80,9 +80,10 @@ static void survey_region(struct survey *survey, int pagemap, const struct ram_r
 void working_set_report(struct vm *vm)
 {
 	struct survey *survey = calloc(1, sizeof(*survey));
-	int pagemap = pagemap_open();
+	int pagemap;
 
 	pthread_mutex_unlock(&vm->lock);
+	pagemap = member_open_pagemap(&vm->member);
 	for (size_t i = 0; survey && pagemap >= 0 && i < vm->ram.count; i++)
 		survey_region(survey, pagemap, &vm->ram.regions[i]);
 	pthread_mutex_lock(&vm->lock);

@@ -246,16 +246,3 @@ void request_serve(struct vm *vm, struct connection *connection, const struct me
 	}
 	connection_finish(vm, connection, NULL, 0);
 }
-
-void request_refuse_oversize(struct vm *vm, struct connection *connection,
-                             const struct message_header *header)
-{
-	struct message_header refused = *header;
-	int socket = connection_take_socket(vm, connection);
-	struct error error;
-
-	error_set(&error, "a request of %u bytes is over the limit of %d", refused.size, REQUEST_MAX_BYTES);
-	if (refused.type == MESSAGE_JSON)
-		reply_json_now(socket, reply_describe_error(&error));
-	close(socket);
-}

@@ -5,7 +5,3 @@
 
 void request_serve(struct vm *vm, struct connection *connection, const struct message_header *header,
                    const char *payload);
-
-/* The payload has not been read, so the connection is closed. */
-void request_refuse_oversize(struct vm *vm, struct connection *connection,
-                             const struct message_header *header);

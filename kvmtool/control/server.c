@@ -8,8 +8,11 @@
 
 #include "base/fd.h"
 #include "base/util.h"
+#include "control/reply.h"
 #include "control/requests.h"
 #include "vm/vm.h"
+
+#define FULL_PATIENCE_NS (2 * NS_PER_SECOND)
 
 /* It waits for input while reading a request, for nothing while that is served, then for room to reply. */
 struct connection {
@@ -18,6 +21,7 @@ struct connection {
 	struct message_header header;
 	char *buffer; /* the payload, and later the reply */
 	size_t size, done;
+	bool surplus;
 };
 
 static void free_connection(struct connection *connection)
@@ -30,8 +34,9 @@ void connection_close(struct vm *vm, struct connection *connection)
 {
 	loop_remove(&vm->loop, &connection->watch);
 	LIST_REMOVE(connection, link);
-	free_connection(connection);
 	vm->server.count--;
+	vm->server.surplus -= connection->surplus;
+	free_connection(connection);
 }
 
 int connection_take_socket(struct vm *vm, struct connection *connection)
@@ -108,9 +113,20 @@ static int receive_request(struct connection *connection)
 	return connection->buffer ? receive(connection, connection->buffer, connection->size) : -1;
 }
 
+static void refuse(struct vm *vm, struct connection *connection, const struct error *error)
+{
+	bool takes_reply = connection->header.type == MESSAGE_JSON;
+	int socket = connection_take_socket(vm, connection);
+
+	if (takes_reply)
+		reply_json_now(socket, reply_describe_error(error));
+	close(socket);
+}
+
 static void serve_connection(struct vm *vm, struct watch *watch)
 {
 	struct connection *connection = container_of(watch, struct connection, watch);
+	struct error error;
 	int result;
 
 	if (watch->events == POLLOUT) {
@@ -121,7 +137,13 @@ static void serve_connection(struct vm *vm, struct watch *watch)
 	if (result < 0) {
 		connection_close(vm, connection);
 	} else if (result > 0 && !connection->buffer) {
-		request_refuse_oversize(vm, connection, &connection->header);
+		error_set(&error, "a request of %u bytes is over the limit of %d", connection->header.size,
+		          REQUEST_MAX_BYTES);
+		refuse(vm, connection, &error);
+	} else if (result > 0 && connection->surplus && connection->header.type == MESSAGE_JSON) {
+		error_set(&error, "'%s' has %d clients already; close some", vm->member.name,
+		          SERVER_MAX_CLIENTS);
+		refuse(vm, connection, &error);
 	} else if (result > 0) {
 		watch->events = 0;
 		request_serve(vm, connection, &connection->header, connection->buffer);
@@ -140,6 +162,11 @@ static int accept_client(struct server *server)
 	return fd;
 }
 
+static bool is_full(const struct server *server)
+{
+	return server->count - server->surplus == SERVER_MAX_CLIENTS;
+}
+
 static void add_connection(struct vm *vm, struct watch *watch)
 {
 	int fd = accept_client(&vm->server);
@@ -152,6 +179,8 @@ static void add_connection(struct vm *vm, struct watch *watch)
 	}
 	loop_add(&vm->loop, &connection->watch, fd, serve_connection);
 	LIST_INSERT_HEAD(&vm->server.connections, connection, link);
+	connection->surplus = is_full(&vm->server);
+	vm->server.surplus += connection->surplus;
 	vm->server.count++;
 	serve_connection(vm, &connection->watch);
 }
@@ -161,6 +190,29 @@ bool server_is_starved(const struct vm *vm)
 	return !vm->server.listener.events;
 }
 
+static void drop_oldest_surplus(struct vm *vm)
+{
+	struct connection *connection, *oldest = NULL;
+
+	LIST_FOREACH (connection, &vm->server.connections, link)
+		if (connection->surplus && connection->watch.events)
+			oldest = connection;
+	if (oldest)
+		connection_close(vm, oldest);
+}
+
+static bool has_room(struct vm *vm)
+{
+	struct server *server = &vm->server;
+
+	server->full_since = is_full(server) ? server->full_since ?: now_ns() : 0;
+	if (server->full_since && now_ns() - server->full_since < FULL_PATIENCE_NS)
+		return false;
+	if (server->count == SERVER_MAX_CONNECTIONS)
+		drop_oldest_surplus(vm);
+	return server->count < SERVER_MAX_CONNECTIONS;
+}
+
 /* A listener that cannot accept would make the loop spin, so it sits out one turn. */
 void server_serve(struct vm *vm)
 {
@@ -168,7 +220,7 @@ void server_serve(struct vm *vm)
 
 	if (server->spare < 0 && !server->count)
 		server->spare = fcntl(vm->kvm, F_DUPFD_CLOEXEC, 0);
-	server->listener.events = server->starved || server->count == SERVER_MAX_CONNECTIONS ? 0 : POLLIN;
+	server->listener.events = has_room(vm) && !server->starved ? POLLIN : 0;
 	server->starved = false;
 }
 

@@ -3,19 +3,24 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "control/protocol.h"
 #include "vm/loop.h"
 
-/* Further clients wait in the listen queue. */
-enum { SERVER_MAX_CONNECTIONS = 256 };
+/*
+ * Further clients wait in the listen queue while the others make way. If none has for a while, they are taken
+ * as surplus: their JSON requests are refused, and each is dropped if it stalls and its place is needed.
+ */
+enum { SERVER_MAX_CLIENTS = 256, SERVER_MAX_CONNECTIONS = SERVER_MAX_CLIENTS + 16 };
 
 struct connection;
 
 struct server {
 	struct watch listener;
 	LIST_HEAD(, connection) connections;
-	unsigned int count;
+	unsigned int count, surplus;
+	int64_t full_since; /* or 0 */
 	int spare; /* given up to accept a client when descriptors have run out, so that it can be told so */
 	bool starved;
 };

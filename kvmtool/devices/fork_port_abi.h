@@ -26,13 +26,13 @@ enum {
 	REQUEST_GENERATION = 3, /* 0 in a booted VM, and raised by each fork, reset and restore */
 	REQUEST_NAME = 4, /* NAME_PIECE bytes of the VM's name from the given offset, padded with NULs */
 
-	/* Since version 3. Ask again after -EAGAIN. */
+	/* An older monitor answers these with -EOPNOTSUPP. Ask again after -EAGAIN. */
 	REQUEST_CHECKPOINT = 5, /* 0 at once, and after each rewind how many there have been */
 	REQUEST_REWIND = 6,
 };
 
 /* REQUEST_VERSION is answered with the signature in the high half and the version in the low. */
-enum { REQUEST_SIGNATURE = 0x4846, REQUEST_CURRENT_VERSION = 3 };
+enum { REQUEST_SIGNATURE = 0x4846, REQUEST_CURRENT_VERSION = 2 };
 
 enum { NAME_PIECE = 3 };
 

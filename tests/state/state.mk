@@ -13,4 +13,4 @@ build/tests/lkvm-forgetful: tests/state/forgetful.c $(MONITOR_OBJECTS)
 	@mkdir -p $(@D)
 	@echo "LD $@"
 	@$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -fPIE $(MONITOR_LINK) -Wl,--wrap=ioctl,--wrap=getrandom \
-		-o $@ $^ -ljansson -pthread
+		-o $@ $^ $(MONITOR_LIBRARIES)
