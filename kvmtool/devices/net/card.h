@@ -24,9 +24,6 @@ struct link_type {
 
 	/* At a rewind, if the link is connected: ends all that the guest had to do with the other side. */
 	void (*rewind)(struct vm *vm, struct card *card);
-
-	/* Saves or loads what the link has learnt. */
-	void (*archive)(struct card *card, struct archive *archive);
 };
 
 enum { CARD_RECEIVE, CARD_TRANSMIT, CARD_QUEUES };
@@ -51,6 +48,7 @@ struct card {
 	bool link_full;
 	struct flows flows;
 	uint8_t guest_mac[ETH_ALEN]; /* the one that the guest last used, if the link needs to know */
+	uint8_t host_mac[ETH_ALEN];  /* of a tap: that of the source's, or zeroes */
 	bool restored; /* this VM was loaded from a file, and is the one that its flags were for */
 
 	struct card_memory checkpoint;

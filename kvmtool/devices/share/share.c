@@ -159,3 +159,10 @@ int share_create(struct virtio_bus *bus, const char *spec, struct error *error)
 		return fail(error, "'ro' cannot be a tag; give --9p DIR[,TAG][,ro]");
 	return share_add(bus, path, tag, rest != NULL, error);
 }
+
+const struct session *share_session(const struct virtio_bus *bus, size_t number)
+{
+	struct virtio *device = virtio_find(bus, &share_type, number);
+
+	return device ? &share_of(device)->session : NULL;
+}

@@ -3,7 +3,12 @@
 
 #include "devices/virtio/virtio.h"
 
+struct session;
+
 /* `spec` is DIR[,TAG][,ro]. */
 int share_create(struct virtio_bus *bus, const char *spec, struct error *error);
+
+/* Returns that of the share with the given number, counted from 0, or NULL. */
+const struct session *share_session(const struct virtio_bus *bus, size_t number);
 
 int share_add(struct virtio_bus *bus, const char *path, const char *tag, bool read_only, struct error *error);

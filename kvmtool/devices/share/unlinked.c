@@ -4,6 +4,7 @@
 #include <linux/fs.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
 
@@ -50,7 +51,7 @@ static int make_copy(const struct session *session, int fd, const struct stat *f
 		return from;
 	to = openat(session->tree.fd, ".", O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
 	if (to < 0)
-		to = open("/var/tmp", O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+		to = memfd_create("lkvm-unlinked", MFD_CLOEXEC);
 	result = to < 0 ? -errno : copy_extents(from, to, file->st_size);
 	close(from);
 	if (result < 0 && to >= 0)

@@ -3,7 +3,6 @@
 #include <linux/virtio_balloon.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/timerfd.h>
 
 #include "base/util.h"
 #include "vm/vm.h"
@@ -223,14 +222,9 @@ int balloon_ask_statistics(struct vm *vm, statistics_answer *answer, void *asker
 		answer(vm, asker, balloon->state.statistics);
 		return 0;
 	}
-	if (!balloon->asker_count) {
-		int timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
-
-		if (timer < 0)
-			return fail_errno(error, "cannot time the guest's answer");
-		timerfd_settime(timer, 0, &(struct itimerspec){ .it_value.tv_sec = PATIENCE_SECONDS }, NULL);
-		loop_add(&vm->loop, &balloon->timeout, timer, give_up_waiting);
-	}
+	if (!balloon->asker_count && loop_add_timer(&vm->loop, &balloon->timeout,
+	                                            PATIENCE_SECONDS * NS_PER_SECOND, give_up_waiting) < 0)
+		return fail_errno(error, "cannot time the guest's answer");
 	balloon->askers[balloon->asker_count].answer = answer;
 	balloon->askers[balloon->asker_count++].asker = asker;
 	if (balloon->state.holding) {

@@ -2,7 +2,6 @@
 
 #include <linux/virtio_ids.h>
 #include <string.h>
-#include <sys/timerfd.h>
 
 #include "base/util.h"
 #include "vm/vm.h"
@@ -35,17 +34,10 @@ static void settle(struct vm *vm, struct watch *timer)
  */
 static void await_settling(struct vm *vm, struct hvc *hvc)
 {
-	int timer;
-
 	if (!hvc->input_count || !virtio_is_driven(&hvc->virtio) || hvc->timer.fd >= 0)
 		return;
-	timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
-	if (timer < 0) {
+	if (loop_add_timer(&vm->loop, &hvc->timer, SETTLE_SECONDS * NS_PER_SECOND, settle) < 0)
 		settle(vm, &hvc->timer);
-		return;
-	}
-	timerfd_settime(timer, 0, &(struct itimerspec){ .it_value.tv_sec = SETTLE_SECONDS }, NULL);
-	loop_add(&vm->loop, &hvc->timer, timer, settle);
 }
 
 static void deliver_input(struct vm *vm, struct hvc *hvc)
