@@ -15,3 +15,4 @@ $(PAPER_TESTS)/busybox.cpio.gz: | setup-test
 	install -D /bin/busybox $(PAPER_TESTS)/busybox/bin/sh
 	printf 'bin\nbin/sh\n' | cpio --quiet -o -H newc -D $(PAPER_TESTS)/busybox -O $(@:.gz=)
 	gzip -f $(@:.gz=)
+TEST_INPUTS += build/soak/guest.cpio
