@@ -1,6 +1,6 @@
 """Boot a KVM guest, warm it, and run work in forks of it. `hyperfork.aio` has the same calls for asyncio."""
 
-from ._blocking import Clones, Vm, attach, boot
+from ._blocking import Clones, Vm, attach, boot, restore
 from ._boot import Disk
 from ._errors import (
     BootError,
@@ -16,6 +16,7 @@ from ._errors import (
     Timeout,
     TooLarge,
     VmEnded,
+    VmReset,
 )
 from ._results import ExecResult, PythonResult
 from ._values import Opaque
@@ -40,6 +41,8 @@ __all__ = [
     "TooLarge",
     "Vm",
     "VmEnded",
+    "VmReset",
     "attach",
     "boot",
+    "restore",
 ]

@@ -13,7 +13,7 @@ from typing import TypeAlias, TypeVar
 
 from . import _frames as wire
 from ._channel import Channel, Closed
-from ._errors import Error, GuestOSError, ProtocolError, TooLarge, excerpt
+from ._errors import Error, GuestOSError, ProtocolError, Timeout, TooLarge, VmReset, excerpt
 from ._link import Link
 from ._results import ExecResult
 from ._steps import Deadline, Steps
@@ -26,6 +26,7 @@ CONNECT = b"CONNECT 4846\n"
 ENTRY = struct.Struct("<IIq")
 DEFAULT_LIMIT = 256 << 20
 KILL_PATIENCE = 5.0
+GREETING_PATIENCE = 30.0
 
 
 def _encode(word: Word) -> bytes:
@@ -69,23 +70,27 @@ def exchange(
     if link.maybe_paused:
         yield from link.require_running(deadline)
     with (yield from link.open(SOCKET, deadline)) as channel:
-        greeted = False
+        generation = None
         try:
             channel.send(CONNECT + request, more)
-            yield from _greeting(channel)
-            greeted = True
+            link.generation = generation = yield from _greeting(channel)
             return (yield from _collect(channel, limits))
-        except (GeneratorExit, Closed, GuestOSError, ProtocolError):
+        except Closed:
+            raise Closed(generation) from None
+        except (GeneratorExit, GuestOSError, ProtocolError):
             raise
         except BaseException:
             if kill:
-                yield from _kill(channel, greeted)
+                yield from _kill(channel, generation is not None)
             raise
 
 
-def _greeting(channel: Channel) -> Steps[None]:
-    if not (yield from channel.read_line(32)).startswith(b"OK "):
+def _greeting(channel: Channel) -> Steps[int]:
+    """Returns the part of the caller's port that holds the VM's generation; see docs/vsock.md."""
+    line = yield from channel.read_line(32)
+    if not line.startswith(b"OK ") or not line[3:-1].isdigit():
         raise channel.nonsense("no greeting")
+    return int(line[3:-1]) >> 20
 
 
 def _kill(channel: Channel, greeted: bool) -> Steps[None]:
@@ -123,13 +128,30 @@ def _collect(channel: Channel, limits: Mapping[int, int]) -> Steps[tuple[int, di
         received[kind] += payload
 
 
+def _has_left(link: Link, deadline: Deadline, generation: int | None) -> Steps[bool]:
+    """This notices a reset that the guest or another process asked for."""
+    if generation is None:
+        return False
+    deadline = deadline.within(GREETING_PATIENCE)
+    with contextlib.suppress(Closed, Timeout), (yield from link.open(SOCKET, deadline)) as channel:
+        channel.send(CONNECT)
+        return (yield from _greeting(channel)) != generation
+    return False
+
+
 def explained(link: Link, deadline: Deadline, steps: Steps[T], otherwise: Error | None = None) -> Steps[T]:
     """Turns a closed connection into its cause. `otherwise` is for a VM that still runs."""
+    resets = link.resets
     try:
         return (yield from steps)
-    except Closed:
-        pass
+    except Closed as closed:
+        generation = closed.generation
+    reset = VmReset(f"'{link.name}' was reset during the call, and is back at its checkpoint; call again")
+    if link.resets != resets and link.is_live():
+        raise reset
     yield from link.require_running(deadline)
+    if (yield from _has_left(link, deadline, generation)):
+        raise reset
     raise otherwise or ProtocolError(
         f"the agent in '{link.name}' hung up or is absent; see that the VM has vsock, and its image the agent"
     )

@@ -10,7 +10,7 @@ from typing import Concatenate, ParamSpec, Self, TypeVar, overload
 from . import _boot, _machine
 from ._batch import Batch, Item, Result
 from ._handles import Group, Handle
-from ._machine import Machine, leave
+from ._machine import Machine, Resettable, leave
 from ._steps import Steps, run
 
 P = ParamSpec("P")
@@ -42,17 +42,44 @@ class Vm(Handle):
     write_file = _method(Machine.write_file)
     pause = _method(Machine.pause)
     resume = _method(Machine.resume)
+    checkpoint = _method(Machine.checkpoint)
+    reset = _method(Machine.reset)
+    save = _method(Machine.save)
     info = _method(Machine.info)
     host_port = _method(Machine.host_port)
     stop = _method(Machine.stop)
 
     @overload
-    def fork(self, count: None = None, *, name: str | None = None) -> Vm: ...
+    def fork(
+        self,
+        count: None = None,
+        *,
+        name: str | None = None,
+        resettable: Resettable = False,
+        timeout: float | None = None,
+    ) -> Vm: ...
     @overload
-    def fork(self, count: int, *, name: str | None = None) -> Clones: ...
-    def fork(self, count: int | None = None, *, name: str | None = None) -> Vm | Clones:
-        """Returns one running clone, or `count` that were made in one pause, as NAME-1 and so on."""
-        clones = [Vm(machine) for machine in run(self._machine.fork(count, name))]
+    def fork(
+        self,
+        count: int,
+        *,
+        name: str | None = None,
+        resettable: Resettable = False,
+        timeout: float | None = None,
+    ) -> Clones: ...
+    def fork(
+        self,
+        count: int | None = None,
+        *,
+        name: str | None = None,
+        resettable: Resettable = False,
+        timeout: float | None = None,
+    ) -> Vm | Clones:
+        """Returns one running clone, or `count` that were made in one pause, as NAME-1 and so on.
+
+        A `resettable` clone can be rewound, and with "host" not by its own guest. It ends after `timeout` s.
+        """
+        clones = [Vm(machine) for machine in run(self._machine.fork(count, name, resettable, timeout))]
         return clones[0] if count is None else Clones(clones)
 
     def template(self, *, pool: int = 0, name: str | None = None, working_set: bool = True) -> Vm:
@@ -107,4 +134,5 @@ class Clones(Group[Vm]):
 
 
 boot = _opener(_boot.boot)
+restore = _opener(_boot.restore)
 attach = _opener(_machine.attach)

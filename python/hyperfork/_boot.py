@@ -1,4 +1,4 @@
-"""Starts `lkvm run`, and waits for the guest's agent."""
+"""Starts `lkvm run` or `lkvm restore`, and waits until the VM can be used."""
 
 import contextlib
 import operator
@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from . import _agent as agent
 from . import _program as program
@@ -18,12 +18,10 @@ from ._home import Home, check_name, new_name
 from ._ledger import ledgers
 from ._link import Link
 from ._machine import Machine, leave
+from ._program import File
 from ._steps import Deadline, Steps, naps, on_failure
 
-File: TypeAlias = str | os.PathLike[str]
-
 DISK_OPTIONS = {"cow": ",cow", "ro": ",ro", "rw": ""}
-STARTED = b"# lkvm run"
 LEAST_MEMORY = 512
 FIRST_PING_PATIENCE = 1.0
 
@@ -60,7 +58,8 @@ def _enough_memory(image: Path | None) -> int:
 
 
 def _launch(home: Home, argv: list[str], name: str, deadline: Deadline) -> Steps[Machine]:
-    ledger = ledgers.of(home)
+    ledger, command = ledgers.of(home), f"lkvm {argv[1]}"
+    started = f"# {command}".encode()
     # The shell holds lkvm back until the ledger has its pid. Files, unlike pipes, let a kept VM outlive us.
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
@@ -80,16 +79,16 @@ def _launch(home: Home, argv: list[str], name: str, deadline: Deadline) -> Steps
                 for nap in naps(deadline, 0.02):
                     yield nap
                     ended, said = process.poll() is not None, os.pread(log.fileno(), 1 << 20, 0)
-                    if STARTED in said and (member := home.member(name)):
+                    if started in said and (member := home.member(name)):
                         ledger.own(member.identity)
                         machine = Machine(Link(home, name, member.pid, unique=False), ours=True)
                         machine.process = process
                         return machine
-                    if STARTED in said:
+                    if started in said:
                         raise BootError(f"{argv[0]} is not an lkvm that this SDK knows; install both anew")
                     if ended:
-                        raise BootError(excerpt(said) or f"lkvm run exited with {process.returncode}")
-            raise Timeout(f"lkvm run did not start within {deadline.timeout:g} s; allow a longer timeout")
+                        raise BootError(excerpt(said) or f"{command} exited with {process.returncode}")
+            raise Timeout(f"{command} did not start within {deadline.timeout:g} s; allow a longer timeout")
         except BaseException:
             process.kill()
             process.wait()
@@ -120,6 +119,14 @@ def _await_agent(link: Link, deadline: Deadline) -> Steps[None]:
     raise BootError(f"before its agent answered, {(yield from link.ending())}. {ending}")
 
 
+def _checked_name(name: str | None, *lists: object) -> str:
+    if any(isinstance(words, str) for words in lists):
+        raise TypeError("disks and flags are lists; put even a single one in brackets")
+    name = new_name() if name is None else name
+    check_name(name)
+    return name
+
+
 def boot(
     image: File | None = "base",
     *,
@@ -139,10 +146,7 @@ def boot(
     MiB. `params`, `network` and `flags` go to `lkvm run` as -p, as --network and as they are.
     """
     deadline, home = Deadline(timeout), Home()
-    if isinstance(disks, str) or isinstance(flags, str):
-        raise TypeError("disks and flags are lists; put even a single one in brackets")
-    name = new_name() if name is None else name
-    check_name(name)
+    name = _checked_name(name, disks, flags)
     initrd = None if image is None else _image_path(image)
     argv = [
         str(program.find()),
@@ -160,4 +164,35 @@ def boot(
     ]
     machine = yield from _launch(home, argv, name, deadline)
     yield from on_failure(_await_agent(machine.link, deadline), lambda: leave([machine]))
+    return machine
+
+
+def restore(
+    path: File,
+    *,
+    name: str | None = None,
+    template: bool = False,
+    pool: int = 0,
+    flags: Sequence[str] = (),
+    timeout: float | None = 300,
+) -> Steps[Machine]:
+    """Starts a VM from a file that `save` wrote, or with `template` a template with `pool` clones ready.
+
+    `flags` go to `lkvm restore` as they are.
+    """
+    deadline, name = Deadline(timeout), _checked_name(name, flags)
+    if pool and not template:
+        raise ValueError("only a template has a pool; add template=True")
+    argv = [
+        str(program.find()),
+        "restore",
+        *(["--template"] if template else []),
+        *([f"--pool={operator.index(pool)}"] if pool else []),
+        *flags,
+        "--loglevel=info",
+        f"--name={name}",
+        program.operand(path),
+    ]
+    machine = yield from _launch(Home(), argv, name, deadline)
+    machine.link.maybe_paused = template
     return machine

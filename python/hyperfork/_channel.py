@@ -14,6 +14,10 @@ from ._steps import Deadline, Steps, Wait, naps
 class Closed(Exception):
     """Nobody listens, or the peer has hung up. It never reaches the user, who is told why instead."""
 
+    def __init__(self, generation: int | None = None) -> None:
+        super().__init__(generation)
+        self.generation = generation  # the VM's, when its guest took the call
+
 
 def too_late(name: str, deadline: Deadline) -> Timeout:
     return Timeout(f"'{name}' did not answer within {deadline.timeout:g} s; allow a longer timeout")

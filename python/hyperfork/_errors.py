@@ -34,6 +34,10 @@ class VmEnded(Error):
         self.status = status
 
 
+class VmReset(Error):
+    """The VM was rewound to its checkpoint during the call, and runs on from there."""
+
+
 class Timeout(Error, TimeoutError):
     """The time allowed has passed."""
 

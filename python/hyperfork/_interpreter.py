@@ -82,13 +82,15 @@ def _deliver(link: Link, deadline: Deadline, call: bytes) -> Steps[tuple[int, di
     except GuestOSError as error:
         raise GuestOSError(f'{error}; boot an image with python3, such as "python"', error.errno) from None
     slow: Deadline | None = Deadline(SLOW_START)
-    cause = None
+    cause, generation = None, link.generation
     for nap in naps(Deadline(START_PATIENCE), 0.2):
         yield nap
         if not deadline.left():
             raise too_late(link.name, deadline)
         if answer := (yield from _send(link, deadline, SOCKET, call)):
             return answer
+        if link.generation != generation:
+            raise Closed(generation)
         if cause:
             break
         if slow and not slow.left():

@@ -19,6 +19,8 @@ class Link:
         """A `unique` name is one that we made up. It needs no checking, which keeps a fork fast."""
         self.home, self.name, self.pid = home, name, pid
         self.maybe_paused = False
+        self.resets = 0  # that were asked for through this link
+        self.generation: int | None = None  # at the last call that the guest took
         self._unique = unique
         self._member: Member | None = None
         if not unique:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import os
 import subprocess
 from collections.abc import Mapping, Sequence, Set
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from . import _agent as agent
 from . import _control as control
@@ -16,9 +17,11 @@ from ._errors import CommandError, NoSuchVm, PythonError, Refused, VmEnded, exce
 from ._home import Home, Identity, Lineage, check_name, clone_names, new_name
 from ._ledger import ledgers
 from ._link import Link
-from ._program import exit_of
+from ._program import File, exit_of, operand, output_of
 from ._results import ExecResult, PythonResult
 from ._steps import Deadline, Steps, uninterrupted
+
+Resettable: TypeAlias = bool | Literal["host"]
 
 MAX_COUNT = 65536
 
@@ -71,14 +74,27 @@ class Machine:
         copy = self._copy if self._is_ours() else self._copy_and_claim
         return uninterrupted(copy({**request, "name": name or new_name()}, name is None), leave)
 
-    def fork(self, count: int | None, name: str | None) -> Steps[list[Machine]]:
+    def fork(
+        self,
+        count: int | None,
+        name: str | None,
+        resettable: Resettable = False,
+        timeout: float | None = None,
+    ) -> Steps[list[Machine]]:
+        if resettable not in (False, True, "host"):
+            raise ValueError(f"resettable must be False, True or 'host', not {resettable!r}")
+        request: dict[str, Any] = {"op": "fork"}
+        if resettable:
+            request["resettable"] = "host" if resettable == "host" else True
+        if (seconds := Deadline(timeout).timeout) < math.inf:
+            request["timeout"] = float(seconds)
         if count is None:
-            return self._reproduce(name, op="fork")
+            return self._reproduce(name, **request)
         if not 1 <= operator.index(count) <= MAX_COUNT:
             raise ValueError(f"cannot make {count} clones; ask for 1 to {MAX_COUNT}")
         if name is not None:
             check_name(clone_names(name, count)[-1])
-        return self._reproduce(name, op="fork", count=operator.index(count))
+        return self._reproduce(name, **request, count=operator.index(count))
 
     def template(self, pool: int, name: str | None, working_set: bool) -> Steps[Machine]:
         (template,) = yield from self._reproduce(name, op="template", pool=pool, working_set=working_set)
@@ -147,6 +163,27 @@ class Machine:
         """Lets a paused VM run again."""
         if (yield from self.link.is_paused(Deadline(None), control.RESUME)):
             yield from self.link.require_running(Deadline(None))
+
+    def checkpoint(self) -> Steps[None]:
+        """Makes this moment the one that `reset` returns to."""
+        yield from self.link.ask({"op": "checkpoint"})
+
+    def reset(self) -> Steps[int]:
+        """Rewinds a resettable clone to its checkpoint, and returns how many pages were copied back."""
+        # Before the answer, which may come later than the end of a call that the reset cuts short.
+        self.link.resets += 1
+        return int((yield from self.link.ask({"op": "reset"}))["pages"])
+
+    def save(self, path: File) -> Steps[None]:
+        """Writes the VM or template to a file for `restore`, all or nothing. The VM runs on."""
+        command = ("save", f"--name={self.link.name}", operand(path))
+        if not self.link.is_live():
+            raise (yield from self.link.ending())
+        try:
+            yield from output_of(self.link.home, *command, failure=Refused)
+        except Refused:
+            yield from self.link.is_paused(Deadline(None))  # raises VmEnded, if that is the cause
+            raise
 
     def info(self) -> Steps[dict[str, Any]]:
         """This VM's entry in `lkvm list --json`."""

@@ -5,10 +5,13 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import TypeAlias
 
 from ._errors import Error, NotInstalled, excerpt
 from ._home import Home
 from ._steps import Deadline, Steps, naps
+
+File: TypeAlias = str | os.PathLike[str]
 
 HOW_TO_INSTALL = (
     "It is a native program, and pip does not install it. In a checkout of HyperFork, run `make` and "
@@ -35,6 +38,12 @@ def guest_file(name: str) -> Path:
     )
 
 
+def operand(path: File) -> str:
+    """The path in a form that lkvm cannot take for a flag, or for a stream."""
+    text = os.fsdecode(path)
+    return f"./{text}" if text.startswith("-") else text
+
+
 def environment(home: Home) -> dict[str, str]:
     return {**os.environ, "HOME": home.user_home}
 
@@ -46,7 +55,7 @@ def exit_of(process: subprocess.Popen[bytes]) -> Steps[None]:
         yield nap
 
 
-def output_of(home: Home, *arguments: str) -> Steps[bytes]:
+def output_of(home: Home, *arguments: str, failure: type[Error] = Error) -> Steps[bytes]:
     with (
         tempfile.TemporaryFile() as output,
         subprocess.Popen(
@@ -63,5 +72,5 @@ def output_of(home: Home, *arguments: str) -> Steps[bytes]:
             process.kill()
         output.seek(0)
         if process.returncode:
-            raise Error(f"lkvm {arguments[0]} failed: {excerpt(output.read())}")
+            raise failure(f"lkvm {arguments[0]} failed: {excerpt(output.read())}")
         return output.read()

@@ -108,6 +108,14 @@ def write(fd: int, data: bytes) -> None:
         rest = rest[os.write(fd, rest) :]
 
 
+def open_boot_id() -> int:
+    """The agent renews it after each fork and reset, before it hands a call over."""
+    try:
+        return os.open("/proc/sys/kernel/random/boot_id", os.O_RDONLY)
+    except OSError:
+        return memory_file()
+
+
 def reseed() -> None:
     """A generator that has not been imported yet seeds itself when it is."""
     seed = os.urandom(32)
@@ -131,7 +139,8 @@ class Interpreter:
         self.calls, self.interrupts = listen(name), listen(name + wire.INTERRUPTS)
         self.pid = os.getpid()
         self.client: int | None = None
-        self.vm = ""  # where the last call ran; any other VM is a clone
+        self.vm = ("", b"")  # where the last call ran; any other is a clone, or this VM after a reset
+        self.boot_id = open_boot_id()
         self.count = 0
         self.running: bytes | None = None
         self.cancelled: collections.deque[bytes] = collections.deque(maxlen=REMEMBERED)
@@ -196,9 +205,9 @@ class Interpreter:
                 self.running = request[: wire.ID_SIZE]
                 self.stop_if_cancelled()
                 vm, code, variables = values.loads(request[wire.ID_SIZE :])
-                if vm != self.vm:
+                if (here := (vm, os.pread(self.boot_id, 64, 0))) != self.vm:
                     reseed()
-                    self.vm = vm
+                    self.vm = here
                 vars(self.main).update(variables)
                 return wire.RETURNED, values.dumps(self.evaluate(code), values.describe)
             finally:

@@ -10,10 +10,10 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 from . import _boot, _machine
 from ._batch import Batch, Item, Result
 from ._handles import Group, Handle
-from ._machine import Machine, leave
+from ._machine import Machine, Resettable, leave
 from ._steps import Steps, Wait
 
-__all__ = ["Clones", "Opening", "Vm", "attach", "boot"]
+__all__ = ["Clones", "Opening", "Vm", "attach", "boot", "restore"]
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -98,17 +98,44 @@ class Vm(Handle):
     write_file = _method(Machine.write_file)
     pause = _method(Machine.pause)
     resume = _method(Machine.resume)
+    checkpoint = _method(Machine.checkpoint)
+    reset = _method(Machine.reset)
+    save = _method(Machine.save)
     info = _method(Machine.info)
     host_port = _method(Machine.host_port)
     stop = _method(Machine.stop)
 
     @overload
-    def fork(self, count: None = None, *, name: str | None = None) -> Opening[Vm]: ...
+    def fork(
+        self,
+        count: None = None,
+        *,
+        name: str | None = None,
+        resettable: Resettable = False,
+        timeout: float | None = None,
+    ) -> Opening[Vm]: ...
     @overload
-    def fork(self, count: int, *, name: str | None = None) -> Opening[Clones]: ...
-    def fork(self, count: int | None = None, *, name: str | None = None) -> Opening[Vm] | Opening[Clones]:
-        """Gives one running clone, or `count` that were made in one pause, as NAME-1 and so on."""
-        steps = self._machine.fork(count, name)
+    def fork(
+        self,
+        count: int,
+        *,
+        name: str | None = None,
+        resettable: Resettable = False,
+        timeout: float | None = None,
+    ) -> Opening[Clones]: ...
+    def fork(
+        self,
+        count: int | None = None,
+        *,
+        name: str | None = None,
+        resettable: Resettable = False,
+        timeout: float | None = None,
+    ) -> Opening[Vm] | Opening[Clones]:
+        """Gives one running clone, or `count` that were made in one pause, as NAME-1 and so on.
+
+        A `resettable` clone can be rewound, and with "host" not by its own guest. It ends after `timeout` s.
+        """
+        steps = self._machine.fork(count, name, resettable, timeout)
         if count is None:
             return Opening[Vm](steps, lambda machines: Vm(machines[0]))
         return Opening[Clones](steps, lambda machines: Clones([Vm(machine) for machine in machines]))
@@ -170,4 +197,5 @@ class Clones(Group[Vm]):
 
 
 boot = _opener(_boot.boot)
+restore = _opener(_boot.restore)
 attach = _opener(_machine.attach)

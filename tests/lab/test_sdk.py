@@ -242,3 +242,45 @@ def test_search_example(hyperfork_vm, monkeypatch, capsys):
     for earlier, later in zip([[start], *rounds], rounds, strict=False):
         assert max(later) <= min(earlier)
     assert best == min(rounds[-1]) < start
+
+
+def test_reset_rewinds_the_variables_and_files_but_not_the_randomness(hyperfork_source):
+    code = "kept += 1; kept, os.path.exists('/tmp/left'), random.random(), numpy.random.random()"
+    with hyperfork_source.fork(resettable=True) as vm:
+        vm.python("kept = 7")
+        vm.checkpoint()
+        answers = []
+        for _ in range(3):
+            answers.append(vm.python(code).value)
+            vm.write_file("/tmp/left", "behind")
+            assert vm.reset() > 0
+        assert {answer[:2] for answer in answers} == {(8, False)}
+        assert len({draw for answer in answers for draw in answer[2:]}) == 6
+        with pytest.raises(hyperfork.VmReset):
+            vm.python("kept = 0; hyperfork_guest.rewind()")
+        with ThreadPoolExecutor() as pool:
+            hung = pool.submit(vm.python, "open('/tmp/hung', 'w').close(); time.sleep(1e6)")
+            eventually(lambda: not vm.exec(["test", "-e", "/tmp/hung"], check=False).status)
+            vm.reset()
+            assert isinstance(hung.exception(), hyperfork.VmReset)
+        assert vm.python("kept").value == 7
+    with pytest.raises(hyperfork.Refused, match="not resettable"):
+        hyperfork_source.reset()
+
+
+def test_clone_ends_at_its_timeout(hyperfork_source):
+    with hyperfork_source.fork(timeout=0.5) as vm, pytest.raises(hyperfork.VmEnded, match="time"):
+        vm.python("time.sleep(1e6)")
+
+
+def test_restored_vms_have_the_variables_and_their_own_randomness(hyperfork_source, tmp_path):
+    async def restore_template():
+        async with aio.restore(file, template=True, pool=1) as template, template.fork() as clone:
+            return (await clone.python(code)).value
+
+    file, code = tmp_path / "warm.vm", "kept, random.random()"
+    hyperfork_source.save(file)
+    with hyperfork.restore(file) as vm:
+        first = vm.python(code).value
+    second = asyncio.run(restore_template())
+    assert first[0] == second[0] == 42 and first[1] != second[1]

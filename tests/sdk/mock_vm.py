@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import fcntl
+import json
 import os
 import select
 import socket
@@ -31,6 +32,8 @@ class MockVm:
         self.folder = home / ".lkvm"
         self.folder.mkdir(exist_ok=True)
         self.answer = None  # if set, chunks to send in place of any true answer
+        self.generation = 0
+        self.requests, self.reply = [], {}  # on the control socket
         self.interpreters = []
         self.commands = []
         self.requests_to_lose = 0
@@ -67,13 +70,19 @@ class MockVm:
         self._exits.callback(server.shutdown)
 
     def _control(self, connection):
-        if receive(connection, 8) == wire.frame(8):
+        kind, size = wire.HEADER.unpack(receive(connection, 8).ljust(8, b"\0"))
+        if kind == 8:
             connection.sendall(bytes(4))
+        elif kind == 256:
+            self.requests.append(json.loads(receive(connection, size)))
+            connection.sendall(wire.frame(256, json.dumps(self.reply).encode()))
 
     def _agent(self, connection):
         assert receive(connection, 13) == b"CONNECT 4846\n"
-        connection.sendall(b"OK 1024\n")
-        kind, size = wire.HEADER.unpack(receive(connection, 8))
+        connection.sendall(b"OK %d\n" % (1 << 30 | self.generation << 20))
+        if not (header := receive(connection, 8)):
+            return
+        kind, size = wire.HEADER.unpack(header)
         payload = receive(connection, size)
         if self.requests_to_lose:
             self.requests_to_lose -= 1
