@@ -4,7 +4,7 @@ import json
 
 from harness import backend
 
-from . import copy, crowds, devices, disk, live, net, sdk, stalls, templates
+from . import copy, crowds, devices, disk, live, net, reset, sdk, stalls, templates
 from .measure import OUTPUT
 from .table import markdown
 
@@ -18,6 +18,7 @@ USUAL = {
     "devices": devices.run,
     "disk": disk.run,
     "net": net.run,
+    "reset": reset.run,
     "sdk": sdk.run,
     "copy": copy.run,
 }

@@ -208,3 +208,13 @@ def test_more_clients_than_places_are_served_in_turn(shared):
     for connection in connections:
         with connection:
             assert receive(connection, 4) == RUNNING
+
+
+def test_clients_past_the_limit_are_told_so_and_the_vm_can_still_be_stopped(home):
+    vm = start(home, name="vm")
+    with contextlib.ExitStack() as stalled:
+        for _ in range(300):
+            stalled.enter_context(vm.connect())
+        refused(home, "fork", "-n", "vm", saying="256 clients already")
+        assert states(home) == {"vm": "running"}
+        vm.stop()

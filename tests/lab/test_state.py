@@ -4,32 +4,13 @@ import struct
 import time
 
 import pytest
-from harness import BUILD, Vm, receive
+from harness import Vm, receive
+from state_guest import ask, start
 
 pytestmark = pytest.mark.usefixtures("every_route")
 
 GIB = 1 << 30
 PAUSE, RESUME, STATE = 4, 5, 8
-
-
-def launch(home, scenario, cpus=1, memory=64):
-    return home.run("-k", BUILD / "tests/state.elf", "--nodefaults", "-p", scenario, "-c", cpus, "-m", memory)
-
-
-def start(home, scenario, **machine):
-    vm = launch(home, scenario, **machine)
-    vm.expect("ready\n")
-    return vm
-
-
-def answer(vm):
-    words = vm.expect(r"(.*)\n")[1].split()
-    return {name: int(value, 16) for name, value in (word.split("=") for word in words)}
-
-
-def ask(vm):
-    vm.send("?")
-    return answer(vm)
 
 
 def after_fork(home, scenario, **machine):

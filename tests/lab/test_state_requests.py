@@ -1,7 +1,8 @@
 """Forks and resets that the bare-metal guest of tests/state asks for itself."""
 
 import pytest
-from test_state import answer, launch, others_in_home
+from state_guest import answer, launch
+from test_state import others_in_home
 
 
 @pytest.mark.parametrize("attempt", range(3))

@@ -37,7 +37,8 @@ bool question_is_waiting(void)
 
 void take_question(void)
 {
-	in8(UART0_PORT + UART_RX);
+	if (in8(UART0_PORT + UART_RX) == '!')
+		scramble();
 }
 
 void await_question(void)

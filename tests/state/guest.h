@@ -34,6 +34,9 @@ void take_question(void);
 void await_question(void);
 _Noreturn void answer_with(void (*answer)(void));
 
+/* scramble.c: the answer to '!' */
+_Noreturn void scramble(void);
+
 /* tables.c */
 enum {
 	KERNEL_CODE = 0x10,
