@@ -27,7 +27,7 @@ static void *host_address(const struct vm *vm, const struct page_run *run)
 /* KVM faults only for reading, but maps a page as writable if the host's is by then. */
 void working_set_map(struct vm *vm)
 {
-	const struct page_run *runs = vm->working_set.runs, *end = runs + vm->working_set.count;
+	const struct page_run *runs = vm->working_set.runs, *end = runs ? runs + vm->working_set.count : NULL;
 	bool can_pre_fault = true;
 
 	for (const struct page_run *run = runs; run < end; run++)

@@ -54,8 +54,11 @@ int cpu_save(struct vcpu *vcpu, struct error *error)
 
 int cpu_load_model(struct vcpu *vcpu, struct error *error)
 {
-	struct cpuid_table *table = &vcpu->vm->machine.cpuid;
+	struct machine_state *machine = &vcpu->vm->machine;
+	struct cpuid_table *table = &machine->cpuid;
 
+	if (machine->host_tsc_khz && ioctl(vcpu->fd, KVM_SET_TSC_KHZ, machine->tsc_khz) < 0)
+		return fail_errno(error, "vCPU %u: KVM_SET_TSC_KHZ", vcpu->index);
 	cpuid_set_apic_id(table, vcpu->index);
 	return KVM(KVM_SET_CPUID2, table);
 }

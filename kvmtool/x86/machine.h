@@ -16,6 +16,7 @@ struct machine_state {
 	struct msr_set msrs;
 	bool amd;
 	uint32_t tsc_khz;
+	uint32_t host_tsc_khz; /* 0 unless KVM is to scale the TSC from this rate, for a restored VM */
 	struct kvm_clock_data clock;
 };
 
