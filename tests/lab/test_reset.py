@@ -54,11 +54,11 @@ def clone(source):
         "pending_nmi",
         "masked_nmi",
         "tlb",
-        "all_cpus",
+        "mp_state",
     ],
 )
 def test_cpu_state_comes_back(module_home, scenario):
-    source = state_guest.start(module_home, scenario, cpus=2 if scenario == "all_cpus" else 1)
+    source = state_guest.start(module_home, scenario, cpus=4 if scenario == "mp_state" else 1)
     clone = source.fork(resettable=True)
     expected = state_guest.ask(source)
     source.end()

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from disk_images import blank
 from harness import BUILD, PATIENCE
+from puppet_guest import until
 
 MIB, PAGE, RAM = 1 << 20, 4096, 160 << 20
 VMGENID = slice(0xEF000, 0xEF010)
@@ -80,13 +81,12 @@ def work(vm, chance):
 def test_all_of_ram_is_as_at_the_checkpoint_after_random_work(source, clone):
     chance = random.Random(7)
     at_fork = ram(source)
+    total = int(clone.sh("grep MemTotal /proc/meminfo").split()[1])
     work(clone, chance)
     # More pages than KVM's ring holds, which the guest then gives back through the balloon.
     clone.sh("dd if=/dev/zero of=/dev/null bs=80M count=1 status=none")
     clone.home.lkvm("balloon", "-n", clone.name, "-i", 16)
-    clone.sh(
-        "until grep -q 'balloon_inflate [1-9]' /proc/vmstat || ! grep -q balloon /proc/vmstat; do :; done"
-    )
+    until(lambda: int(clone.sh("grep MemTotal /proc/meminfo").split()[1]) < total)
     assert_rewound(clone, at_fork)
 
     clone.sh("echo kept >/tmp/kept; dd if=/dev/vda of=/dev/null bs=4k count=9 status=none")
