@@ -50,7 +50,8 @@ def test_ten_thousand_forks_take_little_space_and_copying(tmp_path, scenario):
 
 
 @pytest.mark.parametrize(
-    ("scenario", "seed"), [("rewind", 1), ("rewind-full", 2), ("rewind-plain", 3), ("rewind-part", 4)]
+    ("scenario", "seed"),
+    [("rewind", 1), ("rewind-full", 2), ("rewind-plain", 3), ("rewind-part", 4), ("crowded", 5)],
 )
 def test_rewinds_match_the_model_and_so_do_exports_and_copies_of_changes(tmp_path, scenario, seed):
     """With `part`, the disk lies in a larger file, as after a restore."""

@@ -67,10 +67,13 @@ static void describe(volatile struct queue *queue, uint16_t at, volatile void *b
 
 static void request(unsigned int disk, uint32_t type, uint64_t sector, volatile void *data, uint32_t size)
 {
-	volatile struct virtio_blk_outhdr header = { .type = type, .sector = sector };
+	static volatile struct virtio_blk_outhdr header;
+	static volatile uint8_t status;
 	volatile struct queue *queue = &queues[disk];
-	volatile uint8_t status = 0xff;
 
+	header.type = type;
+	header.sector = sector;
+	status = 0xff;
 	describe(queue, 0, &header, sizeof(header), NEXT);
 	describe(queue, 1, data, size, type == VIRTIO_BLK_T_IN ? NEXT | WRITE : NEXT);
 	describe(queue, 2, &status, 1, WRITE);
@@ -121,9 +124,9 @@ static void set(uint32_t cell, uint32_t value)
 
 static void zero(uint32_t cell)
 {
-	volatile struct virtio_blk_discard_write_zeroes range = { .sector = sector_of(cell),
-		                                                  .num_sectors = 1 };
+	static volatile struct virtio_blk_discard_write_zeroes range = { .num_sectors = 1 };
 
+	range.sector = sector_of(cell);
 	*in_ram(cell) = 0;
 	request(disk_of(cell), VIRTIO_BLK_T_WRITE_ZEROES, 0, &range, sizeof(range));
 }
@@ -146,11 +149,13 @@ static void keep_busy(void)
 
 static void print_number(uint32_t number)
 {
-	if (number >= 10)
-		print_number(number / 10);
-	else
-		out(CONSOLE, ' ');
-	out(CONSOLE, '0' + number % 10);
+	uint32_t unit = 1;
+
+	while (number / unit >= 10)
+		unit *= 10;
+	out(CONSOLE, ' ');
+	for (; unit; unit /= 10)
+		out(CONSOLE, '0' + number / unit % 10);
 }
 
 static void print_state(uint32_t question)

@@ -361,6 +361,8 @@ int main(int argc, char **argv)
 	}
 	if (strstr(scenario, "rewind"))
 		rewind_at_random(strstr(scenario, "part"));
+	if (!strcmp(scenario, "crowded"))
+		rewind_when_crowded();
 	if (!strcmp(scenario, "loop"))
 		rewind_in_a_loop();
 	if (!strcmp(scenario, "deep"))

@@ -31,4 +31,5 @@ bool fork_store(void);
 noreturn void leave(void);
 
 noreturn void rewind_at_random(bool in_part);
+noreturn void rewind_when_crowded(void);
 noreturn void rewind_in_a_loop(void);

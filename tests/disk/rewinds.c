@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "devices/disk/compaction.h"
 #include "faults.h"
 #include "model.h"
 
@@ -150,6 +151,27 @@ void rewind_at_random(bool in_part)
 			steps = MIN(steps, 200);
 		}
 		assert(!store.count || store.layers[store.count - 1]->reader < 5 * STORE_MAX_LAYERS);
+	}
+	leave();
+}
+
+/* No compaction gets past its first step, so the layers reach their limit on both sides of the checkpoint. */
+void rewind_when_crowded(void)
+{
+	open_store(STORE_COW);
+	for (int round = 0; round < 8; round++) {
+		for (int layer = 0; layer < 2 * STORE_MAX_LAYERS; layer++) {
+			if (layer == 3)
+				set_checkpoint();
+			store_freeze(&store);
+			apply(pick(1));
+			compaction_abandon(&store);
+			apply((struct change){ below(HOT), MOST / 2, 1 + below(INT32_MAX) });
+		}
+		assert(store.count == STORE_MAX_LAYERS);
+		check(0, SECTORS);
+		go_back();
+		check(0, SECTORS);
 	}
 	leave();
 }
