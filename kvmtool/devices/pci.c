@@ -1,5 +1,6 @@
 #include "devices/pci.h"
 
+#include <assert.h>
 #include <linux/pci_regs.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -101,6 +102,25 @@ static uint32_t writable_bits(unsigned int word)
 	default:
 		return 0;
 	}
+}
+
+void pci_function_archive(struct pci_function *function, struct archive *archive)
+{
+	static const unsigned int words[] = { PCI_COMMAND, PCI_BASE_ADDRESS_0, PCI_BASE_ADDRESS_1,
+		                              MSIX_CAPABILITY };
+
+	static_assert(sizeof(function->vectors) == 6 * 16, "the saved format has six vectors");
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++) {
+		uint32_t whole = get_config(function, words[i], 4), mask = writable_bits(words[i]),
+			 bits = whole & mask;
+
+		archive_field(archive, bits);
+		if (archive_expect(archive, !(bits & ~mask), "PCI register"))
+			set_config(function, words[i], 4, (whole & ~mask) | bits);
+	}
+	archive_field(archive, function->vectors);
+	archive_field(archive, function->pending);
+	archive_expect(archive, !(function->pending >> PCI_MAX_VECTORS), "pending interrupt");
 }
 
 /* Returns -1 unless the address register names function 0 of a slot on bus 0. */

@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/archive.h"
+
 struct vm;
 
 enum { PCI_SLOTS = 32, PCI_MAX_VECTORS = 6, PCI_CONFIG_BYTES = 256 };
@@ -35,3 +37,6 @@ void pci_add_capability(struct pci_function *function, const void *capability, u
 
 /* A vector that the function lacks is ignored, and a masked one is kept until it is unmasked. */
 void pci_interrupt(struct vm *vm, struct pci_function *function, unsigned int vector);
+
+/* What a driver can change. A load follows pci_function_init(). */
+void pci_function_archive(struct pci_function *function, struct archive *archive);

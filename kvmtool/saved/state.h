@@ -30,6 +30,6 @@ void state_save(struct vm *vm, struct archive *archive);
 
 /*
  * After plan_adopt(). The VM is then as a fork's child is: vm_load(), and vm_attach() and vm_open() with
- * ATTACH_CLONE, make it run, with its clocks advanced by the time since it was saved.
+ * ATTACH_CLONE, make it run, with its clocks advanced by the time since it was saved. It needs no KVM itself.
  */
 void state_load(struct vm *vm, struct archive *archive);

@@ -8,6 +8,7 @@
 
 #include "base/util.h"
 #include "devices/net/memory.h"
+#include "devices/net/plan.h"
 #include "vm/vm.h"
 
 /* Frames that are moved in one direction before others get the VM's lock. */
@@ -334,7 +335,7 @@ static int card_rewind(struct vm *vm, struct virtio *device, struct error *error
 	return 0;
 }
 
-static const struct virtio_type card_type = {
+const struct virtio_type card_type = {
 	.name = "network",
 	.id = VIRTIO_ID_NET,
 	.queue_count = CARD_QUEUES,
@@ -346,6 +347,9 @@ static const struct virtio_type card_type = {
 	.finish = card_finish,
 	.checkpoint = card_checkpoint,
 	.rewind = card_rewind,
+	.save_plan = card_save_plan,
+	.load_plan = card_load_plan,
+	.archive = card_archive,
 };
 
 void *card_create(struct virtio_bus *bus, const struct card_spec *spec, const struct link_type *link_type,

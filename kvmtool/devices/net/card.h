@@ -72,3 +72,5 @@ void card_fence(struct vm *vm, struct card *card);
 
 /* And this for a wire. It sends each peer a reset, and drops the frames that are waiting. */
 void card_hang_up(struct vm *vm, struct card *card);
+
+extern const struct virtio_type card_type;

@@ -10,3 +10,6 @@ int card_remember(const struct card *card, struct card_memory *memory);
 int card_recall(struct card *card, const struct card_memory *memory);
 
 void card_memory_clear(struct card_memory *memory);
+
+/* The card's `archive` operation. */
+void card_archive(struct virtio *device, struct archive *archive);

@@ -4,6 +4,7 @@
 
 #include "base/installed.h"
 #include "base/util.h"
+#include "devices/net/card.h"
 #include "devices/net/tap.h"
 #include "devices/net/user.h"
 
@@ -71,6 +72,28 @@ static void tell_kernel(struct virtio_bus *bus, const struct cards *cards, const
 	                  has_dns ? ":" : "", has_dns ? dotted(spec->policy.name_server).text : "");
 }
 
+int network_read_next(const struct virtio_bus *bus, const char *text, struct card_spec *spec,
+                      struct error *error)
+{
+	const struct virtio *device;
+	struct cards cards = { 0 };
+
+	for (; (device = virtio_find(bus, &card_type, cards.count)); cards.count++) {
+		cards.specs[cards.count] = ((const struct card *)device)->spec;
+		if (cards.specs[cards.count].mode == CARD_USER)
+			cards.user = &cards.specs[cards.count];
+	}
+	if (read_card(&cards, text, error) < 0)
+		return -1;
+	*spec = cards.specs[cards.count - 1];
+	return 0;
+}
+
+int network_add(struct virtio_bus *bus, const struct card_spec *spec, struct error *error)
+{
+	return (spec->mode == CARD_USER ? user_card_create : tap_card_create)(bus, spec, error);
+}
+
 int networks_create(struct virtio_bus *bus, const char *const *specs, size_t count, bool configure,
                     struct error *error)
 {
@@ -91,7 +114,7 @@ int networks_create(struct virtio_bus *bus, const char *const *specs, size_t cou
 				error,
 				"--network: a tap's guest_ip is set by the kernel, which sets up one card, and "
 				"none with --no-dhcp; set this address inside the guest");
-		if ((spec->mode == CARD_USER ? user_card_create : tap_card_create)(bus, spec, error) < 0)
+		if (network_add(bus, spec, error) < 0)
 			return -1;
 	}
 	if (configured)

@@ -305,6 +305,7 @@ int card_spec_parse(struct card_spec *spec, const char *text, unsigned int numbe
 		.host_ip = DEFAULT_HOST_IP,
 		.fd = -1,
 	};
+	copy_text(spec->text, text);
 	while (result == 0 && rest)
 		result = read_pair(spec, strsep(&rest, ","), given, error);
 	free(copy);

@@ -10,6 +10,7 @@
 enum card_mode { CARD_NONE, CARD_USER, CARD_TAP };
 
 struct card_spec {
+	char text[256]; /* as it was given, cut to fit */
 	enum card_mode mode;
 	uint8_t mac[ETH_ALEN];
 	uint32_t guest_ip, host_ip; /* in host byte order */

@@ -39,19 +39,17 @@ static int check_opening(const struct session *session, const struct node *node,
 	return fid_check_room(session);
 }
 
-static int announce_open(struct session *session, struct exchange *exchange, struct fid *fid, int fd,
-                         int flags)
+static int announce_open(struct session *session, struct exchange *exchange, const struct fid *fid)
 {
 	struct stat file = { 0 };
 
-	fid_set_open(session, fid, fd, flags & ~O_TRUNC);
-	fstat(fd, &file);
+	fstat(fid->fd, &file);
 	put_qid(exchange, tree_qid(&session->tree, fid->node->identity, &file));
 	put32(exchange, 0);
 	return 0;
 }
 
-static int open_node(struct session *session, struct exchange *exchange, struct fid *fid, int flags)
+int contents_open(struct session *session, struct fid *fid, int flags)
 {
 	bool writes = flags & (O_ACCMODE | O_TRUNC);
 	int reached, fd = writes && !session->read_only ? unlinked_make_private(session, fid) : 0;
@@ -68,7 +66,15 @@ static int open_node(struct session *session, struct exchange *exchange, struct 
 		return fd;
 	if (writes)
 		attributes_disarm(fd, &file);
-	return announce_open(session, exchange, fid, fd, flags);
+	fid_set_open(session, fid, fd, flags & ~O_TRUNC);
+	return 0;
+}
+
+static int open_node(struct session *session, struct exchange *exchange, struct fid *fid, int flags)
+{
+	int result = contents_open(session, fid, flags);
+
+	return result < 0 ? result : announce_open(session, exchange, fid);
 }
 
 int serve_open(struct session *session, struct exchange *exchange, struct fid *fid)
@@ -143,7 +149,8 @@ int serve_create(struct session *session, struct exchange *exchange, struct fid 
 	attributes_set_first(session, fd, fid->user, group, mode);
 	fid_move(session, fid, node);
 	node_release(&session->tree, node);
-	return announce_open(session, exchange, fid, fd, host_flags(asked));
+	fid_set_open(session, fid, fd, host_flags(asked) & ~O_TRUNC);
+	return announce_open(session, exchange, fid);
 }
 
 static int take_range(const struct session *session, struct exchange *exchange, const struct fid *fid,

@@ -15,7 +15,7 @@ static int by_number(const void *a, const void *b)
 	return (left > right) - (left < right);
 }
 
-static struct fid *find(struct session *session, uint32_t number)
+struct fid *fid_find(struct session *session, uint32_t number)
 {
 	struct fid **found = tfind(&(struct fid){ .number = number }, &session->fids, by_number);
 
@@ -24,7 +24,7 @@ static struct fid *find(struct session *session, uint32_t number)
 
 struct fid *take_fid(struct session *session, struct exchange *exchange)
 {
-	struct fid *fid = find(session, take32(exchange));
+	struct fid *fid = fid_find(session, take32(exchange));
 
 	if (!fid && !exchange->problem)
 		exchange->problem = EBADF;
@@ -57,7 +57,7 @@ int fid_add(struct session *session, uint32_t number, uint32_t user, struct node
 {
 	struct fid *fid;
 
-	if (find(session, number))
+	if (fid_find(session, number))
 		return -EBADF;
 	if (session->fid_count == FID_MAX)
 		return -ENFILE;

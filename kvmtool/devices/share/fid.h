@@ -21,6 +21,8 @@ struct fid {
 	bool sealed;
 };
 
+struct fid *fid_find(struct session *session, uint32_t number);
+
 /* Takes a number from the request. Returns NULL, and notes the problem, if there is no such fid. */
 struct fid *take_fid(struct session *session, struct exchange *exchange);
 

@@ -14,6 +14,9 @@ typedef int request_handler(struct session *session, struct exchange *exchange, 
 request_handler serve_open, serve_create, serve_read, serve_write, serve_readdir, serve_fsync, serve_lock,
 	serve_getlock;
 
+/* Opens a fid as a guest may, with the host's flags. */
+int contents_open(struct session *session, struct fid *fid, int flags);
+
 /* names.c */
 request_handler serve_walk, serve_mkdir, serve_mknod, serve_symlink, serve_link, serve_unlinkat, serve_remove,
 	serve_renameat, serve_rename;

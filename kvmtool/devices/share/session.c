@@ -8,7 +8,7 @@
 
 #define VERSION "9P2000.L"
 
-enum { TFLUSH = 108, TVERSION = 100, TATTACH = 104, MIN_MESSAGE = 4096 };
+enum { TFLUSH = 108, TVERSION = 100, TATTACH = 104 };
 
 int session_open(struct session *session, const char *path, bool read_only, const struct stat *hidden)
 {
@@ -57,7 +57,7 @@ static int serve_version(struct session *session, struct exchange *exchange)
 	char version[NAME_MAX + 1];
 
 	take_text(exchange, version, sizeof(version));
-	if (exchange->problem || size < MIN_MESSAGE)
+	if (exchange->problem || size < SESSION_MIN_MESSAGE)
 		return exchange->problem ? -exchange->problem : -EMSGSIZE;
 	session_reset(session);
 	size = MIN(size, (uint32_t)SESSION_MAX_MESSAGE);

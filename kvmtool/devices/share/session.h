@@ -4,7 +4,7 @@
 #include "base/fd.h"
 #include "devices/share/tree.h"
 
-enum { SESSION_MAX_MESSAGE = 1 << 20 };
+enum { SESSION_MIN_MESSAGE = 4096, SESSION_MAX_MESSAGE = 1 << 20 };
 
 /* It points into itself, so it cannot be copied. */
 struct session {

@@ -3,16 +3,17 @@
 #include <endian.h>
 #include <errno.h>
 #include <linux/virtio_9p.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/util.h"
-#include "devices/share/session.h"
+#include "devices/share/saved.h"
 #include "family/home.h"
 
 #define DEFAULT_TAG "kvm_9p"
 
-enum { TAG_MAX = 32 };
+enum { TAG_MAX = 32, SHOWN_PATH = 256 };
 
 struct share {
 	struct virtio virtio;
@@ -21,6 +22,13 @@ struct share {
 		char tag[TAG_MAX + 1];
 	} config;
 	struct session session;
+	char path[SHOWN_PATH]; /* only for messages */
+};
+
+struct folder {
+	char path[PATH_MAX + 2 * TAG_MAX];
+	const char *tag;
+	bool read_only;
 };
 
 static struct share *share_of(struct virtio *device)
@@ -72,20 +80,6 @@ static int share_rewind(struct vm *vm, struct virtio *device, struct error *erro
 	return errno ? fail_errno(error, "cannot rewind a shared folder") : 0;
 }
 
-static const struct virtio_type share_type = {
-	.name = "shared folder",
-	.id = VIRTIO_ID_9P,
-	.queue_count = 1,
-	.notify = share_notify,
-	.reset = share_reset,
-	.quiesce = share_quiesce,
-	.inherit = share_inherit,
-	.attach = virtio_attach_nothing,
-	.finish = virtio_do_nothing,
-	.checkpoint = share_checkpoint,
-	.rewind = share_rewind,
-};
-
 static int check_tag(const struct virtio_bus *bus, const char *tag, struct error *error)
 {
 	struct virtio *other;
@@ -117,6 +111,7 @@ static int identify_home(struct stat *file, struct error *error)
 int share_add(struct virtio_bus *bus, const char *path, const char *tag, bool read_only, struct error *error)
 {
 	struct share *share;
+	char whole[PATH_MAX];
 	struct stat home;
 	int result;
 
@@ -126,6 +121,7 @@ int share_add(struct virtio_bus *bus, const char *path, const char *tag, bool re
 	if (!share)
 		return -1;
 	copy_text(share->config.tag, tag);
+	copy_text(share->path, realpath(path, whole) ?: path);
 	share->config.tag_length = htole16(strlen(tag));
 	share->virtio.features = FEATURE(VIRTIO_9P_MOUNT_TAG);
 	share->virtio.config = &share->config;
@@ -141,23 +137,33 @@ int share_add(struct virtio_bus *bus, const char *path, const char *tag, bool re
 	return 0;
 }
 
-int share_create(struct virtio_bus *bus, const char *spec, struct error *error)
+/* The tag in `folder` is its default. */
+static int parse(struct folder *folder, const char *spec, struct error *error)
 {
-	char copy[PATH_MAX + 2 * TAG_MAX], *rest = copy;
-	const char *path, *tag = DEFAULT_TAG;
+	char *rest = folder->path;
 
-	if (strlen(spec) >= sizeof(copy))
+	if (strlen(spec) >= sizeof(folder->path))
 		return fail(error, "the value of --9p is over %zu bytes; give a shorter path",
-		            sizeof(copy) - 1);
-	copy_text(copy, spec);
-	path = strsep(&rest, ",");
+		            sizeof(folder->path) - 1);
+	copy_text(folder->path, spec);
+	strsep(&rest, ",");
 	if (rest && strcmp(rest, "ro") != 0)
-		tag = strsep(&rest, ",");
+		folder->tag = strsep(&rest, ",");
 	if (rest && strcmp(rest, "ro") != 0)
 		return fail(error, "--9p has no option '%s'; give DIR[,TAG][,ro]", rest);
-	if (!strcmp(tag, "ro"))
+	if (!strcmp(folder->tag, "ro"))
 		return fail(error, "'ro' cannot be a tag; give --9p DIR[,TAG][,ro]");
-	return share_add(bus, path, tag, rest != NULL, error);
+	folder->read_only = rest != NULL;
+	return 0;
+}
+
+int share_create(struct virtio_bus *bus, const char *spec, struct error *error)
+{
+	struct folder folder = { .tag = DEFAULT_TAG };
+
+	return parse(&folder, spec, error) < 0
+	               ? -1
+	               : share_add(bus, folder.path, folder.tag, folder.read_only, error);
 }
 
 const struct session *share_session(const struct virtio_bus *bus, size_t number)
@@ -166,3 +172,76 @@ const struct session *share_session(const struct virtio_bus *bus, size_t number)
 
 	return device ? &share_of(device)->session : NULL;
 }
+
+static void archive_plan(struct archive *archive, char tag[TAG_MAX + 1], bool *read_only,
+                         char path[SHOWN_PATH])
+{
+	archive_text(archive, tag, TAG_MAX + 1);
+	archive_bool(archive, read_only);
+	archive_text(archive, path, SHOWN_PATH);
+	archive_expect(archive, *tag, "tag");
+}
+
+static void share_save_plan(struct virtio *device, struct archive *archive)
+{
+	struct share *share = share_of(device);
+
+	archive_plan(archive, share->config.tag, &share->session.read_only, share->path);
+}
+
+static int add_granted(struct virtio_bus *bus, const char *spec, const char *tag, struct error *error)
+{
+	struct folder folder = { .tag = tag };
+
+	if (parse(&folder, spec, error) < 0)
+		return -1;
+	if (strcmp(folder.tag, tag) != 0)
+		return fail(
+			error,
+			"the saved VM's next shared folder has the tag '%s', not '%.64s'; give the --9p flags in their old order",
+			tag, folder.tag);
+	return share_add(bus, folder.path, tag, folder.read_only, error);
+}
+
+static void share_load_plan(struct virtio_bus *bus, const struct grants *grants, struct archive *archive)
+{
+	char tag[TAG_MAX + 1], path[SHOWN_PATH];
+	bool read_only = false;
+	struct error error;
+	size_t next = 0;
+
+	archive_plan(archive, tag, &read_only, path);
+	if (archive->failed)
+		return;
+	while (virtio_find(bus, &share_type, next))
+		next++;
+	if (next >= grants->shares.count)
+		archive_fail(
+			archive,
+			"the saved VM had a shared folder, which only a flag can give it; add --9p %s,%s%s",
+			path, tag, read_only ? ",ro" : "");
+	else if (add_granted(bus, grants->shares.items[next], tag, &error) < 0)
+		archive_fail(archive, "%s", error.text);
+}
+
+static void share_archive(struct virtio *device, struct archive *archive)
+{
+	session_archive(&share_of(device)->session, share_of(device)->config.tag, archive);
+}
+
+const struct virtio_type share_type = {
+	.name = "shared folder",
+	.id = VIRTIO_ID_9P,
+	.queue_count = 1,
+	.notify = share_notify,
+	.reset = share_reset,
+	.quiesce = share_quiesce,
+	.inherit = share_inherit,
+	.attach = virtio_attach_nothing,
+	.finish = virtio_do_nothing,
+	.checkpoint = share_checkpoint,
+	.rewind = share_rewind,
+	.save_plan = share_save_plan,
+	.load_plan = share_load_plan,
+	.archive = share_archive,
+};

@@ -12,3 +12,5 @@ int share_create(struct virtio_bus *bus, const char *spec, struct error *error);
 const struct session *share_session(const struct virtio_bus *bus, size_t number);
 
 int share_add(struct virtio_bus *bus, const char *path, const char *tag, bool read_only, struct error *error);
+
+extern const struct virtio_type share_type;

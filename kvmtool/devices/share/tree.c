@@ -4,8 +4,6 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <linux/openat2.h>
-#include <search.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
@@ -82,8 +80,7 @@ int tree_open(struct tree *tree, const char *path, const struct stat *hidden)
 	return -EPERM;
 }
 
-/* Builds the path at the end of `buffer`, and returns its offset. */
-static int spell_path(const struct tree *tree, const struct node *node, char buffer[PATH_MAX])
+int tree_spell_path(const struct tree *tree, const struct node *node, char buffer[PATH_MAX])
 {
 	size_t start = PATH_MAX;
 
@@ -125,7 +122,7 @@ int tree_reach(struct tree *tree, struct node *node, struct stat *file)
 
 	if (node == &tree->top)
 		return examine(fcntl(tree->fd, F_DUPFD_CLOEXEC, 0), file);
-	start = spell_path(tree, node, buffer);
+	start = tree_spell_path(tree, node, buffer);
 	if (start < 0)
 		return start;
 	fd = examine((int)syscall(SYS_openat2, tree->fd, buffer + start, &how, sizeof(how)), file);
@@ -158,90 +155,6 @@ int tree_enter(struct tree *tree, struct node *node)
 	return -ENOENT;
 }
 
-static int by_name(const void *a, const void *b)
-{
-	return strcmp(((const struct node *)a)->name, ((const struct node *)b)->name);
-}
-
-static struct node *known_child(struct node *folder, const char *name)
-{
-	struct node **found = tfind(&(struct node){ .name = (char *)name }, &folder->children, by_name);
-
-	return found ? *found : NULL;
-}
-
-static int attach(struct node *node, struct node *folder, const char *name)
-{
-	char *copy = strdup(name);
-
-	if (!copy)
-		return -ENOMEM;
-	if (node->name != node->former_name)
-		free(node->name);
-	node->name = copy;
-	if (!tsearch(node, &folder->children, by_name))
-		return -ENOMEM;
-	node->parent = node_hold(folder);
-	return 0;
-}
-
-/* Returns the parent, whose reference passes to the caller. */
-static struct node *detach(struct node *node)
-{
-	struct node *parent = node->parent;
-
-	if (parent)
-		tdelete(node, &parent->children, by_name);
-	node->parent = NULL;
-	return parent;
-}
-
-/* The same, for a node whose name has gone or changed. */
-static struct node *displace(struct tree *tree, struct node *node)
-{
-	if (tree_must_keep(tree, node->era) && !node->former_parent) {
-		node->former_parent = node_hold(node->parent);
-		node->former_name = node->name;
-		SLIST_INSERT_HEAD(&tree->moved, node_hold(node), in_moved);
-	}
-	return detach(node);
-}
-
-struct node *node_hold(struct node *node)
-{
-	node->references++;
-	return node;
-}
-
-void node_release(struct tree *tree, struct node *node)
-{
-	while (node && --node->references == 0) {
-		struct node *parent = detach(node);
-
-		free(node->name);
-		free(node);
-		tree->count--;
-		node = parent;
-	}
-}
-
-static int add_child(struct tree *tree, struct node *folder, const char *name, struct node **child)
-{
-	int result;
-
-	if (tree->count == TREE_MAX_NODES)
-		return -ENFILE;
-	*child = calloc(1, sizeof(**child));
-	if (!*child)
-		return -ENOMEM;
-	tree->count++;
-	(*child)->era = tree->era;
-	result = attach(node_hold(*child), folder, name);
-	if (result < 0)
-		node_release(tree, *child);
-	return result;
-}
-
 int tree_add(struct tree *tree, struct node *folder, const char *name, int fd, struct node **added)
 {
 	struct stat file;
@@ -250,7 +163,7 @@ int tree_add(struct tree *tree, struct node *folder, const char *name, int fd, s
 	if (fstat(fd, &file) < 0)
 		return -errno;
 	tree_note_removal(tree, folder, name);
-	result = add_child(tree, folder, name, added);
+	result = tree_add_unseen(tree, folder, name, added);
 	if (result == 0)
 		identify(tree, *added, fd, &file);
 	return result;
@@ -260,7 +173,7 @@ int tree_find(struct tree *tree, struct node *folder, int fd, const char *name, 
               struct stat *file)
 {
 	int child = examine(openat(fd, name, LOOK_ONLY), file), result = 0;
-	struct node *node = known_child(folder, name);
+	struct node *node = node_child(folder, name);
 
 	if (child < 0)
 		return child;
@@ -273,71 +186,6 @@ int tree_find(struct tree *tree, struct node *folder, int fd, const char *name, 
 	}
 	close(child);
 	return result;
-}
-
-void tree_note_removal(struct tree *tree, struct node *folder, const char *name)
-{
-	struct node *node = known_child(folder, name);
-
-	if (node)
-		node_release(tree, displace(tree, node));
-}
-
-static bool is_within(const struct node *node, const struct node *folder)
-{
-	while (node && node != folder)
-		node = node->parent;
-	return node;
-}
-
-void tree_note_move(struct tree *tree, struct node *from, const char *old_name, struct node *to,
-                    const char *new_name)
-{
-	struct node *node = known_child(from, old_name), *old_parent;
-
-	if (from == to && !strcmp(old_name, new_name))
-		return;
-	tree_note_removal(tree, to, new_name);
-	if (!node)
-		return;
-	old_parent = displace(tree, node);
-	/* The host allows such a move if it has just rearranged the folders itself. */
-	if (!is_within(to, node))
-		attach(node, to, new_name);
-	node_release(tree, old_parent);
-}
-
-void tree_set_checkpoint(struct tree *tree, bool wanted)
-{
-	struct node *node;
-
-	while ((node = SLIST_FIRST(&tree->moved))) {
-		struct node *parent = node->former_parent;
-
-		SLIST_REMOVE_HEAD(&tree->moved, in_moved);
-		if (node->former_name != node->name)
-			free(node->former_name);
-		node->former_name = NULL;
-		node->former_parent = NULL;
-		node_release(tree, parent);
-		node_release(tree, node);
-	}
-	tree->has_checkpoint = wanted;
-	tree->era++;
-}
-
-/* All leave before any returns, since one may be in another's place. */
-int tree_rewind(struct tree *tree)
-{
-	struct node *node;
-
-	SLIST_FOREACH(node, &tree->moved, in_moved)
-	node_release(tree, detach(node));
-	SLIST_FOREACH(node, &tree->moved, in_moved)
-	if (attach(node, node->former_parent, node->former_name) < 0)
-		return -ENOMEM;
-	tree_set_checkpoint(tree, true);
-	return 0;
 }
 
 /* Linux caches nothing of a file whose version is 0. */

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <sys/queue.h>
 #include <sys/stat.h>
@@ -77,6 +78,15 @@ int tree_find(struct tree *tree, struct node *folder, int fd, const char *name, 
 
 /* The same, for a file that has just been made under that name, and is open as `fd`. */
 int tree_add(struct tree *tree, struct node *folder, const char *name, int fd, struct node **added);
+
+/* The same, for a name that has not been looked up. Once it has a type, tree_reach() finds out the rest. */
+int tree_add_unseen(struct tree *tree, struct node *folder, const char *name, struct node **child);
+
+/* Builds the path of any node but the top at the end of `buffer`, and returns its offset. */
+int tree_spell_path(const struct tree *tree, const struct node *node, char buffer[PATH_MAX]);
+
+/* Returns NULL if the guest has not looked that name up. */
+struct node *node_child(struct node *folder, const char *name);
 
 struct node *node_hold(struct node *node);
 void node_release(struct tree *tree, struct node *node);

@@ -1,10 +1,12 @@
 #include "devices/virtio/balloon.h"
 
+#include <assert.h>
 #include <linux/virtio_balloon.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "base/util.h"
+#include "devices/virtio/plain.h"
 #include "vm/vm.h"
 
 #define BALLOON_PAGE (UINT64_C(1) << VIRTIO_BALLOON_PFN_SHIFT)
@@ -148,7 +150,26 @@ static int balloon_rewind(struct vm *vm, struct virtio *device, struct error *er
 	return 0;
 }
 
-static const struct virtio_type balloon_type = {
+static void balloon_load_plan(struct virtio_bus *bus, const struct grants *grants, struct archive *archive)
+{
+	(void)grants;
+	virtio_load_sole(bus, &balloon_type, balloon_create, archive);
+}
+
+static void balloon_archive(struct virtio *device, struct archive *archive)
+{
+	struct balloon *balloon = (struct balloon *)device;
+
+	static_assert(BALLOON_STATISTICS == 10, "the saved format has ten");
+	archive_field(archive, balloon->config.num_pages);
+	archive_field(archive, balloon->config.actual);
+	archive_field(archive, balloon->state.statistics);
+	archive_bool(archive, &balloon->state.heard);
+	archive_bool(archive, &balloon->state.holding);
+	archive_field(archive, balloon->state.held);
+}
+
+const struct virtio_type balloon_type = {
 	.name = "balloon",
 	.id = VIRTIO_ID_BALLOON,
 	.queue_count = QUEUES,
@@ -160,6 +181,9 @@ static const struct virtio_type balloon_type = {
 	.finish = virtio_do_nothing,
 	.checkpoint = balloon_checkpoint,
 	.rewind = balloon_rewind,
+	.save_plan = virtio_archive_nothing,
+	.load_plan = balloon_load_plan,
+	.archive = balloon_archive,
 };
 
 int balloon_create(struct virtio_bus *bus, struct error *error)

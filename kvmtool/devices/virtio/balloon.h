@@ -18,3 +18,5 @@ int balloon_move(struct vm *vm, int64_t mib, uint32_t *target, uint32_t *actual,
  * seconds, is answered for with what it last said.
  */
 int balloon_ask_statistics(struct vm *vm, statistics_answer *answer, void *asker, struct error *error);
+
+extern const struct virtio_type balloon_type;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "devices/virtio/plain.h"
 #include "vm/vm.h"
 
 enum { RECEIVE_QUEUE, TRANSMIT_QUEUE, QUEUES };
@@ -115,7 +116,18 @@ static int hvc_rewind(struct vm *vm, struct virtio *device, struct error *error)
 	return 0;
 }
 
-static const struct virtio_type hvc_type = {
+static void hvc_load_plan(struct virtio_bus *bus, const struct grants *grants, struct archive *archive)
+{
+	(void)grants;
+	virtio_load_sole(bus, &hvc_type, hvc_create, archive);
+}
+
+static void hvc_archive(struct virtio *device, struct archive *archive)
+{
+	archive_bool(archive, &((struct hvc *)device)->settled);
+}
+
+const struct virtio_type hvc_type = {
 	.name = "console",
 	.id = VIRTIO_ID_CONSOLE,
 	.queue_count = QUEUES,
@@ -127,11 +139,19 @@ static const struct virtio_type hvc_type = {
 	.finish = virtio_do_nothing,
 	.checkpoint = hvc_checkpoint,
 	.rewind = hvc_rewind,
+	.save_plan = virtio_archive_nothing,
+	.load_plan = hvc_load_plan,
+	.archive = hvc_archive,
 };
 
 int hvc_create(struct virtio_bus *bus, struct error *error)
 {
-	return virtio_create(bus, &hvc_type, sizeof(struct hvc), error) ? 0 : -1;
+	struct hvc *hvc = virtio_create(bus, &hvc_type, sizeof(*hvc), error);
+
+	if (!hvc)
+		return -1;
+	hvc->timer.fd = -1;
+	return 0;
 }
 
 struct hvc *hvc_find(const struct vm *vm)

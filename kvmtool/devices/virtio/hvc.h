@@ -14,3 +14,5 @@ size_t hvc_room(const struct hvc *hvc);
 
 /* `count` must not exceed the room. */
 void hvc_receive(struct vm *vm, struct hvc *hvc, const uint8_t *bytes, size_t count);
+
+extern const struct virtio_type hvc_type;

@@ -4,6 +4,7 @@
 #include <sys/random.h>
 
 #include "base/util.h"
+#include "devices/virtio/plain.h"
 
 static uint32_t fill(struct vm *vm, struct virtio *device, struct chain *chain)
 {
@@ -25,7 +26,13 @@ static int rng_checkpoint(struct virtio *device, struct error *error)
 	return 0;
 }
 
-static const struct virtio_type rng_type = {
+static void rng_load_plan(struct virtio_bus *bus, const struct grants *grants, struct archive *archive)
+{
+	(void)grants;
+	virtio_load_sole(bus, &rng_type, rng_create, archive);
+}
+
+const struct virtio_type rng_type = {
 	.name = "entropy",
 	.id = VIRTIO_ID_RNG,
 	.queue_count = 1,
@@ -37,6 +44,9 @@ static const struct virtio_type rng_type = {
 	.finish = virtio_do_nothing,
 	.checkpoint = rng_checkpoint,
 	.rewind = virtio_quiesce_nothing,
+	.save_plan = virtio_archive_nothing,
+	.load_plan = rng_load_plan,
+	.archive = virtio_archive_nothing,
 };
 
 int rng_create(struct virtio_bus *bus, struct error *error)

@@ -4,3 +4,5 @@
 #include "devices/virtio/virtio.h"
 
 int rng_create(struct virtio_bus *bus, struct error *error);
+
+extern const struct virtio_type rng_type;

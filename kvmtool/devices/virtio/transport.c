@@ -1,5 +1,6 @@
 #include "devices/virtio/transport.h"
 
+#include <inttypes.h>
 #include <linux/pci_regs.h>
 #include <linux/virtio_config.h>
 #include <linux/virtio_ids.h>
@@ -159,6 +160,11 @@ static uint16_t checked_vector(uint32_t vector)
 	return vector < PCI_MAX_VECTORS ? vector : VIRTIO_MSI_NO_VECTOR;
 }
 
+static bool is_queue_size(uint32_t size)
+{
+	return size && size <= VIRTQUEUE_MAX_SIZE && powerof2(size);
+}
+
 /* A queue's place and size are fixed once it is enabled. */
 static void write_queue(struct virtqueue *queue, uint64_t offset, uint32_t value)
 {
@@ -168,8 +174,7 @@ static void write_queue(struct virtqueue *queue, uint64_t offset, uint32_t value
 		queue->vector = checked_vector(value);
 	else if (queue->enabled)
 		return;
-	else if (offset == VIRTIO_PCI_COMMON_Q_SIZE && value && value <= VIRTQUEUE_MAX_SIZE &&
-	         powerof2(value))
+	else if (offset == VIRTIO_PCI_COMMON_Q_SIZE && is_queue_size(value))
 		queue->size = value;
 	else if (offset == VIRTIO_PCI_COMMON_Q_ENABLE)
 		queue->enabled = value;
@@ -217,4 +222,48 @@ void transport_write(struct vm *vm, struct virtio *device, uint64_t offset, unsi
 	           offset + size <= CONFIG_AT + device->writable_end) {
 		memcpy((char *)device->config + offset - CONFIG_AT, &value, size);
 	}
+}
+
+static void archive_vector(uint16_t *vector, struct archive *archive)
+{
+	archive_field(archive, *vector);
+	archive_expect(archive, *vector == checked_vector(*vector), "interrupt vector");
+}
+
+/* A ring's place is checked each time that it is used. */
+static void archive_queue(struct virtqueue *queue, struct archive *archive)
+{
+	archive_field(archive, queue->descriptors);
+	archive_field(archive, queue->available);
+	archive_field(archive, queue->used);
+	archive_field(archive, queue->size);
+	archive_expect(archive, is_queue_size(queue->size), "queue size");
+	archive_vector(&queue->vector, archive);
+	archive_field(archive, queue->next_available);
+	archive_field(archive, queue->next_used);
+	archive_field(archive, queue->published);
+	archive_bool(archive, &queue->enabled);
+	archive_bool(archive, &queue->backlog);
+}
+
+void transport_archive(struct virtio *device, struct archive *archive)
+{
+	struct virtio_state *state = &device->state;
+
+	pci_function_archive(&device->pci, archive);
+	archive_field(archive, state->features);
+	archive_field(archive, state->device_feature_select);
+	archive_field(archive, state->driver_feature_select);
+	archive_vector(&state->config_vector, archive);
+	archive_field(archive, state->queue_select);
+	archive_field(archive, state->status);
+	archive_field(archive, state->generation);
+	archive_field(archive, state->interrupt_status);
+	for (unsigned int queue = 0; queue < device->type->queue_count; queue++)
+		archive_queue(&state->queues[queue], archive);
+	if (state->status & VIRTIO_CONFIG_S_FEATURES_OK && state->features & ~offered_features(device))
+		archive_fail(archive,
+		             "the guest uses features of its %s device that this one lacks (%#" PRIx64
+		             "); give it one like the one that it had",
+		             device->type->name, state->features & ~offered_features(device));
 }

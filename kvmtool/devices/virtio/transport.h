@@ -9,3 +9,6 @@ uint64_t transport_read(struct virtio *device, uint64_t offset, unsigned int siz
 void transport_write(struct vm *vm, struct virtio *device, uint64_t offset, unsigned int size,
                      uint64_t value);
 void transport_notify(struct vm *vm, struct virtio *device, uint64_t queue);
+
+/* The PCI function, and what the driver has set up. A load follows transport_init(). */
+void transport_archive(struct virtio *device, struct archive *archive);

@@ -40,3 +40,21 @@ int ports_reset(const struct port_list *list, struct vsock *vsock)
 	}
 	return 0;
 }
+
+void ports_archive(struct vsock *vsock, struct archive *archive)
+{
+	struct port_list list = { 0 };
+	bool has_memory = archive->loading || ports_list(&list, vsock) == 0;
+
+	archive_field(archive, list.count);
+	if (archive_expect(archive, list.count <= VSOCK_MAX_STREAMS, "number of vsock connections") &&
+	    archive->loading && list.count)
+		has_memory = (list.ports = calloc(list.count, sizeof(*list.ports)));
+	for (uint32_t i = 0; list.ports && i < list.count; i++) {
+		archive_field(archive, list.ports[i].host);
+		archive_field(archive, list.ports[i].guest);
+	}
+	if (!has_memory || (archive->loading && !archive->failed && ports_reset(&list, vsock) < 0))
+		archive_fail(archive, "there is no memory for the vsock connections; free some");
+	ports_clear(&list);
+}

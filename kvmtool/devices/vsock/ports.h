@@ -10,3 +10,6 @@ int ports_list(struct port_list *list, const struct vsock *vsock);
 int ports_reset(const struct port_list *list, struct vsock *vsock);
 
 void ports_clear(struct port_list *list);
+
+/* Saves the list of connections, or loads one and makes the guest owed its resets. */
+void ports_archive(struct vsock *vsock, struct archive *archive);

@@ -181,7 +181,33 @@ static int vsock_rewind(struct vm *vm, struct virtio *device, struct error *erro
 	return 0;
 }
 
-static const struct virtio_type vsock_type = {
+static void vsock_save_plan(struct virtio *device, struct archive *archive)
+{
+	uint32_t cid = as_vsock(device)->config.guest_cid;
+
+	archive_field(archive, cid);
+}
+
+static void vsock_load_plan(struct virtio_bus *bus, const struct grants *grants, struct archive *archive)
+{
+	struct error error;
+	uint32_t cid = 0;
+
+	(void)grants;
+	archive_field(archive, cid);
+	if (archive_expect(archive, cid > VSOCK_HOST_CID && cid < UINT32_MAX, "vsock address") &&
+	    archive_expect(archive, !virtio_find(bus, &vsock_type, 0), "set of devices") &&
+	    vsock_create(bus, cid, &error) < 0)
+		archive_fail(archive, "%s", error.text);
+}
+
+static void vsock_archive(struct virtio *device, struct archive *archive)
+{
+	archive_field(archive, as_vsock(device)->calls);
+	ports_archive(as_vsock(device), archive);
+}
+
+const struct virtio_type vsock_type = {
 	.name = "vsock",
 	.id = VIRTIO_ID_VSOCK,
 	.queue_count = VSOCK_QUEUES,
@@ -193,6 +219,9 @@ static const struct virtio_type vsock_type = {
 	.finish = vsock_finish,
 	.checkpoint = vsock_checkpoint,
 	.rewind = vsock_rewind,
+	.save_plan = vsock_save_plan,
+	.load_plan = vsock_load_plan,
+	.archive = vsock_archive,
 };
 
 int vsock_create(struct virtio_bus *bus, uint32_t cid, struct error *error)

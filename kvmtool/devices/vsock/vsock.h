@@ -4,3 +4,5 @@
 #include "devices/virtio/virtio.h"
 
 int vsock_create(struct virtio_bus *bus, uint32_t cid, struct error *error);
+
+extern const struct virtio_type vsock_type;

@@ -1,0 +1,7 @@
+/* Whether a host can run a guest that was given another host's CPU. */
+#pragma once
+
+#include "x86/cpuid.h"
+
+/* `host` is what cpuid_choose() gives here. The error names what it lacks. */
+int features_check(const struct cpuid_table *guest, const struct cpuid_table *host, struct error *error);

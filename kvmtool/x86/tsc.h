@@ -1,0 +1,11 @@
+/* A saved guest's clocks. Its TSC is the host's, scaled if the rates differ, plus an offset for each vCPU. */
+#pragma once
+
+#include "base/archive.h"
+#include "x86/machine.h"
+
+/* Keeps the guest's rate on this host, or refuses. The vCPUs must be new. */
+int tsc_adopt(struct vm *vm, struct error *error);
+
+/* The wall time, kvmclock and each vCPU's TSC. A load advances the last two by the time since the first. */
+void tsc_archive(struct vm *vm, struct archive *archive);
