@@ -139,7 +139,7 @@ static int check_vendor(const struct cpuid_table *guest, const struct cpuid_tabl
 	const uint32_t names[][3] = { { theirs.ebx, theirs.edx, theirs.ecx },
 		                      { ours.ebx, ours.edx, ours.ecx } };
 
-	if (!memcmp(names[0], names[1], sizeof(*names)))
+	if (!theirs.ebx || !memcmp(names[0], names[1], sizeof(*names)))
 		return 0;
 	return fail(error, "the guest's CPU is by %.12s, and this host's by %.12s; " REMEDY,
 	            (const char *)names[0], (const char *)names[1]);

@@ -36,13 +36,12 @@ void machine_archive_model(struct machine_state *machine, uint64_t ram_size, str
 	unsigned int bits;
 
 	archive_field(archive, machine->tsc_khz);
-	archive_expect(archive, machine->tsc_khz && machine->tsc_khz <= INT32_MAX, "TSC rate");
+	archive_expect(archive, machine->tsc_khz <= INT32_MAX, "TSC rate");
 	archive_field(archive, table->count);
 	if (!archive_expect(archive, table->count <= CPUID_MAX_ENTRIES, "number of CPUID leaves"))
 		return;
 	for (uint32_t i = 0; i < table->count; i++)
 		archive_leaf(&table->entries[i], archive);
-	machine->amd = cpuid_is_amd(table);
 	bits = cpuid_address_bits(table);
 	archive_expect(archive, bits < 64 && !((end - 1) >> bits), "number of address bits");
 }
@@ -52,8 +51,10 @@ int machine_adopt(struct vm *vm, const struct machine_state *model, struct error
 	struct cpuid_table host;
 
 	vm->machine = *model;
-	if (cpuid_choose(vm->kvm, vm->vcpu_count, &host, error) < 0 ||
-	    features_check(&model->cpuid, &host, error) < 0 || tsc_adopt(vm, error) < 0 ||
+	if (cpuid_choose(vm->kvm, vm->vcpu_count, &host, error) < 0)
+		return -1;
+	vm->machine.amd = cpuid_is_amd(&host);
+	if (features_check(&model->cpuid, &host, error) < 0 || tsc_adopt(vm, error) < 0 ||
 	    cpu_load_model(&vm->vcpus[0], error) < 0)
 		return -1;
 	return msr_probe(vm->kvm, vm->vcpus[0].fd, &vm->machine.msrs, error);

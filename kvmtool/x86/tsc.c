@@ -17,11 +17,13 @@ struct moment {
 int tsc_adopt(struct vm *vm, struct error *error)
 {
 	struct machine_state *machine = &vm->machine;
-	const int64_t host = ioctl(vm->vcpus[0].fd, KVM_GET_TSC_KHZ, 0), guest = machine->tsc_khz;
+	const int64_t host = ioctl(vm->vcpus[0].fd, KVM_GET_TSC_KHZ, 0);
+	const int64_t guest = machine->tsc_khz ?: host;
 
 	if (host <= 0)
 		return fail(error,
 		            "KVM does not know the rate of this host's TSC; use a host with a stable one");
+	machine->tsc_khz = guest;
 	machine->host_tsc_khz = 0;
 	if (guest >= host * (MILLION - TOLERANCE_PPM) / MILLION &&
 	    guest <= host * (MILLION + TOLERANCE_PPM) / MILLION)

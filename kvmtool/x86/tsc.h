@@ -4,7 +4,8 @@
 #include "base/archive.h"
 #include "x86/machine.h"
 
-/* Keeps the guest's rate on this host, or refuses. The vCPUs must be new. */
+/* Keeps the guest's rate on this host, or refuses. A rate of 0 stands for the host's. The vCPUs must be new.
+ */
 int tsc_adopt(struct vm *vm, struct error *error);
 
 /* The wall time, kvmclock and each vCPU's TSC. A load advances the last two by the time since the first. */

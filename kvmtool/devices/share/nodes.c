@@ -50,7 +50,8 @@ static struct node *displace(struct tree *tree, struct node *node)
 	if (tree_must_keep(tree, node->era) && !node->former_parent) {
 		node->former_parent = node_hold(node->parent);
 		node->former_name = node->name;
-		SLIST_INSERT_HEAD(&tree->moved, node_hold(node), in_moved);
+		node_hold(node);
+		SLIST_INSERT_HEAD(&tree->moved, node, in_moved);
 	}
 	return detach(node);
 }
