@@ -1,0 +1,79 @@
+#include "keeper.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/if_tun.h>
+#include <net/if.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/installed.h"
+#include "base/util.h"
+#include "devices/net/program.h"
+#include "peers.h"
+#include "vm/vm.h"
+#include "wrap.h"
+
+static int listen_anew(const char *path)
+{
+	unlink(path);
+	return fuzz_listen(path);
+}
+
+STAND_IN(int, member_check_room, const struct member *member, const char *base, uint32_t count,
+         struct error *error)
+{
+	(void)member, (void)base;
+	return count > 4 ? fail(error, "too many clones") : 0;
+}
+
+STAND_IN(int, member_join_begin, const struct member *member, const char *name, int64_t timeout,
+         struct error *error)
+{
+	(void)member, (void)error;
+	require(strlen(name) <= NAME_MAX_BYTES && timeout >= 0);
+	return fuzz_file((struct feed){ (const void *)"", 0 });
+}
+
+STAND_IN(int, member_join_finish, struct member *member, int pending, struct error *error)
+{
+	(void)error;
+	member->record = pending;
+	member->listener = listen_anew(CONTROL_SOCKET);
+	copy_text(member->name, "vm");
+	return 0;
+}
+
+STAND_IN(int, member_listen_vsock, struct member *member, struct error *error)
+{
+	(void)member, (void)error;
+	return listen_anew(VSOCK_SOCKET);
+}
+
+STAND_IN(int, member_connect_vsock, const struct member *member, uint32_t port)
+{
+	(void)member;
+	errno = ECONNREFUSED;
+	return port % 2 ? peer_pair(PEER_CALLED, SOCK_STREAM) : -1;
+}
+
+STAND_IN(int, installed_path, const char *name, char path[PATH_MAX], struct error *error)
+{
+	(void)error;
+	snprintf(path, PATH_MAX, "%s", name);
+	return 0;
+}
+
+STAND_IN(pid_t, program_start, const char *const *argv, struct program_fds fds)
+{
+	(void)argv;
+	peer_adopt(PEER_NAT, dup(fds.input));
+	return INT32_MAX;
+}
+
+WRAP(int, open, const char *path, int flags, mode_t mode)
+{
+	return strcmp(path, "/dev/net/tun") ? real_open(path, flags, mode)
+	                                    : peer_pair(PEER_TAP, SOCK_SEQPACKET);
+}

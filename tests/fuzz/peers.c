@@ -1,0 +1,119 @@
+#include "peers.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/util.h"
+#include "control/protocol.h"
+#include "keeper.h"
+
+enum { WITH_FILE = 0x80, AS_CHILD = 0x40, CHOICE = 0x3f };
+
+static int fd_of(enum peer peer)
+{
+	return FUZZ_SAFE_FDS + (int)peer;
+}
+
+void peer_adopt(enum peer peer, int fd)
+{
+	if (fd >= 0)
+		require(dup3(fd, fd_of(peer), O_CLOEXEC) >= 0 && fcntl(fd, F_SETFL, O_NONBLOCK) == 0 &&
+		        close(fd) == 0);
+}
+
+int peer_pair(enum peer peer, int type)
+{
+	int ends[2];
+
+	require(socketpair(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) == 0);
+	peer_adopt(peer, ends[0]);
+	return ends[1];
+}
+
+static void call(enum peer peer)
+{
+	if (peer >= PEER_VSOCK)
+		peer_adopt(peer, fuzz_connect(peer >= PEER_CONTROL ? CONTROL_SOCKET : VSOCK_SOCKET));
+}
+
+void peer_call(struct feed *input)
+{
+	call(input8(input) % PEERS);
+}
+
+/* The piece is followed by a number of zeroes, in units of 512 bytes. */
+void peer_send(struct feed *input)
+{
+	static const char zeroes[UINT8_MAX * 512];
+	enum peer peer = input8(input) % PEERS;
+	struct feed piece = input_piece(input);
+	struct iovec parts[] = { { (void *)piece.bytes, piece.size },
+		                 { (void *)zeroes, input8(input) * 512 } };
+
+	(void)!writev(fd_of(peer), parts, ARRAY_SIZE(parts));
+}
+
+/* Some requests bring a file or a socket. */
+static void send_message(enum peer peer, uint8_t options, uint32_t type, struct feed payload)
+{
+	struct message_header header = { type, payload.size };
+	int file = options & WITH_FILE ? fuzz_file(input_take(&payload, 0)) : -1;
+
+	if (options & AS_CHILD)
+		fuzz_be_next_child();
+	fd_send(fd_of(peer), &header, sizeof(header), &file, file >= 0);
+	send(fd_of(peer), payload.bytes, payload.size, 0);
+	fd_close(&file);
+}
+
+void peer_send_message(struct feed *input)
+{
+	uint8_t options = input8(input), type = input8(input);
+
+	send_message(PEER_CONTROL + options % 4, options, type ? type : MESSAGE_JSON, input_piece(input));
+}
+
+void peer_order(struct feed *input)
+{
+	static const char *const orders[] = {
+		"{\"op\":\"fork\"}",
+		"{\"op\":\"fork\",\"resettable\":true}",
+		"{\"op\":\"reset\"}",
+		"{\"op\":\"checkpoint\"}",
+		"{\"op\":\"template\",\"name\":\"t\"}",
+		"{\"op\":\"stat\"}",
+		"{\"op\":\"balloon\",\"mib\":1}",
+		"{\"op\":\"debug\",\"sysrq\":\"h\"}",
+		"{\"op\":\"save\"}",
+	};
+	uint8_t options = input8(input);
+	const char *order = orders[(options & CHOICE) % ARRAY_SIZE(orders)];
+
+	call(PEER_CONTROL);
+	send_message(PEER_CONTROL, options, MESSAGE_JSON,
+	             (struct feed){ (const void *)order, strlen(order) });
+}
+
+void peer_hang_up(struct feed *input)
+{
+	static char bytes[1 << 17];
+	int fd = fd_of(input8(input) % PEERS), how = input8(input) % 4;
+
+	if (how == SHUT_RD || how == SHUT_WR)
+		shutdown(fd, how);
+	else if (how == SHUT_RDWR)
+		close(fd);
+	else
+		(void)!read(fd, bytes, sizeof(bytes));
+}
+
+void peers_close(void)
+{
+	for (enum peer peer = 0; peer < PEERS; peer++)
+		close(fd_of(peer));
+}

@@ -1,0 +1,147 @@
+#include "stage.h"
+
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "devices/disk/disk.h"
+#include "devices/net/net.h"
+#include "devices/share/share.h"
+#include "devices/virtio/balloon.h"
+#include "devices/virtio/hvc.h"
+#include "devices/virtio/rng.h"
+#include "devices/vsock/vsock.h"
+#include "driver.h"
+#include "kvm.h"
+#include "peers.h"
+#include "vm/vm.h"
+#include "wrap.h"
+
+enum { COW = 1, READ_ONLY = 2, SHARE = 4, NAT = 8, TAP = 16, VSOCK = 32, BALLOON = 64, HVC = 128, RNG = 256 };
+enum { STEPS_MAX = 400, LAST_TURNS = 3, GUEST_CID = 3 };
+
+static struct script {
+	struct feed *input, repeated;
+	enum step kinds;
+	int steps_left, repeats_left, turns_left;
+	bool needs_drivers;
+} script;
+
+/* The process is libFuzzer's, and keeps its folder, its streams and its group. */
+WRAP(int, chdir, const char *path)
+{
+	return fuzz_is_running() ? 0 : real_chdir(path);
+}
+
+STAND_IN(void, fd_silence, int fd)
+{
+	(void)fd;
+}
+
+WRAP(int, setpgid, pid_t pid, pid_t group)
+{
+	(void)pid, (void)group;
+	return 0;
+}
+
+/* Returns false if it is the event loop's turn. */
+static bool take_step(struct vm *vm, struct feed *input)
+{
+	static void (*const by_host[STEPS])(struct feed *) = {
+		[DO_CALL] = peer_call,       [DO_SEND] = peer_send,   [DO_MESSAGE] = peer_send_message,
+		[DO_HANG_UP] = peer_hang_up, [DO_ORDER] = peer_order,
+	};
+	static void (*const by_guest[STEPS])(struct vm *, struct feed *) = {
+		[DO_OFFER] = driver_offer,     [DO_ACCESS] = driver_access, [DO_REQUEST] = driver_request,
+		[DO_RESTART] = driver_restart, [DO_POKE] = driver_poke,
+	};
+	enum step step = input8(input) % script.kinds;
+
+	if (step == DO_REPEAT) {
+		script.repeats_left = input8(input) + 1;
+		script.repeated = *input;
+	}
+	if (by_host[step])
+		by_host[step](input);
+	if (by_guest[step] && !vm->control.holds)
+		by_guest[step](vm, input);
+	return step != DO_TURN && step != DO_ORDER && step != DO_MESSAGE && step != DO_REQUEST;
+}
+
+STAND_IN(void, loop_turn, struct vm *vm, int timeout_ms)
+{
+	(void)timeout_ms;
+	if (script.needs_drivers)
+		driver_start_all(vm);
+	script.needs_drivers = false;
+	do {
+		if (script.repeats_left && script.repeats_left--)
+			*script.input = script.repeated;
+		if (script.steps_left-- <= 0)
+			script.input->size = 0;
+	} while (script.input->size && take_step(vm, script.input));
+	if (!script.input->size && --script.turns_left == 0) {
+		peers_close();
+		vm_end_by_signal(vm, 0);
+	}
+	real_loop_turn(vm, 0);
+}
+
+void stage_prepare(struct boot_config *config)
+{
+	*config = (struct boot_config){
+		.name = "vm",
+		.cpus = 2,
+		.ram.size = MIB,
+		.image = { .kernel = fuzz_file((struct feed){ (const void *)"\xf4", 1 }),
+		           .initrd = -1,
+		           .kernel_path = "kernel" },
+		.kvm = kvm_open(),
+		.ptys = { -1, -1, -1, -1 },
+		.pty_slaves = { -1, -1, -1, -1 },
+		.owner = peer_pair(PEER_OWNER, SOCK_SEQPACKET),
+		.console = peer_pair(PEER_CONSOLE, SOCK_STREAM),
+	};
+	kvm_set_registers(&(struct kvm_regs){ 0 });
+}
+
+static int add_disks(struct virtio_bus *bus, uint16_t wanted, struct error *error)
+{
+	const char *const specs[] = { "disk,cow", "disk,ro" };
+	size_t count = !!(wanted & COW) + !!(wanted & READ_ONLY);
+
+	if (!count)
+		return 0;
+	fuzz_write_file("disk", "text", 4);
+	require(truncate("disk", MIB) == 0);
+	return disks_create(bus, specs + !(wanted & COW), count, false, error);
+}
+
+static int add_cards(struct virtio_bus *bus, uint16_t wanted, struct error *error)
+{
+	const char *const specs[] = { "mode=user", "mode=tap" };
+	size_t count = !!(wanted & NAT) + !!(wanted & TAP);
+
+	return count ? networks_create(bus, specs + !(wanted & NAT), count, true, error) : 0;
+}
+
+void stage_add_devices(struct virtio_bus *bus, uint16_t wanted)
+{
+	struct error error;
+
+	require(add_disks(bus, wanted, &error) == 0);
+	require(!(wanted & SHARE) || (mkdir("share", 0755) == 0 && share_create(bus, "share", &error) == 0));
+	require(add_cards(bus, wanted, &error) == 0);
+	require(!(wanted & VSOCK) || vsock_create(bus, GUEST_CID, &error) == 0);
+	require(!(wanted & BALLOON) || balloon_create(bus, &error) == 0);
+	require(!(wanted & HVC) || hvc_create(bus, &error) == 0);
+	require(!(wanted & RNG) || rng_create(bus, &error) == 0);
+}
+
+void stage_run(const struct boot_config *config, struct feed *steps, enum step kinds)
+{
+	script = (struct script){ steps, *steps, kinds, STEPS_MAX, 0, LAST_TURNS, !config->restoring };
+	virtio_inherit_all(&config->virtio, &(struct fd_list){ 0 });
+	boot(config, -1);
+}

@@ -1,0 +1,29 @@
+"""Replays the fuzzers' seeds, their corpus, and every input that has found a fault."""
+
+import re
+
+import pytest
+from fuzz import fuzzers
+
+# For each target, functions that only a well-formed input reaches. If one is missed, mend the seeds.
+DEPTHS = {
+    "9p": "serve_readdir serve_renameat fid_preserve tree_rewind",
+    "agent": "cp_receive cp_send agent_result serve_put serve_get relay hand_over",
+    "control": "template_become cpu_dump disk_serve_request checkpoint_rewind client_call",
+    "loader": "entry_long_mode entry_protected_mode entry_real_mode command_line_make",
+    "machine": "store_erase flows_make_reset mac_mask_received greeting_answer to_host_send balloon_move "
+    "hvc_receive serve_write uart_receive_break store_rewind session_rewind",
+}
+
+
+@pytest.mark.parametrize("target", fuzzers.seeds.TARGETS)
+def test_kept_inputs_go_deep_and_find_nothing(target, tmp_path):
+    fuzzers.write_inputs(tmp_path / "corpus", fuzzers.kept_inputs(target))
+    result = fuzzers.replay(target, tmp_path)
+    assert result.returncode == 0, result.stderr.partition("COVERAGE:")[0]
+    reached = set(re.findall(r"^COVERED_FUNC: .* edges: \S+ (\S+)", result.stderr, re.MULTILINE))
+    assert set(DEPTHS[target].split()) <= reached
+
+
+def test_every_found_input_belongs_to_a_target():
+    assert {path.name.partition("-")[0] for path in (fuzzers.HERE / "found").iterdir()} <= set(DEPTHS)
