@@ -75,6 +75,25 @@ class Client:
         self.clones.append(Client(ours, self.numbers))
         return self.clones[-1]
 
+    def _order(self, order):
+        self.connection.send(b"\xff" * 4 + order)
+        answer = self.connection.recv(1 << 17)
+        if answer[0]:
+            raise ValueError(answer[1:].decode())
+        return answer[1:]
+
+    def checkpoint(self):
+        self._order(b"c")
+
+    def rewind(self):
+        self._order(b"r")
+
+    def save(self):
+        return self._order(b"s")
+
+    def load(self, saved):
+        self._order(b"l" + saved)
+
     def close(self):
         for clone in self.clones:
             clone.close()

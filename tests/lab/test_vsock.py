@@ -141,6 +141,9 @@ def test_connections_past_the_limit_are_closed_until_there_is_room(vm):
     first = dial(vm, PORT, b"e")
     silent = [Client(vsock_path(vm)) for _ in range(MAX_CONNECTIONS - 1)]
     assert dial(vm, PORT) is None and echoes(first)
+    vm.expect(f"a VM can have {MAX_CONNECTIONS}; close some\n")
+    with socket.create_server(f"{vsock_path(vm)}_9", family=socket.AF_UNIX):
+        assert "Connection reset" in vm.sh("! peer call 9")
     silent.pop().close()
     until(lambda: dial(vm, PORT))
 

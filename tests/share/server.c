@@ -1,7 +1,8 @@
 /*
  * share-server FOLDER rw|ro HIDDEN: the monitor's 9P server with no VM. Its stdin is a packet socket. A
  * packet is the room for the reply, in 32 bits, and a request; the answer is one byte and the reply. A packet
- * that brings another socket forks the server as a clone would be, and the child serves that socket.
+ * that brings another socket forks the server as a clone would be, and the child serves that socket. A room
+ * of ORDER is followed by a letter for obey().
  */
 #include <signal.h>
 #include <stdlib.h>
@@ -10,7 +11,9 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "devices/share/session.h"
+#include "devices/share/saved.h"
+
+#define ORDER UINT32_MAX
 
 enum { PACKET_MAX = 128 << 10 };
 
@@ -24,6 +27,31 @@ static struct buffers scatter(struct iovec *parts, char *bytes, size_t size)
 	return buffers;
 }
 
+/* Checkpoint, rewind, save, or load what follows. The answer is 0 and any saved bytes, or 1 and an error. */
+static void obey(struct session *session, char order, char *bytes, size_t size)
+{
+	struct archive archive = { 0 };
+	struct iovec parts[2] = { { &archive.failed, 1 } };
+
+	if (order == 'c') {
+		session_set_checkpoint(session, true);
+	} else if (order == 'r') {
+		archive.failed = session_rewind(session) < 0;
+	} else if (order == 's') {
+		session_archive(session, "tag", &archive);
+		parts[1] = (struct iovec){ archive.bytes, archive.at };
+	} else {
+		archive = (struct archive){ .loading = true, .bytes = (uint8_t *)bytes, .size = size };
+		session_reset(session);
+		session_archive(session, "tag", &archive);
+	}
+	if (archive.failed)
+		parts[1] = (struct iovec){ archive.error.text, strlen(archive.error.text) };
+	(void)!writev(STDIN_FILENO, parts, ARRAY_SIZE(parts));
+	if (!archive.loading)
+		free(archive.bytes);
+}
+
 static void answer(struct session *session, char *packet, size_t size)
 {
 	struct iovec request_parts[32], reply_parts[32];
@@ -32,6 +60,10 @@ static void answer(struct session *session, char *packet, size_t size)
 	char *bytes;
 
 	memcpy(&room, packet, sizeof(room));
+	if (room == ORDER) {
+		obey(session, packet[sizeof(room)], packet + sizeof(room) + 1, size - sizeof(room) - 1);
+		return;
+	}
 	bytes = calloc(1, (size_t)room + 1);
 	request = scatter(request_parts, packet + sizeof(room), size - sizeof(room));
 	reply = scatter(reply_parts, bytes + 1, room);
@@ -49,6 +81,7 @@ static void fork_server(struct session *session, int socket)
 		return;
 	}
 	dup2(socket, STDIN_FILENO);
+	session_set_checkpoint(session, false);
 	session_list_descriptors(session, &keep);
 	fd_list_close_others(&keep);
 }
@@ -72,6 +105,7 @@ int main(int argc, char **argv)
 		else
 			answer(&session, packet, size);
 	}
+	session_set_checkpoint(&session, false);
 	session_reset(&session);
 	return session.tree.count || session.open_count;
 }

@@ -25,6 +25,17 @@ static void take_events(struct vm *vm, struct watch *watch)
 	virtqueue_publish(vm, &vsock->virtio, VSOCK_RECEIVE);
 }
 
+bool stream_check_room(struct vm *vm, struct vsock *vsock)
+{
+	if (vsock->socket_count < VSOCK_MAX_SOCKETS)
+		return true;
+	if (!vsock->has_been_full)
+		console_notice(vm, "A vsock connection was refused: a VM can have %d; close some",
+		               VSOCK_MAX_SOCKETS);
+	vsock->has_been_full = true;
+	return false;
+}
+
 struct stream *stream_add(struct vsock *vsock, enum stream_state state)
 {
 	struct stream *stream = malloc(sizeof(*stream));
@@ -39,8 +50,7 @@ struct stream *stream_add(struct vsock *vsock, enum stream_state state)
 
 struct stream *stream_create(struct vm *vm, struct vsock *vsock, int fd, enum stream_state state)
 {
-	bool full =
-		vsock->count >= VSOCK_MAX_STREAMS || (fd >= 0 && vsock->socket_count == VSOCK_MAX_SOCKETS);
+	bool full = vsock->count >= VSOCK_MAX_STREAMS || (fd >= 0 && !stream_check_room(vm, vsock));
 	struct stream *stream = full ? NULL : stream_add(vsock, state);
 
 	if (!stream) {

@@ -66,10 +66,14 @@ struct vsock {
 	struct streams all, starved; /* the latter wait for the guest's buffers */
 	size_t count, socket_count;
 	uint32_t calls; /* never rewound, so that a new call is not taken for an old one */
+	bool has_been_full;
 	struct port_list checkpoint;
 	struct watch listener;
 	int spare; /* given up to turn a client away when descriptors have run out */
 };
+
+/* Whether one more socket is within the limit. The first time that it is not, this says so in the log. */
+bool stream_check_room(struct vm *vm, struct vsock *vsock);
 
 /* Adds one with no socket, whatever the limits. Returns NULL if there is no memory. */
 struct stream *stream_add(struct vsock *vsock, enum stream_state state);

@@ -22,7 +22,7 @@ static struct stream *answer_stranger(struct vm *vm, struct vsock *vsock,
                                       const struct virtio_vsock_hdr *header)
 {
 	bool calls = header->op == VIRTIO_VSOCK_OP_REQUEST && header->type == VIRTIO_VSOCK_TYPE_STREAM &&
-	             vsock->socket_count < VSOCK_MAX_SOCKETS;
+	             stream_check_room(vm, vsock);
 	int fd = calls ? member_connect_vsock(&vm->member, header->dst_port) : -1;
 	struct stream *stream = stream_create(vm, vsock, fd, STREAM_OPEN);
 
@@ -122,6 +122,7 @@ static void vsock_inherit(struct virtio *device, struct fd_list *keep)
 	struct stream *stream;
 
 	(void)keep;
+	as_vsock(device)->has_been_full = false;
 	ports_clear(&as_vsock(device)->checkpoint);
 	TAILQ_FOREACH (stream, &as_vsock(device)->all, link)
 		stream_disown(stream);
