@@ -3,13 +3,16 @@
 #include <ctype.h>
 #include <errno.h>
 #include <poll.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "base/fd.h"
 #include "base/util.h"
 #include "cli/commands.h"
 #include "cli/guest.h"
+#include "saved/restoring.h"
 
 enum { RETRY_MS = 10, TAIL_BYTES = 8192, TAIL_LINES = 40 };
 
@@ -74,20 +77,49 @@ static void tell_vm(int owner, uint8_t order)
 	send(owner, &order, 1, MSG_NOSIGNAL);
 }
 
-int daemon_see_off(const struct run_settings *settings, int owner, int record)
+/* A VM whose name nobody learns would only be left behind. */
+static int let_go(const char *name, int owner)
+{
+	if (puts(name) < 0 || fflush(stdout) != 0)
+		die(EXIT_FATAL, "cannot write to stdout: %s", strerror(errno));
+	tell_vm(owner, OWNER_LETS_GO);
+	return 0;
+}
+
+static void await_report(const char *name, int owner)
+{
+	struct clone_report report;
+
+	if (TEMP_FAILURE_RETRY(recv(owner, &report, sizeof(report), MSG_WAITALL)) != sizeof(report))
+		die(EXIT_FATAL, "'%s' was killed before it was ready; see lkvm list --ended", name);
+	terminate_text(report.error.text);
+	if (report.failed)
+		die_of(&report.error);
+}
+
+/* A sender that gets no answers learns that the VM runs from this reading on. */
+static int see_off_migrated(const char *name)
+{
+	const struct input rest = { STDIN_FILENO, "stdin", -1 };
+	char filler[64 * KIB];
+	struct error ignored;
+
+	signal(SIGPIPE, SIG_IGN);
+	dprintf(STDOUT_FILENO, "%s\n", name);
+	while (input_read(&rest, filler, sizeof(filler), &ignored) == sizeof(filler))
+		continue;
+	return 0;
+}
+
+static int see_off_booted(const struct run_settings *settings, int owner, int record)
 {
 	const char *name = settings->boot.name;
 	int status = await_agent(name, owner, now_ns() + settings->ready_timeout_ns);
 	struct record ended;
 	struct error error;
 
-	if (status == 0) {
-		/* A VM whose name nobody learns would only be left behind. */
-		if (puts(name) < 0 || fflush(stdout) != 0)
-			die(EXIT_FATAL, "cannot write to stdout: %s", strerror(errno));
-		tell_vm(owner, OWNER_LETS_GO);
-		return 0;
-	}
+	if (status == 0)
+		return let_go(name, owner);
 	tell_vm(owner, OWNER_STOPS);
 	if (record_wait(record, &ended, &error) < 0)
 		die_of(&error);
@@ -100,4 +132,17 @@ int daemon_see_off(const struct run_settings *settings, int owner, int record)
 		     ended.ending.status, ended.ending.reason);
 	print_end_of_console(record);
 	return status;
+}
+
+/* A saved guest has booted already, and need not have an agent. */
+int daemon_see_off(const struct run_settings *settings, int owner, int record)
+{
+	const struct restoring *restoring = settings->boot.restoring;
+	const char *name = settings->boot.name;
+
+	if (!restoring)
+		return see_off_booted(settings, owner, record);
+	if (restoring->is_stream || restoring->as_template)
+		await_report(name, owner);
+	return restoring->is_stream ? see_off_migrated(name) : let_go(name, owner);
 }

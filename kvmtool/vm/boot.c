@@ -8,6 +8,8 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "clone/birth.h"
+#include "saved/restoring.h"
 #include "vm/vm.h"
 
 static void obey_owner(struct vm *vm, struct watch *watch)
@@ -33,11 +35,8 @@ void boot_give_up(const struct boot_config *config, const struct error *error)
 /* The lock belongs to our description of the record, so `run` needs one of its own to wait on. */
 static int send_record(const struct vm *vm, const struct boot_config *config, struct error *error)
 {
-	char path[32];
-	int fd;
+	int fd = member_open_record(&vm->member);
 
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", vm->member.record);
-	fd = open(path, O_RDONLY | O_CLOEXEC);
 	if (fd < 0 || fd_send(config->owner, "", 1, &fd, 1) < 0)
 		return fail_errno(error, "cannot hand the VM to lkvm run");
 	close(fd);
@@ -47,13 +46,20 @@ static int send_record(const struct vm *vm, const struct boot_config *config, st
 /* A new vCPU supplies the reset state, and the loader changes it to the kernel's entry state. */
 static int make_guest_state(struct vm *vm, const struct boot_config *config, struct error *error)
 {
+	if (ram_create(&vm->ram, &config->ram, error) < 0 || vm_create(vm, error) < 0 ||
+	    machine_probe(vm, error) < 0 || vm_save(vm, error) < 0 ||
+	    loader_load(vm, &config->image, error) < 0)
+		return -1;
+	return vm_load(vm, error);
+}
+
+static int build(struct vm *vm, const struct boot_config *config, struct error *error)
+{
 	vm->vcpus = calloc(vm->vcpu_count, sizeof(*vm->vcpus));
 	if (!vm->vcpus)
 		return fail_errno(error, "cannot allocate the vCPUs");
-	if (ram_create(&vm->ram, &config->ram, error) < 0 || vm_create(vm, error) < 0 ||
-	    machine_probe(vm, error) < 0 || vm_save(vm, error) < 0)
-		return -1;
-	return loader_load(vm, &config->image, error);
+	return config->restoring ? restoring_build(vm, config->restoring, error)
+	                         : make_guest_state(vm, config, error);
 }
 
 static int join_family(struct vm *vm, const char *name, struct error *error)
@@ -67,9 +73,8 @@ static int join_family(struct vm *vm, const char *name, struct error *error)
 static void let_go_of_caller(const struct boot_config *config)
 {
 	(void)!chdir("/");
-	close(config->image.kernel);
-	if (config->image.initrd >= 0)
-		close(config->image.initrd);
+	fd_close(&(int){ config->image.kernel });
+	fd_close(&(int){ config->image.initrd });
 	fd_silence(STDIN_FILENO);
 	fd_silence(STDOUT_FILENO);
 	if (config->verbosity < DIAG_DEBUG || config->daemon)
@@ -81,6 +86,78 @@ static unsigned int count_host_cpus(void)
 	cpu_set_t cpus;
 
 	return sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : CPU_SETSIZE;
+}
+
+static noreturn void withdraw(struct vm *vm, const struct boot_config *config, const struct error *error)
+{
+	fd_close_others((int[]){ vm->member.line, config->owner }, 2);
+	member_withdraw(&vm->member);
+	boot_give_up(config, error);
+}
+
+static void start_running(struct vm *vm, const struct boot_config *config)
+{
+	enum attach_reason reason = config->restoring ? ATTACH_CLONE : ATTACH_BOOT;
+	struct error error;
+
+	if (join_family(vm, config->name, &error) < 0 || vm_attach(vm, reason, &error) < 0 ||
+	    vm_open(vm, reason, &error) < 0 ||
+	    console_connect_run(vm, config->console, config->ptys, &error) < 0 ||
+	    send_record(vm, config, &error) < 0)
+		withdraw(vm, config, &error);
+	if (config->restoring)
+		restoring_finish(config->restoring);
+	let_go_of_caller(config);
+	vcpus_start(vm);
+}
+
+/* A template has neither KVM's objects nor threads, so a child takes over from the process that has. */
+static void start_template(struct vm *vm, const struct boot_config *config)
+{
+	const struct working_set *set = &config->restoring->working_set;
+	struct birth birth = { .order = { .working_set = !set->count, .pool = config->restoring->pool } };
+	struct error error;
+	pid_t child = fork();
+
+	if (child > 0)
+		_exit(0);
+	if (child < 0) {
+		error_set_errno(&error, "cannot fork the template");
+		boot_give_up(config, &error);
+	}
+	restoring_finish(config->restoring);
+	birth_leave_source(vm, &config->owner, 1);
+	birth.reports = fcntl(config->owner, F_DUPFD_CLOEXEC, 0);
+	if (member_join_as_template(&vm->member, config->name, &error) < 0 ||
+	    send_record(vm, config, &error) < 0)
+		withdraw(vm, config, &error);
+	let_go_of_caller(config);
+	if (template_become(vm, &birth, &error) < 0)
+		birth_give_up(vm, config->owner, -1, &error);
+	vm->working_set.count = set->count;
+	vm->template.status.written_pages = working_set_written_pages(set);
+}
+
+/*
+ * All that can fail comes before the word to run. After that this may be the only copy of the VM, so it
+ * outlives its owner, whatever becomes of that.
+ */
+static void start_migrated(struct vm *vm, const struct boot_config *config)
+{
+	struct error error;
+
+	if (join_family(vm, config->name, &error) < 0 || send_record(vm, config, &error) < 0)
+		withdraw(vm, config, &error);
+	let_go_of_caller(config);
+	close(config->console);
+	if (restoring_receive(vm, config->restoring, config->owner, &error) < 0 ||
+	    vm_attach(vm, ATTACH_CLONE, &error) < 0 || vm_open(vm, ATTACH_CLONE, &error) < 0 ||
+	    incoming_await_go(&config->restoring->stream, &error) < 0)
+		birth_give_up(vm, config->owner, -1, &error);
+	vcpus_start(vm);
+	restoring_finish(config->restoring);
+	fd_send(config->owner, &(struct clone_report){ 0 }, sizeof(struct clone_report), NULL, 0);
+	close(config->owner);
 }
 
 void boot(const struct boot_config *config, int line)
@@ -99,18 +176,16 @@ void boot(const struct boot_config *config, int line)
 	struct watch owner;
 	struct error error;
 
-	if (make_guest_state(&vm, config, &error) < 0 || vm_load(&vm, &error) < 0)
+	if (build(&vm, config, &error) < 0)
 		boot_give_up(config, &error);
-	if (join_family(&vm, config->name, &error) < 0 || vm_attach(&vm, ATTACH_BOOT, &error) < 0 ||
-	    vm_open(&vm, ATTACH_BOOT, &error) < 0 ||
-	    console_connect_run(&vm, config->console, config->ptys, &error) < 0 ||
-	    send_record(&vm, config, &error) < 0) {
-		fd_close_others((int[]){ line, config->owner }, 2);
-		member_withdraw(&vm.member);
-		boot_give_up(config, &error);
+	if (config->restoring && config->restoring->is_stream) {
+		start_migrated(&vm, config);
+		vm_serve(&vm);
 	}
+	if (config->restoring && config->restoring->as_template)
+		start_template(&vm, config);
+	else
+		start_running(&vm, config);
 	loop_add(&vm.loop, &owner, config->owner, obey_owner);
-	let_go_of_caller(config);
-	vcpus_start(&vm);
 	vm_serve(&vm);
 }

@@ -30,12 +30,14 @@ struct boot_config {
 	/*
 	 * Sockets to the `run` process. Over `owner` the VM sends a byte once it has failed, or with its
 	 * record once it runs; and it ends on any byte but OWNER_LETS_GO, or if the socket closes before
-	 * that one. `console` is attached from the first byte, unless it is -1.
+	 * that one. A template or a migrating VM sends its record early, and a struct clone_report once it is
+	 * ready or has failed. `console` is attached from the first byte, unless it is -1.
 	 */
 	int owner, console;
 };
 
-/* Boots in the calling process, a new member of the family on `line`. A failure goes to stderr. */
+/* Boots or restores in the calling process, a new member of the family on `line`. A failure goes to stderr.
+ */
 noreturn void boot(const struct boot_config *config, int line);
 
 /* Prints why the VM cannot start, tells `run` that this has been said, and exits. */

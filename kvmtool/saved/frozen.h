@@ -1,0 +1,11 @@
+#pragma once
+
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/error.h"
+
+struct vm;
+
+/* Like fork_frozen(), but the copy ends as soon as the far end of `peer`, a socket or a pipe, has closed. */
+pid_t frozen_copy_for(struct vm *vm, int peer, int64_t *pause_ns, struct error *error);

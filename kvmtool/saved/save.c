@@ -1,0 +1,141 @@
+/* The "save" request, which a frozen copy of the VM serves. */
+#include <assert.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "control/reply.h"
+#include "saved/contents.h"
+#include "saved/file.h"
+#include "saved/frozen.h"
+#include "saved/state.h"
+#include "vm/vm.h"
+
+enum { FILE_PATIENCE_MS = 30000 };
+
+static_assert(sizeof(struct page_run) == 8, "the working set is saved as it lies in memory");
+
+struct writing {
+	struct saved_file file;
+	uint8_t *holes;
+};
+
+static int fail_to_write(struct error *error)
+{
+	return fail_errno(error, "cannot write the file");
+}
+
+static int put(void *context, enum section section, uint64_t at, const void *bytes, size_t size,
+               struct error *error)
+{
+	struct writing *writing = context;
+
+	if (!bytes)
+		return 0;
+	for (uint64_t chunk = at / HUGE_PAGE_SIZE;
+	     section == SECTION_RAM && chunk * HUGE_PAGE_SIZE < at + size; chunk++)
+		writing->holes[chunk] = false;
+	if (write_sparse(writing->file.fd, bytes, size, writing->file.layout.at[section] + at) < 0)
+		return fail_to_write(error);
+	return 0;
+}
+
+static int write_sections(struct vm *vm, struct writing *writing, const void *const small[SECTION_RAM],
+                          struct error *error)
+{
+	struct layout *layout = &writing->file.layout;
+
+	if (!layout_place(layout))
+		return fail(error, "the state of '%s' is too large for a saved file", vm->member.name);
+	if (ftruncate(writing->file.fd, (off_t)layout->at[SECTIONS]) < 0)
+		return fail_to_write(error);
+	if (contents_copy_all(vm, put, writing, error) < 0)
+		return -1;
+	for (enum section section = 0; section < SECTION_RAM; section++)
+		if (put(writing, section, 0, small[section], layout->size[section], error) < 0)
+			return -1;
+	return saved_file_seal(&writing->file, error);
+}
+
+static int write_file(struct vm *vm, int fd, struct error *error)
+{
+	struct writing writing = { .file = { .fd = fd, .label = "the file" } };
+	uint64_t *sizes = writing.file.layout.size;
+	struct archive plan = { 0 }, state = { 0 };
+	int result = -1;
+
+	state_save(vm, &state);
+	if (!state.failed)
+		plan_save(vm, &plan);
+	contents_measure(vm, &writing.file.layout);
+	sizes[SECTION_PLAN] = plan.at;
+	sizes[SECTION_STATE] = state.at;
+	sizes[SECTION_WORKING_SET] = vm->working_set.count * sizeof(*vm->working_set.runs);
+	sizes[SECTION_HOLES] = howmany(sizes[SECTION_RAM], HUGE_PAGE_SIZE);
+	writing.holes = malloc(sizes[SECTION_HOLES]);
+	if (state.failed || plan.failed) {
+		*error = state.failed ? state.error : plan.error;
+	} else if (!writing.holes) {
+		fail_to_write(error);
+	} else {
+		memset(writing.holes, true, sizes[SECTION_HOLES]);
+		result = write_sections(
+			vm, &writing,
+			(const void *[]){ plan.bytes, state.bytes, vm->working_set.runs, writing.holes },
+			error);
+	}
+	free(writing.holes);
+	free(plan.bytes);
+	free(state.bytes);
+	return result;
+}
+
+static int receive_file(int socket, struct error *error)
+{
+	struct fd_parcel parcel;
+	struct stat file;
+	char byte;
+
+	if (poll(&(struct pollfd){ socket, POLLIN, 0 }, 1, FILE_PATIENCE_MS) <= 0 ||
+	    fd_receive(socket, &byte, 1, &parcel, 0) != 1 || parcel.count != 1)
+		return fail(error, "no file came to save to; send one byte with its descriptor");
+	if (fstat(parcel.fds[0], &file) < 0)
+		return fail_to_write(error);
+	if (!S_ISREG(file.st_mode) || file.st_size ||
+	    (fcntl(parcel.fds[0], F_GETFL) & (O_ACCMODE | O_APPEND)) != O_RDWR)
+		return fail(error,
+		            "a VM is saved to an empty regular file that is open for reading and writing");
+	return parcel.fds[0];
+}
+
+static noreturn void serve_in_copy(struct vm *vm, int socket)
+{
+	struct error error;
+	int fd = receive_file(socket, &error);
+	bool failed = fd < 0 || write_file(vm, fd, &error) < 0;
+
+	reply_json_now(socket, failed ? reply_describe_error(&error) : json_object());
+	_exit(failed ? EXIT_FATAL : 0);
+}
+
+int save_serve_request(struct vm *vm, struct connection *connection, json_t *request, struct error *error)
+{
+	int64_t pause_ns;
+	pid_t copy;
+	int socket;
+
+	if (json_object_size(request) != 1)
+		return fail(error, "a save request takes no key but op");
+	socket = connection_take_socket(vm, connection);
+	copy = frozen_copy_for(vm, socket, &pause_ns, error);
+	if (copy == 0)
+		serve_in_copy(vm, socket);
+	reply_json_now(socket,
+	               copy < 0 ? reply_describe_error(error)
+	                        : json_pack("{sisI}", "pid", copy, "pause_us", (json_int_t)pause_ns / 1000));
+	close(socket);
+	return 0;
+}
