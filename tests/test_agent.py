@@ -26,8 +26,10 @@ from agent_client import (
     MAX_FRAME,
     PING,
     PUT,
+    READY,
     RESIZE,
     SIGNAL,
+    TUNNEL,
     AgentError,
     Client,
     command,
@@ -109,6 +111,7 @@ def test_usage():
     ("request_", "code", "text"),
     [
         (frame(99), errno.EOPNOTSUPP, "no request 99"),
+        (frame(TUNNEL, b"80\0"), errno.EPROTO, "port has 2 bytes"),
         (frame(PING, b"x"), errno.EPROTO, "empty"),
         (struct.pack("<II", EXEC, MAX_FRAME + 1), errno.EMSGSIZE, f"limit of {MAX_FRAME}"),
         (frame(EXEC), errno.EINVAL, "no words"),
@@ -317,3 +320,18 @@ def test_hand_over_passes_unread_bytes_and_waits_for_a_busy_program(agent):
             os.write(fd, b"got " + os.read(fd, 9))
             os.close(fd)
     assert [client.read() for client in clients] == [b"got %d" % n for n in range(4)]
+
+
+def test_a_tunnel_connects_at_its_first_byte_and_eight_may_be_open(agent):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        request = frame(TUNNEL, struct.pack("<H", unheard.getsockname()[1]))
+        clients = [agent(request) for _ in range(8)]
+        assert [client.frame() for client in clients] == [(READY, b"")] * 8
+        with pytest.raises(AgentError, match="8 tunnels already"):
+            agent(request).result()
+        clients.pop().close()
+        assert agent(request).frame() == (READY, b"")
+        clients[0].sendall(b"\0")
+        with pytest.raises(AgentError, match="Connection refused"):
+            clients[0].result()

@@ -12,7 +12,8 @@ enum { CHUNK_SIZE = (64 << 10) - sizeof(struct agent_header) };
 
 struct client {
 	int fd;
-	uint32_t port; /* its own on vsock, and 0 on a Unix socket */
+	uint32_t port;  /* its own on vsock, and 0 on a Unix socket */
+	int generation; /* in which its request was taken up */
 };
 
 struct frame {

@@ -6,8 +6,6 @@
 #include "../../kvmtool/devices/fork_port_abi.h"
 #include "../cover.h"
 #include "../port.h"
-#include "frame.h"
-#include "hooks.h"
 
 #define HOOK_FOLDER "/etc/hyperfork/fork.d"
 #define MACHINE_ID "/etc/machine-id"
@@ -114,13 +112,15 @@ void identity_renew(struct identity *identity)
 	identity->generation = generation;
 	renew_ids(identity);
 	renew_host_name();
-	hooks_run(HOOK_FOLDER);
+	hooks_run(HOOK_FOLDER, &identity->hook_failure);
 }
 
-bool identity_postdates(uint32_t port)
+/* The port tells of a fork before the request was taken up, but holds only part of the generation. */
+bool identity_postdates(const struct client *client)
 {
+	const uint32_t port = client->port;
 	int generation = port && hyperfork_open_ports() == 0 ? hyperfork_generation() : -1;
 
 	hyperfork_close_ports();
-	return generation >= 0 && port != caller_port(generation, port);
+	return generation >= 0 && (generation != client->generation || port != caller_port(generation, port));
 }

@@ -197,11 +197,11 @@ static void choose_top(struct upload *upload, const struct frame *request)
 }
 
 /* In a clone, a draft in a shared folder is the one that the source is still writing. */
-static _Noreturn void lose_client(struct upload *upload, uint32_t port)
+static _Noreturn void lose_client(struct upload *upload, const struct client *caller)
 {
 	struct statfs folder;
 
-	if (identity_postdates(port) && statfs(upload->draft, &folder) == 0 && folder.f_type == V9FS_MAGIC)
+	if (identity_postdates(caller) && statfs(upload->draft, &folder) == 0 && folder.f_type == V9FS_MAGIC)
 		*upload->draft = '\0';
 	give_up(upload, 0, NULL);
 }
@@ -215,7 +215,7 @@ void serve_put(const struct client *caller, struct frame *request)
 	choose_top(&upload, request);
 	do {
 		if (!frame_receive(client, request))
-			lose_client(&upload, caller->port);
+			lose_client(&upload, caller);
 		if (header->type == AGENT_DATA && upload.file >= 0) {
 			check(&upload, write_all(upload.file, request->bytes, header->size));
 			continue;

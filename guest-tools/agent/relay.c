@@ -26,7 +26,7 @@ enum { WATCH_CLIENT, WATCH_INPUT, WATCH_EXIT, WATCH_OUTPUT, WATCH_COUNT = WATCH_
 struct relay {
 	struct command *command;
 	int client; /* -1 once output goes to the console */
-	uint32_t client_port;
+	const struct client *caller;
 	bool client_is_silent, ended, mid_line;
 
 	struct frame *in;
@@ -95,7 +95,7 @@ static void kill_and_drop_client(struct relay *relay)
 
 static void lose_client(struct relay *relay)
 {
-	if (identity_postdates(relay->client_port))
+	if (identity_postdates(relay->caller))
 		drop_client(relay);
 	else
 		kill_and_drop_client(relay);
@@ -267,7 +267,7 @@ void relay(const struct client *client, struct command *command, struct frame *b
 	}
 	relay->command = command;
 	relay->client = client->fd;
-	relay->client_port = client->port;
+	relay->caller = client;
 	relay->in = buffer;
 	while (!relay->ended || command->outputs[0] >= 0 || command->outputs[1] >= 0)
 		take_turn(relay);

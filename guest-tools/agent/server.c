@@ -12,11 +12,13 @@
 #include <linux/vm_sockets.h>
 
 #include "requests.h"
+#include "tunnel.h"
 #include "worker.h"
 
 enum { LISTENERS = 2, MAX_CALLERS = 1024, RETRY_MS = 100 };
+enum { FIRST_CALLER = LISTENERS + 2 * MAX_TUNNELS };
 
-/* A client whose request has not arrived yet. Only a socket's path is read here; workers read the others. */
+/* A client whose request has not arrived yet. Only addresses are read here; workers read the others. */
 struct caller {
 	struct client client;
 	size_t size;
@@ -30,8 +32,9 @@ struct server {
 	struct identity *identity;
 	struct rlimit files; /* as it was at the start, for commands */
 	size_t count;
-	struct pollfd watches[LISTENERS + MAX_CALLERS];
+	struct pollfd watches[FIRST_CALLER + MAX_CALLERS];
 	struct caller callers[MAX_CALLERS];
+	struct tunnel tunnels[MAX_TUNNELS];
 };
 
 static noreturn void work(const struct caller *caller)
@@ -70,12 +73,13 @@ static void start_worker(const struct server *server, const struct caller *calle
 	work(caller);
 }
 
-static void dispatch(const struct server *server, const struct caller *caller)
+static void dispatch(struct server *server, struct caller *caller)
 {
 	const struct agent_header *header = &caller->request.header;
 	const int fd = caller->client.fd;
 
 	identity_renew(server->identity);
+	caller->client.generation = server->identity->generation;
 	switch (header->type) {
 	case AGENT_PING:
 		if (header->size)
@@ -86,6 +90,13 @@ static void dispatch(const struct server *server, const struct caller *caller)
 	case AGENT_HAND_OVER:
 		if (!hand_over(fd, caller->request.path, header->size, false))
 			start_worker(server, caller);
+		break;
+	case AGENT_TUNNEL:
+		if (*server->identity->hook_failure.text)
+			frame_send_error(fd, ECANCELED, "a hook failed: %s",
+			                 server->identity->hook_failure.text);
+		else
+			tunnel_open(server->tunnels, fd, caller->request.path, header->size);
 		break;
 	case AGENT_EXEC:
 	case AGENT_GET:
@@ -102,14 +113,15 @@ static void dispatch(const struct server *server, const struct caller *caller)
 static size_t missing_bytes(const struct caller *caller)
 {
 	const struct agent_header *header = &caller->request.header;
-	bool has_path = caller->size >= sizeof(*header) && header->type == AGENT_HAND_OVER &&
+	bool has_path = caller->size >= sizeof(*header) &&
+	                (header->type == AGENT_HAND_OVER || header->type == AGENT_TUNNEL) &&
 	                header->size <= sizeof(caller->request.path);
 
 	return sizeof(*header) + (has_path ? header->size : 0) - caller->size;
 }
 
 /* Returns false if more has to come. Otherwise the caller is dealt with, and closed. */
-static bool hear(const struct server *server, struct caller *caller)
+static bool hear(struct server *server, struct caller *caller)
 {
 	ssize_t size = 1;
 
@@ -133,7 +145,7 @@ static bool admit(struct server *server, int listener)
 	socklen_t size = sizeof(peer);
 	int fd = accept4(listener, (struct sockaddr *)&peer, &size, SOCK_CLOEXEC);
 	const bool by_vsock = peer.svm_family == AF_VSOCK;
-	struct caller caller = { .client = { fd, by_vsock ? peer.svm_port : 0 } };
+	struct caller caller = { .client = { fd, .port = by_vsock ? peer.svm_port : 0 } };
 
 	if (fd < 0)
 		return errno == EAGAIN;
@@ -141,7 +153,7 @@ static bool admit(struct server *server, int listener)
 	if ((by_vsock && peer.svm_cid != VMADDR_CID_HOST) || server->count == MAX_CALLERS) {
 		close(fd);
 	} else if (!hear(server, &caller)) {
-		server->watches[LISTENERS + server->count] = (struct pollfd){ fd, POLLIN, 0 };
+		server->watches[FIRST_CALLER + server->count] = (struct pollfd){ fd, POLLIN, 0 };
 		server->callers[server->count++] = caller;
 	}
 	return true;
@@ -149,10 +161,12 @@ static bool admit(struct server *server, int listener)
 
 static void take_turn(struct server *server)
 {
-	struct pollfd *watches = server->watches + LISTENERS;
+	struct pollfd *watches = server->watches + FIRST_CALLER;
 
-	if (poll(server->watches, LISTENERS + server->count, -1) < 0)
+	if (poll(server->watches, FIRST_CALLER + server->count, -1) < 0)
 		return;
+	for (size_t i = 0; i < MAX_TUNNELS; i++)
+		tunnel_advance(&server->tunnels[i]);
 	for (size_t i = server->count; i-- > 0;) {
 		if (!watches[i].revents || !hear(server, &server->callers[i]))
 			continue;
@@ -175,6 +189,8 @@ void server_run(int vsock_listener, int unix_listener, struct identity *identity
 	server->identity = identity;
 	server->watches[0] = (struct pollfd){ vsock_listener, POLLIN, 0 };
 	server->watches[1] = (struct pollfd){ unix_listener, POLLIN, 0 };
+	for (size_t i = 0; i < MAX_TUNNELS; i++)
+		tunnel_prepare(&server->tunnels[i], &server->watches[LISTENERS + 2 * i]);
 	getrlimit(RLIMIT_NOFILE, &server->files);
 	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ server->files.rlim_max, server->files.rlim_max });
 	for (;;)

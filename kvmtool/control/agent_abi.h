@@ -47,7 +47,16 @@ enum agent_frame {
 	 */
 	AGENT_HAND_OVER = 5,
 
-	AGENT_DATA = 16, /* an empty one ends stdin */
+	/*
+	 * 16 bits: a TCP port on the guest's loopback. The agent answers AGENT_READY, or AGENT_ERROR if one
+	 * of this clone's hooks has failed. It connects only when the client sends a byte, which it drops.
+	 * What the client sends after that, with no frames, goes to the server, and so does its shutdown.
+	 * What the server sends comes as AGENT_DATA. When both have ended, and the console has no output
+	 * queued, comes AGENT_DONE.
+	 */
+	AGENT_TUNNEL = 6,
+
+	AGENT_DATA = 16, /* an empty one ends stdin, or what a server sends */
 	AGENT_STDERR = 17,
 	AGENT_SIGNAL = 18, /* 32 bits: a signal for the command's process group */
 	AGENT_RESIZE = 19, /* 16 bits each: rows, columns */
@@ -61,6 +70,7 @@ enum agent_frame {
 
 	AGENT_DONE = 21,  /* 32 bits */
 	AGENT_ERROR = 22, /* a 32-bit errno, and a line of text that names the cause */
+	AGENT_READY = 23, /* empty */
 };
 
 struct agent_entry {
