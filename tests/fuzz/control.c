@@ -7,8 +7,6 @@
 #include "control/client.h"
 #include "stage.h"
 
-enum { DISK_BALLOON_AND_HVC = 1 | 64 | 128 };
-
 static void hear_replies(struct feed *input)
 {
 	struct client client = { .name = "vm" };
@@ -34,6 +32,6 @@ void fuzz_one(struct feed *input)
 		return;
 	}
 	stage_prepare(&config);
-	stage_add_devices(&config.virtio, choice & 2 ? DISK_BALLOON_AND_HVC : 0);
-	stage_run(&config, input, DO_OFFER + 1);
+	stage_add_devices(&config.virtio, choice & 2 ? COW | BALLOON | HVC : 0);
+	stage_run(&config, (struct script){ *input, DO_OFFER + 1, NULL });
 }

@@ -172,7 +172,7 @@ void driver_request(struct vm *vm, struct feed *input)
 	registers.rcx = input32(input);
 	kvm_set_registers(&registers);
 	if (registers.rax == REQUEST_FORK && registers.rcx == 1)
-		fuzz_be_next_child();
+		fuzz_set_next_fork(0);
 	get(vm, REQUEST_PORT);
 }
 

@@ -19,7 +19,7 @@
 
 static jmp_buf *on_exit_go_to;
 static int exit_status;
-static bool is_next_child;
+static pid_t next_fork;
 
 uint64_t input_number(struct feed *input, size_t size)
 {
@@ -98,17 +98,17 @@ bool fuzz_is_running(void)
 	return on_exit_go_to;
 }
 
-void fuzz_be_next_child(void)
+void fuzz_set_next_fork(pid_t result)
 {
-	is_next_child = true;
+	next_fork = result;
 }
 
 /* No input may start a process or signal one. */
 WRAP(pid_t, fork, void)
 {
-	pid_t result = is_next_child ? 0 : -1;
+	pid_t result = next_fork;
 
-	is_next_child = false;
+	next_fork = -1;
 	errno = EAGAIN;
 	return result;
 }
@@ -178,7 +178,7 @@ static void run_target(void *input)
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
 	scratch_enter();
-	is_next_child = false;
+	next_fork = -1;
 	leftovers_begin();
 	fuzz_catch_exit(run_target, &(struct feed){ bytes, size });
 	leftovers_take_back();

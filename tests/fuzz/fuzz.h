@@ -8,6 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <stdnoreturn.h>
+#include <sys/types.h>
 
 /* Descriptors from this number up outlive the monitor's fd_close_others(). */
 enum { FUZZ_SAFE_FDS = 960 };
@@ -50,5 +51,6 @@ int fuzz_catch_exit(void (*part)(void *), void *argument);
 /* Whether the caller is an input's code, and not libFuzzer's. */
 bool fuzz_is_running(void);
 
-/* fork(2) fails, except that after this the next one returns 0: the process goes on as the child. */
-void fuzz_be_next_child(void);
+/* fork(2) fails unless this says otherwise. With 0 the process goes on as the child; no other child is real.
+ */
+void fuzz_set_next_fork(pid_t result);

@@ -1,6 +1,6 @@
 # make fuzz [FUZZ_SECONDS=600] [FUZZ_TARGETS='9p agent']; see docs/fuzzing.md.
 FUZZ_SECONDS ?= 600
-FUZZ_ALL := 9p agent control loader machine
+FUZZ_ALL := 9p agent control loader machine saved
 FUZZ_TARGETS ?= $(FUZZ_ALL)
 FUZZ := build/fuzz
 FUZZERS := $(FUZZ_ALL:%=$(FUZZ)/%)
@@ -22,7 +22,7 @@ define sanitize
 endef
 
 $(SANITIZED)/obj/%.o: kvmtool/%.c | setup-test build/obj/dsdt.h
-	$(call sanitize,-fsanitize=fuzzer-no-link)
+	$(call sanitize,-fsanitize=fuzzer-no-link -Wno-missing-field-initializers)
 
 $(SANITIZED)/lkvm: $(SANITIZED_OBJECTS)
 	@echo "LD $@"
@@ -46,7 +46,8 @@ $(FUZZERS): $(FUZZ)/%: $(patsubst %,$(FUZZ)/obj/%.o,% canary fuzz leftovers scra
 		$$(nm $(filter %.o,$^) | sed -n 's/.* T __wrap_/-Wl,--wrap=/p')
 
 $(FUZZ)/agent: $(patsubst %,$(FUZZ)/obj/guest/%.o,exec frame get hand_over put relay server)
-$(FUZZ)/control $(FUZZ)/machine: $(patsubst %,$(FUZZ)/obj/%.o,driver keeper kvm peers stage)
+$(FUZZ)/saved: $(FUZZ)/obj/parts.o
+$(FUZZ)/control $(FUZZ)/machine $(FUZZ)/saved: $(patsubst %,$(FUZZ)/obj/%.o,driver keeper kvm peers stage)
 
 .PHONY: fuzz
 fuzz: $(FUZZ_TARGETS:%=$(FUZZ)/%)

@@ -54,6 +54,7 @@ def call(target, folder, *arguments, **options):
             cwd=folder,
             env={"PATH": os.environ["PATH"], "TMPDIR": scratch, **SANITIZERS},
             stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
             check=False,
             **options,
         )

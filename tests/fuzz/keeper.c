@@ -45,6 +45,22 @@ STAND_IN(int, member_join_finish, struct member *member, int pending, struct err
 	return 0;
 }
 
+STAND_IN(int, member_join_as_template, struct member *member, const char *name, struct error *error)
+{
+	return member_join_finish(member, member_join_begin(member, name, 0, error), error);
+}
+
+STAND_IN(int, member_open_record, const struct member *member)
+{
+	return dup(member->record);
+}
+
+STAND_IN(int, member_open_pagemap, const struct member *member)
+{
+	(void)member;
+	return open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+}
+
 STAND_IN(int, member_listen_vsock, struct member *member, struct error *error)
 {
 	(void)member, (void)error;

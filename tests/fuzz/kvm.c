@@ -16,6 +16,8 @@
 #include "vm/vm.h"
 #include "wrap.h"
 
+enum { PRE_FAULT_MEMORY = 0xd5 };
+
 static struct kvm_regs registers;
 
 void kvm_set_registers(const struct kvm_regs *values)
@@ -97,6 +99,8 @@ WRAP(int, ioctl, int fd, unsigned long request, void *argument)
 		*(struct kvm_regs *)argument = registers;
 		return 0;
 	default:
+		if (_IOC_NR(request) == PRE_FAULT_MEMORY)
+			return -1;
 		if (_IOC_DIR(request) == _IOC_READ)
 			memset(argument, 0, _IOC_SIZE(request));
 		return 0;

@@ -7,5 +7,5 @@ void fuzz_one(struct feed *input)
 
 	stage_prepare(&config);
 	stage_add_devices(&config.virtio, input16(input));
-	stage_run(&config, input, STEPS);
+	stage_run(&config, (struct script){ *input, STEPS, NULL });
 }

@@ -12,7 +12,7 @@
 #include "control/protocol.h"
 #include "keeper.h"
 
-enum { WITH_FILE = 0x80, AS_CHILD = 0x40, CHOICE = 0x3f };
+enum { WITH_FILE = 0x80, AS_CHILD = 0x40, AS_PARENT = 0x20, CHOICE = 0x1f };
 
 static int fd_of(enum peer peer)
 {
@@ -58,16 +58,17 @@ void peer_send(struct feed *input)
 	(void)!writev(fd_of(peer), parts, ARRAY_SIZE(parts));
 }
 
-/* Some requests bring a file or a socket. */
+/* A save is followed by its file. */
 static void send_message(enum peer peer, uint8_t options, uint32_t type, struct feed payload)
 {
 	struct message_header header = { type, payload.size };
 	int file = options & WITH_FILE ? fuzz_file(input_take(&payload, 0)) : -1;
 
-	if (options & AS_CHILD)
-		fuzz_be_next_child();
-	fd_send(fd_of(peer), &header, sizeof(header), &file, file >= 0);
+	fuzz_set_next_fork(options & AS_CHILD ? 0 : options & AS_PARENT ? INT32_MAX : -1);
+	send(fd_of(peer), &header, sizeof(header), 0);
 	send(fd_of(peer), payload.bytes, payload.size, 0);
+	if (file >= 0)
+		fd_send(fd_of(peer), "", 1, &file, 1);
 	fd_close(&file);
 }
 
@@ -90,6 +91,7 @@ void peer_order(struct feed *input)
 		"{\"op\":\"balloon\",\"mib\":1}",
 		"{\"op\":\"debug\",\"sysrq\":\"h\"}",
 		"{\"op\":\"save\"}",
+		"{\"op\":\"migrate\",\"version\":1,\"timeout\":9}",
 	};
 	uint8_t options = input8(input);
 	const char *order = orders[(options & CHOICE) % ARRAY_SIZE(orders)];

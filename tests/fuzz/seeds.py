@@ -106,4 +106,5 @@ TARGETS = {
     "control": stories.control,
     "loader": loader,
     "machine": stories.machine,
+    "saved": stories.saved,
 }

@@ -18,15 +18,14 @@
 #include "vm/vm.h"
 #include "wrap.h"
 
-enum { COW = 1, READ_ONLY = 2, SHARE = 4, NAT = 8, TAP = 16, VSOCK = 32, BALLOON = 64, HVC = 128, RNG = 256 };
 enum { STEPS_MAX = 400, LAST_TURNS = 3, GUEST_CID = 3 };
 
-static struct script {
-	struct feed *input, repeated;
-	enum step kinds;
+static struct progress {
+	struct script script;
+	struct feed repeated;
 	int steps_left, repeats_left, turns_left;
-	bool needs_drivers;
-} script;
+	bool needs_drivers, has_started;
+} now;
 
 /* The process is libFuzzer's, and keeps its folder, its streams and its group. */
 WRAP(int, chdir, const char *path)
@@ -45,6 +44,13 @@ WRAP(int, setpgid, pid_t pid, pid_t group)
 	return 0;
 }
 
+/* No other process could end a wait. */
+WRAP(int, poll, struct pollfd *fds, nfds_t count, int timeout_ms)
+{
+	(void)timeout_ms;
+	return real_poll(fds, count, 0);
+}
+
 /* Returns false if it is the event loop's turn. */
 static bool take_step(struct vm *vm, struct feed *input)
 {
@@ -56,11 +62,11 @@ static bool take_step(struct vm *vm, struct feed *input)
 		[DO_OFFER] = driver_offer,     [DO_ACCESS] = driver_access, [DO_REQUEST] = driver_request,
 		[DO_RESTART] = driver_restart, [DO_POKE] = driver_poke,
 	};
-	enum step step = input8(input) % script.kinds;
+	enum step step = input8(input) % now.script.kinds;
 
 	if (step == DO_REPEAT) {
-		script.repeats_left = input8(input) + 1;
-		script.repeated = *input;
+		now.repeats_left = input8(input) + 1;
+		now.repeated = *input;
 	}
 	if (by_host[step])
 		by_host[step](input);
@@ -71,17 +77,22 @@ static bool take_step(struct vm *vm, struct feed *input)
 
 STAND_IN(void, loop_turn, struct vm *vm, int timeout_ms)
 {
+	struct feed *steps = &now.script.steps;
+
 	(void)timeout_ms;
-	if (script.needs_drivers)
+	if (now.needs_drivers)
 		driver_start_all(vm);
-	script.needs_drivers = false;
+	now.needs_drivers = false;
+	now.has_started = true;
 	do {
-		if (script.repeats_left && script.repeats_left--)
-			*script.input = script.repeated;
-		if (script.steps_left-- <= 0)
-			script.input->size = 0;
-	} while (script.input->size && take_step(vm, script.input));
-	if (!script.input->size && --script.turns_left == 0) {
+		if (now.repeats_left && now.repeats_left--)
+			*steps = now.repeated;
+		if (now.steps_left-- <= 0)
+			steps->size = 0;
+	} while (steps->size && take_step(vm, steps));
+	if (!steps->size && --now.turns_left == 0) {
+		if (now.script.last && !vm->ending.at)
+			now.script.last(vm);
 		peers_close();
 		vm_end_by_signal(vm, 0);
 	}
@@ -93,7 +104,7 @@ void stage_prepare(struct boot_config *config)
 	*config = (struct boot_config){
 		.name = "vm",
 		.cpus = 2,
-		.ram.size = MIB,
+		.ram.size = 2 * MIB,
 		.image = { .kernel = fuzz_file((struct feed){ (const void *)"\xf4", 1 }),
 		           .initrd = -1,
 		           .kernel_path = "kernel" },
@@ -104,6 +115,7 @@ void stage_prepare(struct boot_config *config)
 		.console = peer_pair(PEER_CONSOLE, SOCK_STREAM),
 	};
 	kvm_set_registers(&(struct kvm_regs){ 0 });
+	now.has_started = false;
 }
 
 static int add_disks(struct virtio_bus *bus, uint16_t wanted, struct error *error)
@@ -139,9 +151,14 @@ void stage_add_devices(struct virtio_bus *bus, uint16_t wanted)
 	require(!(wanted & RNG) || rng_create(bus, &error) == 0);
 }
 
-void stage_run(const struct boot_config *config, struct feed *steps, enum step kinds)
+void stage_run(const struct boot_config *config, struct script script)
 {
-	script = (struct script){ steps, *steps, kinds, STEPS_MAX, 0, LAST_TURNS, !config->restoring };
+	now = (struct progress){ script, script.steps, STEPS_MAX, 0, LAST_TURNS, !config->restoring, false };
 	virtio_inherit_all(&config->virtio, &(struct fd_list){ 0 });
 	boot(config, -1);
+}
+
+bool stage_has_started(void)
+{
+	return now.has_started;
 }

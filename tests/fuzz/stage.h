@@ -4,6 +4,8 @@
 #include "fuzz.h"
 #include "vm/boot.h"
 
+enum { COW = 1, READ_ONLY = 2, SHARE = 4, NAT = 8, TAP = 16, VSOCK = 32, BALLOON = 64, HVC = 128, RNG = 256 };
+
 enum step {
 	DO_TURN,
 
@@ -25,11 +27,19 @@ enum step {
 	STEPS,
 };
 
-/* A VM with 1 MiB of RAM, two vCPUs and no devices. */
+/* A VM with 2 MiB of RAM, two vCPUs and no devices. */
 void stage_prepare(struct boot_config *config);
 
-/* Adds devices, for the bits in `wanted`: cow disk, ro disk, share, NAT, tap, vsock, balloon, hvc and rng. */
+/* The disks are the file "disk", and the shared folder is "share". */
 void stage_add_devices(struct virtio_bus *bus, uint16_t wanted);
 
-/* Each step is a byte, modulo `kinds`, and its fields. After the last the VM is stopped. */
-noreturn void stage_run(const struct boot_config *config, struct feed *steps, enum step kinds);
+struct script {
+	struct feed steps; /* each is a byte, modulo `kinds`, and its fields */
+	enum step kinds;
+	void (*last)(struct vm *vm); /* called after them, just before the VM is stopped; or NULL */
+};
+
+noreturn void stage_run(const struct boot_config *config, struct script script);
+
+/* Whether the VM that was last prepared has reached its event loop. */
+bool stage_has_started(void);

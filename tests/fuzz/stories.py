@@ -6,12 +6,13 @@ import struct
 COW, READ_ONLY, SHARE, NAT, TAP, VSOCK, BALLOON, HVC, RNG = (1 << bit for bit in range(9))
 CONSOLE, NAT_PEER, TAP_PEER, CALLED, VSOCK_CLIENT, CONTROL_CLIENT = 0, 1, 2, 3, 4, 8
 COMMON, CONFIG, MSIX, BAR, DOORBELL, PCI, PCI_ADDRESS, IOAPIC, UART, UART1, CMOS, FORK_PORT, PORT = range(13)
-AS_CHILD, WITH_FILE = 0x40, 0x80
+AS_PARENT, AS_CHILD, WITH_FILE = 0x20, 0x40, 0x80
 TURN = b"\0"
 FORK, RESETTABLE, RESET, CHECKPOINT, TEMPLATE, STAT, INFLATE, SYSRQ, SAVE = (
     bytes([5, order | options]) + TURN
     for order, options in enumerate([AS_CHILD, AS_CHILD, 0, 0, AS_CHILD, 0, 0, 0, AS_CHILD | WITH_FILE])
 )
+MIGRATE = bytes([5, 9 | AS_PARENT]) + TURN
 
 
 def piece(data):
@@ -157,6 +158,13 @@ def machine():
         use = b"".join(steps)
         for story in use, use + FORK + use, RESETTABLE + use + CHECKPOINT + use + RESET + use, use + SAVE:
             yield struct.pack("<H", wanted) + story
+        yield (
+            struct.pack("<H", wanted)
+            + MIGRATE
+            + send(CONTROL_CLIENT, b"r")
+            + use
+            + send(CONTROL_CLIENT, b"l")
+        )
     for port, value in (0x600, 0x34), (0x64, 0xFE), (0xCF9, 6), (0x505, 1), (0x1234, 0x10):
         yield bytes(2) + write(PORT, port, value)
     yield b"\xff\1" + request(1, 1) + TEMPLATE + RESETTABLE + RESET
@@ -169,7 +177,8 @@ def control():
         {"op": "debug", "dump": True, "nmi": 1, "sysrq": "h"},
         {"op": "disk", "index": 0},
         {"op": "balloon", "mib": -1},
-        *({"op": op} for op in ("console", "stat", "checkpoint", "reset", "save", "migrate")),
+        *({"op": op} for op in ("console", "stat", "checkpoint", "reset", "save")),
+        {"op": "migrate", "version": 1, "timeout": 9},
     ]
     messages = [(0, json.dumps(request).encode()) for request in requests]
     messages += [(1, bytes(4)), (2, b"\7" + bytes(11)), (9, struct.pack("<II", 1, 1) + b"a")]
@@ -178,5 +187,30 @@ def control():
     for kind, payload in messages:
         for before, options in (b"", 0), (RESETTABLE, WITH_FILE), (TEMPLATE, AS_CHILD | WITH_FILE):
             yield opening + before + call(CONTROL_CLIENT) + message(kind, payload, options)
+    for orders in b"rrwlwce", b"rlcr", b"rlx":
+        yield opening + MIGRATE + send(CONTROL_CLIENT, orders) + repeat(8, TURN)
     yield b"\0" + call(CONTROL_CLIENT) + send(CONTROL_CLIENT, struct.pack("<II", 256, 1 << 20))
     yield b"\1" + struct.pack("<II", 256, 13) + b'{"error":"x"}' + bytes(8)
+
+
+def saved():
+    stream, spooled, template = 1, 2, 4
+    extents = struct.pack("<IIQQ", 4, 1, 1 << 20, 4096) + struct.pack("<IIQQ", 5, 1, 512, 512)
+    for wanted, steps in devices():
+        half = len(steps) * 2 // 3
+        before, after = b"".join(steps[:half]), b"".join(steps[half:] + steps)
+        for way in 0, stream:
+            yield struct.pack("<BH", way, wanted) + piece(before) + piece(b"") + after
+        for part in range(2):
+            edit = struct.pack("<BHBB", part, 0xFFFF, 0, 1) + b"\1"
+            yield struct.pack("<BH", 0, wanted) + piece(before) + piece(edit) + after
+    for way, part, added in (
+        (0, 2, struct.pack("<II", 1, 3)),
+        (stream, 4, extents),
+        (0, 5, b"\1"),
+        (0, 6, b"\x1f"),
+    ):
+        edit = struct.pack("<BHBB", part | 0x40, 0, 0, len(added)) + added
+        yield struct.pack("<BH", way, COW) + piece(b"") + piece(edit) + FORK
+    for way in spooled, template:
+        yield struct.pack("<BH", way, 0x1FF) + piece(b"") + piece(b"") + RESETTABLE + RESET
