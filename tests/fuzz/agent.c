@@ -25,7 +25,7 @@
 enum reader { AGENT, COPY_OUT, COPY_OUT_CONTENTS, COPY_OUT_FOLDER, COPY_IN, EXEC, READERS };
 enum { RAW = 255, FRAMES_MAX = 200, STREAM_MAX = 1 << 16 };
 
-static int connection;
+static int connection, tcp_server;
 static int command_end; /* a byte written here ends the command */
 static bool is_clone;
 
@@ -69,9 +69,9 @@ void identity_renew(struct identity *identity)
 	(void)identity;
 }
 
-bool identity_postdates(uint32_t port)
+bool identity_postdates(const struct client *client)
 {
-	(void)port;
+	(void)client;
 	return is_clone;
 }
 
@@ -110,16 +110,25 @@ WRAP(pid_t, waitpid, pid_t pid, int *status, int options)
 	return pid;
 }
 
+static bool answer_tunnel(void)
+{
+	int fd = accept(tcp_server, NULL, NULL);
+
+	return fd >= 0 && write(fd, "reply", 5) > 0 && shutdown(fd, SHUT_WR) == 0;
+}
+
+/* Whenever the agent would wait, its peers do the next thing that they have to do. */
 WRAP(int, poll, struct pollfd *fds, nfds_t count, int timeout_ms)
 {
 	int ready = real_poll(fds, count, 0);
 
 	(void)timeout_ms;
-	if (!ready && write(command_end, "", 1) < 0)
+	if (ready || answer_tunnel())
+		return ready;
+	if (write(command_end, "", 1) < 0)
 		_exit(0);
-	if (!ready)
-		command_end = -1;
-	return ready;
+	command_end = -1;
+	return 0;
 }
 
 WRAP(ssize_t, write, int fd, const void *bytes, size_t size)
@@ -165,6 +174,7 @@ static void run_agent(struct feed *input)
 	int listener = fuzz_listen("agent");
 
 	fuzz_listen("place/program");
+	tcp_server = is_clone ? -1 : fuzz_listen("place/" FUZZ_TCP_SERVER);
 	connection = fuzz_connect("agent");
 	send_frames(connection, input, true);
 	require(chdir("place") == 0);
@@ -204,7 +214,7 @@ void fuzz_one(struct feed *input)
 	struct canary outside, top;
 	struct error error = { 0 };
 
-	command_end = -1;
+	command_end = tcp_server = -1;
 	is_clone = choice & 0x80;
 	require(mkdir("place", 0755) == 0 && mkdir("place/folder", 0755) == 0 &&
 	        symlink("file", "place/link") == 0);

@@ -132,6 +132,8 @@ WRAP(int, connect, int fd, const struct sockaddr_un *to, socklen_t size)
 {
 	const char own[] = "/proc/self/fd/";
 
+	if (to->sun_family != AF_UNIX)
+		return real_connect(fd, &(struct sockaddr_un){ AF_UNIX, FUZZ_TCP_SERVER }, sizeof(*to));
 	errno = ECONNREFUSED;
 	if (!*to->sun_path || (*to->sun_path == '/' && strncmp(to->sun_path, own, strlen(own)) != 0))
 		return -1;

@@ -13,6 +13,9 @@
 /* Descriptors from this number up outlive the monitor's fd_close_others(). */
 enum { FUZZ_SAFE_FDS = 960 };
 
+/* The Unix socket to which every connection to an IP address goes. */
+#define FUZZ_TCP_SERVER "tcp"
+
 /* The part of an input that has not been used. Past its end it reads as zeroes. */
 struct feed {
 	const uint8_t *bytes;

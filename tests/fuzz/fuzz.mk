@@ -45,7 +45,7 @@ $(FUZZERS): $(FUZZ)/%: $(patsubst %,$(FUZZ)/obj/%.o,% canary fuzz leftovers scra
 	@$(SANITIZE_LINK) -fsanitize=fuzzer -o $@ $(filter %.o,$^) $(filter %.a,$^) $(MONITOR_LIBRARIES) \
 		$$(nm $(filter %.o,$^) | sed -n 's/.* T __wrap_/-Wl,--wrap=/p')
 
-$(FUZZ)/agent: $(patsubst %,$(FUZZ)/obj/guest/%.o,exec frame get hand_over put relay server)
+$(FUZZ)/agent: $(patsubst %,$(FUZZ)/obj/guest/%.o,exec frame get hand_over put relay server tunnel)
 $(FUZZ)/saved: $(FUZZ)/obj/parts.o
 $(FUZZ)/control $(FUZZ)/machine $(FUZZ)/saved: $(patsubst %,$(FUZZ)/obj/%.o,driver keeper kvm peers stage)
 

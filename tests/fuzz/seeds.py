@@ -91,6 +91,7 @@ def agent():
         frame(4, b"folder\0name") + tree + done,
         frame(4, b"link\0") + file,
         frame(5, b"program"),
+        frame(6, b"P\0") + frame(255, b"!request"),
     ]
     yield from (b"\0" + request for request in requests)
     escapes = [entry(0o100644, path) for path in (b"c/secret", b"out/secret", b"../secret", b"a" * 4095)]
