@@ -60,7 +60,9 @@ static void splice(struct archive *old, size_t at, size_t removed, struct feed a
 	if (at + removed < old->at)
 		archive_bytes(&new, old->bytes + at + removed, old->at - at - removed);
 	free(old->bytes);
-	*old = new;
+	old->bytes = new.bytes;
+	old->size = new.size;
+	old->at = new.at;
 }
 
 void parts_edit(enum part_name part, struct archive *bytes, struct feed edits)

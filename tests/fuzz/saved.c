@@ -40,7 +40,7 @@ static struct saving_input {
 /* A plan may name any file as a read-only disk. */
 WRAP(int, stat, const char *path, struct stat *file)
 {
-	const char *home = getenv("HOME");
+	const char *home = getenv("HOME") ?: "/nowhere";
 
 	errno = ENOENT;
 	if (fuzz_is_running() &&

@@ -45,7 +45,7 @@ static void forbid_other_writes(void)
 }
 
 /* An input may have made folders that cannot be entered, and paths too long to spell. */
-static void empty_folder(int parent, const char *name)
+static void empty_folder(int parent, const char *name) // NOLINT(misc-no-recursion)
 {
 	DIR *folder;
 
