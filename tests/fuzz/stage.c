@@ -120,14 +120,19 @@ void stage_prepare(struct boot_config *config)
 
 static int add_disks(struct virtio_bus *bus, uint16_t wanted, struct error *error)
 {
-	const char *const specs[] = { "disk,cow", "disk,ro" };
+	const char *const specs[] = { wanted & IN_PLACE ? "written" : "disk,cow", "disk,ro" };
 	size_t count = !!(wanted & COW) + !!(wanted & READ_ONLY);
 
 	if (!count)
 		return 0;
 	fuzz_write_file("disk", "text", 4);
 	require(truncate("disk", MIB) == 0);
-	return disks_create(bus, specs + !(wanted & COW), count, false, error);
+	if (wanted & IN_PLACE) {
+		fuzz_write_file("written", "text", 4);
+		require(truncate("written", MIB) == 0);
+	}
+	return disks_create(bus, specs + !(wanted & COW), count, false, error) < 0 ? -1
+	                                                                           : disks_begin(bus, error);
 }
 
 static int add_cards(struct virtio_bus *bus, uint16_t wanted, struct error *error)

@@ -3,7 +3,7 @@
 import json
 import struct
 
-COW, READ_ONLY, SHARE, NAT, TAP, VSOCK, BALLOON, HVC, RNG = (1 << bit for bit in range(9))
+COW, READ_ONLY, SHARE, NAT, TAP, VSOCK, BALLOON, HVC, RNG, IN_PLACE = (1 << bit for bit in range(10))
 CONSOLE, NAT_PEER, TAP_PEER, CALLED, VSOCK_CLIENT, CONTROL_CLIENT = 0, 1, 2, 3, 4, 8
 COMMON, CONFIG, MSIX, BAR, DOORBELL, PCI, PCI_ADDRESS, IOAPIC, UART, UART1, CMOS, FORK_PORT, PORT = range(13)
 AS_PARENT, AS_CHILD, WITH_FILE = 0x20, 0x40, 0x80
@@ -111,7 +111,7 @@ def network(peer):
     frames = [ip4(6, tcp(2)), ip4(6, tcp(16)), ip6(6, tcp(17)), frame(0x806, bytes(7) + b"\2" + bytes(20))]
     frames += [ip6(58, b"\x85" + bytes(7) + b"\1\1" + bytes(6)), dhcp((68, 67)), dhcp((67, 68))]
     steps = [repeat(12, offer(0, room=200))]
-    return steps + [offer(1, data) + send(peer, data) for data in frames]
+    return [*steps, send(peer, bytes(6)), *(offer(1, data) + send(peer, data) for data in frames)]
 
 
 def vsock():
@@ -128,13 +128,29 @@ def vsock():
 def balloon():
     statistics = offer(2, struct.pack("<HQ", 4, 1))
     pages = struct.pack("<3I", 0x70, 0x71, 0x6F)
-    return [statistics, STAT, statistics, INFLATE, offer(0, pages), offer(1, pages), offer(3, room=9000)]
+    return [
+        statistics,
+        STAT,
+        statistics,
+        INFLATE,
+        offer(0, pages),
+        offer(1, pages),
+        offer(3, room=9000),
+        write(CONFIG, 0x104, 1, 4),
+    ]
 
 
 def registers():
     steps = [write(UART, 1, 15), send(CONSOLE, b"typed"), SYSRQ, *(read(UART, n) for n in range(8))]
     steps += [write(UART, 0, 65), write(UART, 4, 0x1F), write(UART, 0, 66), write(UART, 3, 0x80)]
     steps += [write(IOAPIC, 0, 0x18, 4), write(IOAPIC, 0x10, 0x30, 4), read(IOAPIC, 0x10, 4)]
+    steps += [
+        write(IOAPIC, 0, 0x19, 4),
+        write(IOAPIC, 0x10, 1, 4),
+        write(IOAPIC, 0, 1, 4),
+        read(IOAPIC, 0x10, 4),
+    ]
+    steps += [write(PCI_ADDRESS, 0, 1 << 31, 4), read(PCI, 0x100, 4)]
     steps += [write(CMOS, 0, 9), read(CMOS, 1), read(PCI, 0, 4), write(PCI, 0x10, 0xFFFFFFFF, 4)]
     steps += [read(FORK_PORT, 8, 4), write(FORK_PORT, 0, 0x30), read(PORT, 0x61), read(PORT, 0x505)]
     return steps + [request(number) for number in (0, 3, 4, 5, 6)]
@@ -142,7 +158,7 @@ def registers():
 
 def devices():
     """For each choice of devices, steps that use the first."""
-    yield from ((wanted, disk()) for wanted in (COW, READ_ONLY))
+    yield from ((wanted, disk()) for wanted in (COW, READ_ONLY, COW | IN_PLACE))
     yield SHARE, share()
     yield NAT, network(NAT_PEER)
     yield TAP, network(TAP_PEER)
@@ -165,6 +181,18 @@ def machine():
             + use
             + send(CONTROL_CLIENT, b"l")
         )
+    for wanted in COW, COW | IN_PLACE:
+        yield struct.pack("<H", wanted) + (disk()[0] + bytes([5, AS_PARENT])) * 24 + b"".join(disk())
+    for ring in struct.pack("<QIHH", 0, 1, 3, 1), struct.pack("<QIHH", 0, 1 << 20, 4, 0):
+        yield (
+            struct.pack("<H", RNG)
+            + offer(0, b"x", 1, shape=1 + 8)
+            + poke(0, 0, ring + ring[:12] + bytes(4))
+            + write(DOORBELL, 0, 0)
+        )
+    for features, rings in (0, 0), (1, 1 << 40):
+        steps = [write(COMMON, 20, 0), write(COMMON, 8, 1 | features << 32, 8), write(COMMON, 32, rings, 8)]
+        yield struct.pack("<H", RNG) + b"".join(steps) + write(COMMON, 28, 1, 2) + write(COMMON, 20, 15)
     for port, value in (0x600, 0x34), (0x64, 0xFE), (0xCF9, 6), (0x505, 1), (0x1234, 0x10):
         yield bytes(2) + write(PORT, port, value)
     yield b"\xff\1" + request(1, 1) + TEMPLATE + RESETTABLE + RESET
@@ -187,6 +215,7 @@ def control():
     for kind, payload in messages:
         for before, options in (b"", 0), (RESETTABLE, WITH_FILE), (TEMPLATE, AS_CHILD | WITH_FILE):
             yield opening + before + call(CONTROL_CLIENT) + message(kind, payload, options)
+    yield opening + (call(CONTROL_CLIENT) + message(0, b'{"op":"console"}')) * 34
     for orders in b"rrwlwce", b"rlcr", b"rlx":
         yield opening + MIGRATE + send(CONTROL_CLIENT, orders) + repeat(8, TURN)
     yield b"\0" + call(CONTROL_CLIENT) + send(CONTROL_CLIENT, struct.pack("<II", 256, 1 << 20))
