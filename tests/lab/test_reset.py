@@ -57,17 +57,15 @@ def clone(source):
         "mp_state",
     ],
 )
-def test_cpu_state_comes_back(module_home, scenario):
-    source = state_guest.start(module_home, scenario, cpus=4 if scenario == "mp_state" else 1)
+def test_cpu_state_comes_back(home, scenario):
+    source = state_guest.start(home, scenario, cpus=4 if scenario == "mp_state" else 1)
     clone = source.fork(resettable=True)
     expected = state_guest.ask(source)
-    source.end()
     for _ in range(2):
         clone.send("!")
         clone.expect("scrambled\n")
         clone.reset()
     assert state_guest.ask(clone) == expected
-    clone.end()
 
 
 @pytest.mark.parametrize("clock", ["tsc", "kvmclock"])

@@ -19,7 +19,7 @@ WORK = [
     "dd if=/dev/vda of=/tmp/direct bs=16k count={n} iflag=direct status=none",
     "head -c {n}0000 /share/noise >/tmp/noise",
     "echo {n} >/share/note",
-    "ping -c 1 -s {n}0 10.0.2.2 >/dev/null",
+    "arping -q -c 1 -w 60 -I eth0 10.0.2.2",
     "(sleep 0.0{n}; seq {n}00 | sort >/tmp/sorted) & wait",
 ]
 
@@ -112,9 +112,9 @@ def test_a_reset_keeps_the_date_and_renews_the_identity(clone):
     first = identity()
     clone.checkpoint()
     time.sleep(3)
-    before = time.time()
+    started, before = time.monotonic(), int(clone.sh("date +%s"))
     clone.reset()
-    assert before - 2 <= int(clone.sh("date +%s")) <= time.time() + 1
+    assert before <= int(clone.sh("date +%s")) <= before + time.monotonic() - started + 2
     second = identity()
     assert len({*first[:2], *second[:2]}) == 4
     assert first[2] == second[2] == clone.name
