@@ -39,7 +39,7 @@ _lkvm() {
 	elif [[ $word == -* ]]; then
 		_lkvm_offer "$word" < <(_lkvm_help "$lkvm" "$command" |
 			sed -nE 's/^ +(-[a-zA-Z]( [A-Z]+)?, )?(--[a-z0-9-]+).*/\3/p')
-	elif [[ $command == run || $command == sandbox ]]; then
+	elif [[ $command == run || $command == serve || $command == sandbox ]]; then
 		[[ $previous != -i && $previous != --initrd || ! $word ]] || _lkvm_offer "$word" <<<$'base\npython'
 	elif [[ $previous =~ ^(-n|--name|--src|--except)$ ]]; then
 		_lkvm_offer "$word" < <(_lkvm_names "$lkvm" "${states[@]}")

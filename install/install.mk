@@ -5,7 +5,7 @@ PREFIX ?= /usr/local
 DEB_MAINTAINER ?= HyperFork <root@localhost>
 
 # What lkvm needs at run time, by its path in build/.
-INSTALLED := lkvm lkvm-image lkvm-nat \
+INSTALLED := lkvm lkvm-image lkvm-nat lkvm-serve \
 	$(addprefix guest/,bzImage base.cpio python.cpio init rootfs-init overlay python)
 INSTALL_SOURCES := $(filter-out %/overlay %/python,$(addprefix build/,$(INSTALLED))) $(wildcard install/*)
 

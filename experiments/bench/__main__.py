@@ -4,7 +4,7 @@ import json
 
 from harness import backend
 
-from . import copy, crowds, devices, disk, live, net, reset, sdk, stalls, templates
+from . import copy, crowds, devices, disk, live, net, reset, sdk, serve, stalls, templates
 from .measure import OUTPUT
 from .table import markdown
 
@@ -19,6 +19,7 @@ USUAL = {
     "disk": disk.run,
     "net": net.run,
     "reset": reset.run,
+    "serve": serve.run,
     "sdk": sdk.run,
     "copy": copy.run,
 }

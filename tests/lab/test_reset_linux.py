@@ -19,7 +19,7 @@ WORK = [
     "dd if=/dev/vda of=/tmp/direct bs=16k count={n} iflag=direct status=none",
     "head -c {n}0000 /share/noise >/tmp/noise",
     "echo {n} >/share/note",
-    "arping -q -c 1 -w 60 -I eth0 10.0.2.2",
+    "arping -q -c 1 -w 60 -I eth0 192.168.33.1",
     "(sleep 0.0{n}; seq {n}00 | sort >/tmp/sorted) & wait",
 ]
 
