@@ -3,6 +3,8 @@
 import asyncio
 import json
 import math
+import struct
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +15,7 @@ from harness import LKVM, PATIENCE
 from sdk.mock_vm import MockVm
 
 import hyperfork
-from hyperfork import aio
+from hyperfork import _control, aio
 
 MOCK_LKVM = """\
 import json, sys
@@ -133,7 +135,6 @@ def test_restore_passes_its_arguments_on(arguments):
         "--pool=2",
         "-d",
         "x",
-        "--loglevel=info",
         "--name=-n",
         "./-",
     ]
@@ -151,3 +152,14 @@ def test_restore_of_a_missing_file_names_it_and_leaves_nothing(monkeypatch):
     with pytest.raises(hyperfork.BootError, match="/absent.vm"):
         asyncio.run(restore())
     assert not list(Path.home().glob(".lkvm/.py-*/*"))
+
+
+def test_stop_does_not_kill_a_stranger_whose_pid_is_in_the_record(mock, monkeypatch):
+    monkeypatch.setattr(_control, "STOP_PATIENCE", 0.01)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as stranger:
+        with open(mock.folder / "vm.record", "r+b") as record:
+            record.seek(20)
+            record.write(struct.pack("<i", stranger.pid))
+        with pytest.raises(hyperfork.Timeout):
+            hyperfork.attach("vm").stop()
+    assert stranger.returncode == 0

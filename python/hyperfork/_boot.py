@@ -1,6 +1,7 @@
 """Starts `lkvm run` or `lkvm restore`, and waits until the VM can be used."""
 
 import contextlib
+import functools
 import operator
 import os
 import subprocess
@@ -22,6 +23,7 @@ from ._program import File
 from ._steps import Deadline, Steps, naps, on_failure
 
 DISK_OPTIONS = {"cow": ",cow", "ro": ",ro", "rw": ""}
+MAX_SAID = 1 << 20
 LEAST_MEMORY = 512
 FIRST_PING_PATIENCE = 1.0
 
@@ -57,7 +59,20 @@ def _enough_memory(image: Path | None) -> int:
     return max(LEAST_MEMORY, 128 + 4 * (size >> 20))
 
 
-def _launch(home: Home, argv: list[str], name: str, deadline: Deadline) -> Steps[Machine]:
+def _await_template(process: subprocess.Popen[bytes], log: int, deadline: Deadline) -> Steps[None]:
+    """`lkvm restore --template` exits once the pool is full."""
+    for nap in naps(deadline, 0.02):
+        if process.poll():
+            raise BootError(excerpt(os.pread(log, MAX_SAID, 0)))
+        if process.returncode == 0:
+            return
+        yield nap
+    raise Timeout(f"the template was not ready within {deadline.timeout:g} s; allow a longer timeout")
+
+
+def _launch(
+    home: Home, argv: list[str], name: str, deadline: Deadline, template: bool = False
+) -> Steps[Machine]:
     ledger, command = ledgers.of(home), f"lkvm {argv[1]}"
     started = f"# {command}".encode()
     # The shell holds lkvm back until the ledger has its pid. Files, unlike pipes, let a kept VM outlive us.
@@ -78,13 +93,16 @@ def _launch(home: Home, argv: list[str], name: str, deadline: Deadline) -> Steps
                 process.stdin.write(b"\n")
                 for nap in naps(deadline, 0.02):
                     yield nap
-                    ended, said = process.poll() is not None, os.pread(log.fileno(), 1 << 20, 0)
+                    ended, said = process.poll() is not None, os.pread(log.fileno(), MAX_SAID, 0)
                     if started in said and (member := home.member(name)):
                         ledger.own(member.identity)
                         machine = Machine(Link(home, name, member.pid, unique=False), ours=True)
                         machine.process = process
+                        if template:
+                            ready = _await_template(process, log.fileno(), deadline)
+                            yield from on_failure(ready, functools.partial(leave, [machine]))
                         return machine
-                    if started in said:
+                    if started in said and not template:
                         raise BootError(f"{argv[0]} is not an lkvm that this SDK knows; install both anew")
                     if ended:
                         raise BootError(excerpt(said) or f"{command} exited with {process.returncode}")
@@ -189,10 +207,9 @@ def restore(
         *(["--template"] if template else []),
         *([f"--pool={operator.index(pool)}"] if pool else []),
         *flags,
-        "--loglevel=info",
         f"--name={name}",
         program.operand(path),
     ]
-    machine = yield from _launch(Home(), argv, name, deadline)
+    machine = yield from _launch(Home(), argv, name, deadline, template)
     machine.link.maybe_paused = template
     return machine

@@ -4,6 +4,8 @@ import contextlib
 import json
 import os
 import signal
+import socket
+import struct
 from collections.abc import Collection
 from typing import Any
 
@@ -57,13 +59,20 @@ def _outlasting(home: Home, members: Collection[Member], timeout: float | None) 
     return [vm for vm in waiting if home.is_live(vm) and os.path.exists(f"{home.path}/{vm.name}{SOCKET}")]
 
 
+def _is_in_its_family(home: Home, member: Member) -> bool:
+    """A VM can write any pid to its record. Its keeper made its socket, and leads the family's session."""
+    with home.connect(member.name + SOCKET) as connection:
+        keeper, _, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return member.pid > 0 and bool(os.getsid(member.pid) == keeper)
+
+
 def stop(home: Home, members: Collection[Member]) -> Steps[None]:
     """Returns once their names are free. A monitor that does not obey is killed."""
     yield from tell(home, members, STOP)
     stuck = yield from _outlasting(home, members, STOP_PATIENCE)
     for member in stuck:
-        with contextlib.suppress(ProcessLookupError):
-            if member.pid > 0:
+        with contextlib.suppress(OSError):
+            if _is_in_its_family(home, member):
                 os.kill(member.pid, signal.SIGKILL)
     if stuck := (yield from _outlasting(home, stuck, STOP_PATIENCE)):
         raise Timeout(f"'{stuck[0].name}' outlasts SIGKILL; see what process {stuck[0].pid} is waiting for")
