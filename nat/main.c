@@ -11,6 +11,7 @@
 #include "base/diag.h"
 #include "base/fd.h"
 #include "base/util.h"
+#include "confine.h"
 #include "policy.h"
 #include "routes.h"
 #include "stack.h"
@@ -19,10 +20,14 @@
 
 enum { LINK = STDIN_FILENO, MAX_SOCKETS = 8192, BATCH = 64 };
 
+/* More messages than the link holds. */
+enum { WHOLE_LINK = 8192 };
+
 struct nat {
 	struct nat_setup setup;
 	struct stack stack;
 	int routes;
+	bool had_resolver;
 	struct frame frame, refusal;
 };
 
@@ -43,7 +48,6 @@ static void set_up(struct nat *nat)
 	    setup->policy.rule_count > NAT_MAX_RULES)
 		die(EXIT_USAGE,
 		    "only an lkvm of the same version starts this program; use lkvm run --network");
-	nat->routes = routes_open();
 	stack_create(&nat->stack, LINK, setup);
 	for (uint32_t i = 0; i < setup->forward_count; i++) {
 		struct fd_parcel parcel;
@@ -88,19 +92,32 @@ static void take_frame(struct nat *nat)
 	complete_checksum(&nat->frame);
 	packet = packet_parse(&nat->frame);
 	verdict = policy_judge(&nat->setup.policy, &host, &packet);
+	if (verdict == VERDICT_PASS && packet.type == ETHERTYPE_IP &&
+	    get32(packet.destination) == nat->setup.policy.name_server && nat->had_resolver &&
+	    !resolver_is_readable())
+		exit(0);
 	if (verdict == VERDICT_PASS)
 		stack_input(&nat->stack, &nat->frame);
 	else if (verdict == VERDICT_REFUSE)
 		refuse(nat, &packet);
 }
 
+static void take_fence(struct nat *nat)
+{
+	const struct nat_fence *fence = (const void *)&nat->frame.header;
+
+	memcpy(nat->setup.guest_mac, fence->guest_mac, sizeof(fence->guest_mac));
+	stack_restart(&nat->stack, &nat->setup);
+	TEMP_FAILURE_RETRY(send(LINK, fence, sizeof(*fence), MSG_NOSIGNAL));
+}
+
 /* Returns false once the VM has ended. ECONNRESET comes before the last frames that it sent. */
-static bool read_link(struct nat *nat)
+static bool read_link(struct nat *nat, unsigned int most)
 {
 	struct frame *frame = &nat->frame;
 	struct iovec parts[] = { { &frame->header, sizeof(frame->header) }, { frame->bytes, FRAME_MAX } };
 
-	for (unsigned int i = 0; i < BATCH; i++) {
+	for (unsigned int i = 0; i < most; i++) {
 		ssize_t size =
 			recvmsg(LINK, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = ARRAY_SIZE(parts) },
 		                MSG_DONTWAIT);
@@ -108,21 +125,40 @@ static bool read_link(struct nat *nat)
 		if (size <= 0)
 			return size < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET);
 		frame->size = MAX((size_t)size, sizeof(frame->header)) - sizeof(frame->header);
-		take_frame(nat);
+		if (size == sizeof(struct nat_fence))
+			take_fence(nat);
+		else
+			take_frame(nat);
 	}
 	return true;
 }
 
-int main(void)
+/* A client may have called after a rewind whose fence is still on its way, and must not be closed by it. */
+static bool take_turn(struct nat *nat)
+{
+	bool readable = stack_wait(&nat->stack), called = stack_has_caller(&nat->stack);
+
+	if ((readable || called) && !read_link(nat, called ? WHOLE_LINK : BATCH))
+		return false;
+	stack_serve(&nat->stack);
+	return true;
+}
+
+int main(int argc, char **argv)
 {
 	static struct nat nat;
 
 	signal(SIGPIPE, SIG_IGN);
+	prctl(PR_SET_NAME, NAT_PROGRAM);
 	prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
 	lower_limit(RLIMIT_NOFILE, MAX_SOCKETS);
 	lower_limit(RLIMIT_DATA, MAX_MEMORY);
+	nat.routes = routes_open();
+	nat.had_resolver = resolver_is_readable();
+	if (argc != 2 || strcmp(argv[1], NAT_UNCONFINED) != 0)
+		confine_nat();
 	set_up(&nat);
-	while (!stack_wait(&nat.stack) || read_link(&nat))
-		stack_serve(&nat.stack);
+	while (take_turn(&nat))
+		continue;
 	return 0;
 }

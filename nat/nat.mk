@@ -8,8 +8,9 @@ build/obj/nat/%.o: nat/%.c | setup-build
 	@echo "CC $<"
 	@$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -fPIE -MMD -MP -c -o $@ $<
 
-build/lkvm-nat: $(NAT_OBJECTS) $(addprefix build/obj/,devices/net/packet.o base/fd.o base/diag.o)
+build/lkvm-nat: $(NAT_OBJECTS) $(addprefix build/obj/,devices/net/packet.o base/fd.o base/diag.o base/error.o) \
+		$(addprefix build/obj/confine/,common_calls.o filter.o helper_calls.o landlock.o privilege.o)
 	@echo "LD $@"
-	@$(CC) $(CFLAGS) -pie -o $@ $^ -lslirp
+	@$(CC) $(CFLAGS) -pie -o $@ $^ -lslirp -l:libseccomp.a
 
 -include $(NAT_OBJECTS:.o=.d)

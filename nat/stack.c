@@ -79,7 +79,7 @@ static void introduce_guest(struct stack *stack, const struct nat_setup *setup)
 	slirp_input(stack->slirp, frame, sizeof(frame));
 }
 
-void stack_create(struct stack *stack, int link, const struct nat_setup *setup)
+static void start_slirp(struct stack *stack, const struct nat_setup *setup)
 {
 	/* Only IPv6 uses timers. */
 	static const SlirpCb callbacks = {
@@ -102,11 +102,16 @@ void stack_create(struct stack *stack, int link, const struct nat_setup *setup)
 		.if_mru = NAT_MTU,
 	};
 
-	*stack = (struct stack){ .link = link };
 	stack->slirp = slirp_new(&config, &callbacks, stack);
 	if (!stack->slirp)
 		die(EXIT_FATAL, "libslirp %s refused its settings", slirp_version_string());
 	introduce_guest(stack, setup);
+}
+
+void stack_create(struct stack *stack, int link, const struct nat_setup *setup)
+{
+	*stack = (struct stack){ .link = link };
+	start_slirp(stack, setup);
 }
 
 static int add_socket(int fd, int events, void *context)
@@ -153,20 +158,58 @@ static int list_sockets(struct stack *stack)
  * The monitor has had to bind the port, to report it at the fork, and libslirp cannot be given a socket. So
  * it makes one, which gets the lowest free descriptor, and ours takes that one's place.
  */
-void stack_forward(struct stack *stack, int listener, uint32_t guest_ip, uint16_t guest_port)
+static void give_listener(struct stack *stack, struct stack_forward *forward, uint32_t guest_ip)
 {
-	int place = dup(listener);
+	const uint16_t guest_port = forward->guest_port;
+	const int place = forward->place = dup(forward->listener);
 
 	close(place);
 	if (slirp_add_hostfwd(stack->slirp, false, (struct in_addr){ htonl(INADDR_LOOPBACK) }, 0,
 	                      (struct in_addr){ htonl(guest_ip) }, guest_port) == 0) {
 		list_sockets(stack);
 		for (size_t i = 0; i < stack->polled_count; i++)
-			if (stack->polled[i].fd == place && dup2(listener, place) >= 0 &&
-			    close(listener) == 0)
+			if (stack->polled[i].fd == place && dup2(forward->listener, place) >= 0)
 				return;
 	}
 	die(EXIT_FATAL, "cannot forward to port %u: %s", guest_port, strerror(errno));
+}
+
+void stack_forward(struct stack *stack, int listener, uint32_t guest_ip, uint16_t guest_port)
+{
+	if (stack->forward_count == ARRAY_SIZE(stack->forwards))
+		die(EXIT_FATAL, "too many ports are forwarded");
+	stack->forwards[stack->forward_count] = (struct stack_forward){ listener, -1, guest_port };
+	give_listener(stack, &stack->forwards[stack->forward_count++], guest_ip);
+}
+
+/* libslirp waits for room in a socket while it holds bytes for it, which it has acknowledged to the guest. */
+static void save_leftovers(struct stack *stack)
+{
+	list_sockets(stack);
+	for (struct pollfd *one = stack->polled; one < stack->polled + stack->polled_count; one++) {
+		one->revents = (short)(one->events & POLLOUT);
+		if (one->revents)
+			leftovers_take(&stack->leftovers, one->fd);
+	}
+	slirp_pollfds_poll(stack->slirp, false, events_of, stack);
+}
+
+void stack_restart(struct stack *stack, const struct nat_setup *setup)
+{
+	save_leftovers(stack);
+	slirp_cleanup(stack->slirp);
+	start_slirp(stack, setup);
+	for (size_t i = 0; i < stack->forward_count; i++)
+		give_listener(stack, &stack->forwards[i], setup->guest_ip);
+}
+
+bool stack_has_caller(const struct stack *stack)
+{
+	for (const struct pollfd *one = stack->polled; one < stack->polled + stack->polled_count; one++)
+		for (size_t i = 0; one->revents && i < stack->forward_count; i++)
+			if (one->fd == stack->forwards[i].place)
+				return true;
+	return false;
 }
 
 void stack_input(struct stack *stack, const struct frame *frame)
@@ -178,6 +221,8 @@ bool stack_wait(struct stack *stack)
 {
 	int timeout_ms = list_sockets(stack);
 
+	for (size_t i = 0; i < stack->leftovers.count; i++)
+		add_socket(stack->leftovers.all[i].socket, SLIRP_POLL_OUT, stack);
 	if (poll(stack->polled, stack->polled_count, timeout_ms) < 0 && errno != EINTR)
 		die(EXIT_FATAL, "cannot wait for the sockets: %s", strerror(errno));
 	return stack->polled[0].revents;
@@ -185,5 +230,6 @@ bool stack_wait(struct stack *stack)
 
 void stack_serve(struct stack *stack)
 {
+	leftovers_send(&stack->leftovers);
 	slirp_pollfds_poll(stack->slirp, false, events_of, stack);
 }

@@ -10,6 +10,7 @@ from harness import LKVM
 from puppet_guest import FATAL
 
 PR_SET_THP_DISABLE = 41
+LANDLOCK_CREATE_RULESET = 444
 
 
 def findings(home, device="absent", **options):
@@ -62,3 +63,10 @@ def test_lkvm_without_its_files(home, tmp_path):
     verdict, text = findings(home, executable=shutil.copy(LKVM, tmp_path))["files"]
     assert verdict == "warning"
     assert "remedy: install again" in text
+
+
+def test_confinement_is_reported(home):
+    found, version = findings(home), ctypes.CDLL(None).syscall(LANDLOCK_CREATE_RULESET, 0, 0, 1)
+    assert found["seccomp"][0] == "ok"
+    assert found["Landlock"][1].startswith(f"version {version} " if version > 1 else "off")
+    assert "--cgroup" in found["cgroups"][1]

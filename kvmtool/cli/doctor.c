@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <grp.h>
 #include <linux/kvm.h>
+#include <seccomp.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +16,7 @@
 #include "base/util.h"
 #include "cli/commands.h"
 #include "cli/run_flags.h"
+#include "confine/landlock.h"
 #include "x86/machine.h"
 
 #define HUGE_PAGES "/sys/kernel/mm/transparent_hugepage/enabled"
@@ -212,6 +214,47 @@ static void check_limits(void)
 		say(GOOD, "memory", NULL, "clones are charged only for what they write");
 }
 
+/* libseccomp's third level is the first that can kill a whole process. */
+static enum verdict check_seccomp(void)
+{
+	if (seccomp_api_get() >= 3)
+		return say(GOOD, "seccomp", NULL, "VMs are limited to the calls that they need");
+	return say(FAILURE, "seccomp",
+	           "use a kernel with CONFIG_SECCOMP_FILTER, or trusted guests with --no-confine",
+	           "this host has no filters");
+}
+
+static void check_landlock(void)
+{
+	const int version = landlock_version();
+
+	if (!version)
+		say(WARNING, "Landlock",
+		    "add landlock to the kernel's lsm= list, and let a container make its calls",
+		    "off, so a VM's process can open all its user's files");
+	else if (version < LANDLOCK_WITH_SCOPES)
+		say(WARNING, "Landlock", "use Linux 6.12 or later, or give the VMs a user of their own",
+		    "version %d limits files, but not signals", version);
+	else
+		say(GOOD, "Landlock", NULL, "version %d limits files and signals", version);
+}
+
+static void check_cgroups(void)
+{
+	struct setting offered = read_setting("/sys/fs/cgroup/cgroup.controllers");
+	bool memory = false, cpu = false;
+
+	for (char *rest = offered.text, *name; (name = strsep(&rest, " "));) {
+		memory |= !strcmp(name, "memory");
+		cpu |= !strcmp(name, "cpu");
+	}
+	if (memory && cpu)
+		say(GOOD, "cgroups", NULL, "--cgroup can limit memory and CPU");
+	else
+		say(WARNING, "cgroups", "mount cgroup2 there, with no controller left in version 1",
+		    "/sys/fs/cgroup has no %s controller for --cgroup", memory ? "cpu" : "memory");
+}
+
 static enum verdict check_home(void)
 {
 	struct error error;
@@ -259,6 +302,9 @@ int command_doctor(int argc, char **argv)
 	check_nested_paging();
 	check_huge_pages();
 	check_limits();
+	failed |= check_seccomp() == FAILURE;
+	check_landlock();
+	check_cgroups();
 	failed |= check_home() == FAILURE;
 	check_installation();
 	return failed ? EXIT_FATAL : 0;

@@ -1,5 +1,6 @@
 #include <stdio.h>
 
+#include "base/util.h"
 #include "cli/commands.h"
 #include "clone/fork.h"
 
@@ -30,7 +31,7 @@ static void print_details(json_t *reply)
 
 int command_fork(int argc, char **argv)
 {
-	const char *source = NULL, *name = NULL;
+	const char *source = NULL, *name = NULL, *timeout = NULL;
 	bool detach = false, resettable = false, json = false;
 	long count = 0;
 	const struct flag flags[] = {
@@ -40,18 +41,22 @@ int command_fork(int argc, char **argv)
 		{ 0, "count", "N", "make N clones, NAME-1 to NAME-N", 1, CLONES_MAX, .integer = &count },
 		{ 0, "detach", NULL, "give the clones no console input", .on = &detach },
 		{ 0, "resettable", NULL, "let lkvm reset rewind the clones", .on = &resettable },
+		{ 0, "timeout", "SECONDS", "kill each clone after this long", .text = &timeout },
 		{ 0, "json", NULL, "print pids, memory and the time of each phase too", .on = &json },
 		{ 0 },
 	};
 	const struct syntax syntax = { "fork", "-n SOURCE [FLAGS]", flags, NULL };
-	json_t *reply;
+	json_t *seconds = NULL, *reply;
 
 	options_parse(&syntax, argc, argv);
 	require_name(&syntax, source);
+	if (timeout)
+		seconds = json_real((double)MAX(options_seconds(&syntax, "timeout", timeout), 2) /
+		                    NS_PER_SECOND);
 	reply = ask_for_copy(source, name,
-	                     json_pack("{ssso*sbso*}", "op", "fork", "count",
+	                     json_pack("{ssso*sbso*so*}", "op", "fork", "count",
 	                               count ? json_integer(count) : NULL, "detach", detach, "resettable",
-	                               resettable ? json_true() : NULL));
+	                               resettable ? json_true() : NULL, "timeout", seconds));
 	(json ? print_details : print_names)(reply);
 	return 0;
 }

@@ -19,6 +19,7 @@
 #include "cli/commands.h"
 #include "cli/daemon.h"
 #include "cli/relay.h"
+#include "devices/disk/disk.h"
 #include "family/keeper.h"
 #include "vm/vm.h"
 
@@ -62,12 +63,33 @@ static void raise_descriptor_limit(void)
 	setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+int launch_family(const struct run_settings *settings, int home, struct error *error)
+{
+	const struct boot_config *boot = &settings->boot;
+	struct confinement confinement = { .on = settings->confine, .account = settings->account };
+	struct cgroups cgroups;
+	const struct keeper_config keeper = { .devices = &boot->virtio,
+		                              .home = home,
+		                              .max_clones = settings->max_clones,
+		                              .timeout_ns = settings->timeout_ns,
+		                              .cgroups = &cgroups,
+		                              .confinement = &confinement,
+		                              .anchor = machine_open_anchor(boot->kvm) };
+	int line;
+
+	if (cgroups_open(&cgroups, settings->cgroup, settings->clone_limits, error) < 0 ||
+	    confinement_prepare(&confinement, &boot->virtio, boot->ram.hugetlbfs, home, cgroups.folder,
+	                        error) < 0 ||
+	    disks_begin(&boot->virtio, error) < 0 ||
+	    confinement_grant_journals(&confinement, &boot->virtio, error) < 0)
+		return -1;
+	line = keeper_start(&keeper, error);
+	return line < 0 || confine_vm(&confinement, error) < 0 ? -1 : line;
+}
+
 static noreturn void start_family(const struct run_settings *settings, int home)
 {
 	const struct boot_config *config = &settings->boot;
-	struct keeper_config keeper = { .home = home,
-		                        .max_clones = settings->max_clones,
-		                        .devices = &config->virtio };
 	const int needed[] = {
 		home, config->kvm, config->image.kernel, config->image.initrd, config->owner, config->console,
 	};
@@ -94,8 +116,7 @@ static noreturn void start_family(const struct run_settings *settings, int home)
 	signal(SIGCHLD, SIG_DFL);
 	vm_signals(&signals);
 	sigprocmask(SIG_SETMASK, &signals, NULL);
-	keeper.anchor = machine_open_anchor(config->kvm);
-	line = keeper_start(&keeper, &error);
+	line = launch_family(settings, home, &error);
 	if (line < 0)
 		boot_give_up(config, &error);
 	boot(config, line);

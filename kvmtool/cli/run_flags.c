@@ -19,7 +19,7 @@
 #define NO_FORK_MODES                                                                                        \
 	"source and clone always both run; make many with lkvm fork --count, or the guest's fork N"
 
-static uint64_t parse_size(const char *text)
+static uint64_t parse_size(const char *flag, const char *text)
 {
 	static const char units[] = "BKMGTP";
 	char *end;
@@ -28,11 +28,12 @@ static uint64_t parse_size(const char *text)
 
 	if (!isdigit((unsigned char)*text) || !unit || (*end && end[1]))
 		die(EXIT_FATAL,
-		    "'%s' is not a size; give --mem a number of MiB, or one followed by K, M, G or T", text);
+		    "'%s' is not a size; give --%s a number of MiB, or one followed by K, M, G or T", text,
+		    flag);
 	if (__builtin_mul_overflow(number, UINT64_C(1) << 10 * (unit - units), &size) || size < RAM_MIN ||
 	    size > RAM_MAX || size % (4 * KIB))
-		die(EXIT_FATAL, "RAM cannot have the size '%s'; give --mem a multiple of 4K from 2M to 1000G",
-		    text);
+		die(EXIT_FATAL, "RAM cannot have the size '%s'; give --%s a multiple of 4K from 2M to 1000G",
+		    text, flag);
 	return size;
 }
 
@@ -51,12 +52,38 @@ void family_flags_begin(struct run_settings *settings)
 	*settings = (struct run_settings){ .boot.ram.huge_pages = true,
 		                           .kvm_path = DEFAULT_KVM_PATH,
 		                           .max_clones = DEFAULT_MAX_CLONES,
+		                           .confine = true,
+		                           .given.guest_fork = true,
 		                           .vsock_cid = 3 };
+}
+
+/* The kernel's least quota is a millisecond. */
+static uint64_t parse_cores(const struct syntax *syntax, const char *text)
+{
+	char *end;
+	double cores = strtod(text, &end);
+
+	if (*end || !(cores >= 0.01 && cores <= 4096))
+		usage_error(syntax, "--clone-cpu takes a number of cores from 0.01 to 4096, not '%s'", text);
+	return (uint64_t)(cores * CPU_PERIOD_US);
 }
 
 void family_flags_finish(struct run_settings *settings, const struct syntax *syntax)
 {
-	(void)settings, (void)syntax;
+	const char *memory = settings->given.memory, *cpu = settings->given.cpu;
+	struct error error;
+
+	if ((memory || cpu) && !settings->cgroup)
+		usage_error(syntax, "--clone-%s goes with --cgroup", memory ? "memory" : "cpu");
+	if (memory && settings->boot.ram.hugetlbfs)
+		usage_error(syntax, "--clone-memory cannot count the pages of --hugetlbfs; give one");
+	settings->clone_limits.memory = memory ? parse_size("clone-memory", memory) : 0;
+	settings->clone_limits.cpu_us = cpu ? parse_cores(syntax, cpu) : 0;
+	if (settings->given.timeout)
+		settings->timeout_ns = MAX(options_seconds(syntax, "timeout", settings->given.timeout), 1);
+	if (settings->given.user && account_parse(&settings->account, settings->given.user, &error) < 0)
+		die(EXIT_FATAL, "%s", error.text);
+	settings->boot.forbids_guest_forks = !settings->given.guest_fork;
 }
 
 void run_flags_parse(struct run_settings *settings, int argc, char **argv)
@@ -152,7 +179,7 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 		options_seconds(&syntax, "ready-timeout", ready_timeout ? ready_timeout : "60");
 	settings->ram_may_grow = !size;
 	boot->cpus = cpus;
-	boot->ram.size = parse_size(size ? size : "256");
+	boot->ram.size = parse_size("mem", size ? size : "256");
 	boot->verbosity = parse_level(&syntax, level);
 	if (debug)
 		boot->verbosity = DIAG_DEBUG;

@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "cli/commands.h"
@@ -8,12 +9,24 @@
 struct verdict {
 	uint32_t serial;
 	int status;
+	json_t *told; /* the names that have been reported, since a tree is listed more than once */
 };
+
+/* A guest can choose any status, so the status alone would not show that a limit was the cause. */
+static void tell_of_limit(struct verdict *verdict, const struct record *ended)
+{
+	if (strncmp(ended->ending.reason, REASON_LIMIT, strlen(REASON_LIMIT)) != 0 ||
+	    json_object_get(verdict->told, ended->name))
+		return;
+	json_object_set_new(verdict->told, ended->name, json_true());
+	diag(DIAG_ERROR, DIAG_ERROR, "'%s' was %s", ended->name, ended->ending.reason);
+}
 
 static void judge(struct verdict *verdict, const struct record *ended)
 {
+	tell_of_limit(verdict, ended);
 	if (ended->ending.status && (!verdict->status || ended->serial < verdict->serial))
-		*verdict = (struct verdict){ ended->serial, ended->ending.status };
+		*verdict = (struct verdict){ ended->serial, ended->ending.status, verdict->told };
 }
 
 static void wait_or_die(int fd, struct record *record)
@@ -82,7 +95,7 @@ int command_wait(int argc, char **argv)
 		{ 0 },
 	};
 	const struct syntax syntax = { "wait", "-n NAME [--tree]", flags, NULL };
-	struct verdict verdict = { 0 };
+	struct verdict verdict = { .told = json_object() };
 	struct record record;
 	int home;
 
@@ -93,5 +106,6 @@ int command_wait(int argc, char **argv)
 	judge(&verdict, &record);
 	if (tree)
 		wait_for_descendants(home, &record, &verdict);
+	json_decref(verdict.told);
 	return verdict.status;
 }

@@ -1,7 +1,7 @@
 #include "family/line.h"
 
 #include <errno.h>
-#include <fcntl.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -9,6 +9,7 @@
 #include "base/fd.h"
 #include "base/util.h"
 #include "family/keeper.h"
+#include "family/names.h"
 
 int name_numbered(char name[NAME_SIZE], const char *base, uint32_t index, struct error *error)
 {
@@ -18,7 +19,7 @@ int name_numbered(char name[NAME_SIZE], const char *base, uint32_t index, struct
 	return 0;
 }
 
-static int ask(int line, const struct line_message *message, struct error *error)
+int line_ask(int line, const struct line_message *message, struct error *error)
 {
 	int pair[2];
 
@@ -39,7 +40,6 @@ static int hear(int pending, struct line_answer *answer, struct fd_parcel *parce
 {
 	ssize_t size = fd_receive(pending, answer, sizeof(*answer), parcel, 0);
 
-	close(pending);
 	if (size != sizeof(*answer))
 		return fail(error,
 		            "the family's keeper was killed or is out of descriptors; end some clones, or "
@@ -54,9 +54,37 @@ static int consult(int line, const struct line_message *message, struct error *e
 {
 	struct line_answer answer;
 	struct fd_parcel parcel;
-	int pending = ask(line, message, error);
+	int pending = line_ask(line, message, error);
+	int result = pending < 0 ? -1 : hear(pending, &answer, &parcel, error);
 
-	return pending < 0 ? -1 : hear(pending, &answer, &parcel, error);
+	fd_close(&pending);
+	return result;
+}
+
+int line_hear(int pending, struct line_answer *answer, struct error *error)
+{
+	struct fd_parcel parcel;
+
+	if (hear(pending, answer, &parcel, error) < 0)
+		return -1;
+	errno = EMFILE;
+	return parcel.count ? parcel.fds[0]
+	                    : fail_errno(error, "cannot receive a descriptor from the keeper");
+}
+
+int line_fetch(int line, const struct line_message *message, struct line_answer *answer, struct error *error)
+{
+	int pending = line_ask(line, message, error),
+	    fd = pending < 0 ? -1 : line_hear(pending, answer, error);
+
+	fd_close(&pending);
+	return fd;
+}
+
+void line_reply(int asker, struct line_answer *answer, int fd)
+{
+	answer->refused = fd < 0;
+	fd_send(asker, answer, sizeof(*answer), &fd, fd >= 0);
 }
 
 int member_check_room(const struct member *member, const char *base, uint32_t count, struct error *error)
@@ -67,53 +95,91 @@ int member_check_room(const struct member *member, const char *base, uint32_t co
 	return consult(member->line, &message, error);
 }
 
-int member_join_begin(const struct member *member, const char *name, int64_t timeout_ns, struct error *error)
+static int ask_to_join(const struct member *member, const char *name, struct line_message message,
+                       struct error *error)
 {
-	(void)timeout_ns;
-	struct line_message message = { .kind = LINE_JOIN, .source_serial = member->serial };
+	int pending;
 
+	message.kind = LINE_JOIN;
+	message.source_serial = member->serial;
+	message.deadline = member->deadline;
 	copy_text(message.name, name);
 	copy_text(message.source, member->name);
-	return ask(member->line, &message, error);
+	pending = line_ask(member->line, &message, error);
+	if (pending >= 0 && member->has_cgroups)
+		TEMP_FAILURE_RETRY(poll(&(struct pollfd){ pending, POLLIN, 0 }, 1, -1));
+	return pending;
+}
+
+int member_join_begin(const struct member *member, const char *name, int64_t timeout_ns, struct error *error)
+{
+	return ask_to_join(member, name, (struct line_message){ .timeout_ns = timeout_ns }, error);
 }
 
 int member_join_finish(struct member *member, int pending, struct error *error)
 {
 	struct line_answer answer;
 	struct fd_parcel parcel;
+	int result = hear(pending, &answer, &parcel, error);
 
-	if (hear(pending, &answer, &parcel, error) < 0)
+	close(pending);
+	if (result < 0)
 		return -1;
-	if (parcel.count != 2) {
+	if (parcel.count <= FILE_CONTROL) {
 		errno = EMFILE;
 		return fail_errno(error, "cannot receive the VM's record and socket");
 	}
-	member->record = parcel.fds[0];
-	member->listener = parcel.fds[1];
+	member->record = parcel.fds[FILE_RECORD];
+	member->listener = parcel.fds[FILE_CONTROL];
+	member->vsock = parcel.fds[FILE_VSOCK];
 	member->serial = answer.serial;
+	member->deadline = answer.deadline;
+	member->has_cgroups = answer.has_cgroups;
 	copy_text(member->name, answer.name);
 	return 0;
 }
 
 int member_join_as_template(struct member *member, const char *name, struct error *error)
 {
-	int pending = member_join_begin(member, name, 0, error);
+	int pending = ask_to_join(member, name, (struct line_message){ .template = true }, error);
 
 	return pending < 0 ? -1 : member_join_finish(member, pending, error);
 }
 
+static int fetch(const struct member *member, enum line_kind kind, uint32_t index)
+{
+	struct line_answer answer;
+	struct error error;
+	int fd = line_fetch(member->line, &(struct line_message){ .kind = kind, .index = index }, &answer,
+	                    &error);
+
+	if (fd < 0)
+		errno = error.code ? error.code : EPIPE;
+	return fd;
+}
+
 int member_open_record(const struct member *member)
 {
-	char path[32];
-
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", member->record);
-	return open(path, O_RDONLY | O_CLOEXEC);
+	return fetch(member, LINE_RECORD, 0);
 }
 
 int member_open_pagemap(const struct member *member)
 {
-	(void)member;
-	return open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+	return fetch(member, LINE_PAGEMAP, 0);
+}
+
+int member_connect_vsock(const struct member *member, uint32_t port)
+{
+	return fetch(member, LINE_DIAL, port);
+}
+
+int member_listen_vsock(struct member *member, struct error *error)
+{
+	const int fd = member->vsock;
+
+	member->vsock = -1;
+	errno = EMFILE;
+	return fd < 0 ? fail_errno(error, "cannot receive the VM's vsock socket") : fd;
 }
 
 void member_withdraw(struct member *member)

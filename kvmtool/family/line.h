@@ -12,13 +12,25 @@ enum line_kind {
 	LINE_WITHDRAW, /* the sender never ran; remove all trace of it */
 	LINE_LEAVE,    /* the sender has written its ending */
 	LINE_REAPED,   /* the sender's child `pid` has died with `status` */
+
+	/* Each of these is answered with a descriptor. */
+	LINE_RECORD,  /* the sender's record, for reading */
+	LINE_PAGEMAP, /* the sender's /proc/PID/pagemap */
+	LINE_DIAL,    /* a connection to the sender's NAME.vsock_PORT, with the port in `index` */
+	LINE_FORWARD, /* a listener for the forward `index` of the card at `device` on the bus */
+	LINE_NAT,     /* the link to a new lkvm-nat for that card, in place of the sender's last */
+	LINE_TAP,     /* a tap for that card; the downscript runs when the answer's socket is shut */
 };
 
 struct line_message {
 	uint32_t kind;
 	uint32_t count;
 	uint32_t source_serial;
+	uint32_t template;
+	int64_t timeout_ns, deadline; /* the order's and the source's; 0 for none */
 	int32_t pid, status;
+	uint32_t device, index;
+	uint8_t mac[6];       /* the guest's for a NAT; for a tap, that of the source's tap, or zeroes */
 	char name[NAME_SIZE]; /* empty for the default */
 	char source[NAME_SIZE];
 };
@@ -26,6 +38,9 @@ struct line_message {
 struct line_answer {
 	uint32_t refused;
 	uint32_t serial;
+	int64_t deadline;
+	bool has_cgroups;
+	uint16_t port; /* a forward's, on the host */
 	char name[NAME_SIZE];
 	struct error error;
 };
@@ -35,9 +50,24 @@ struct member {
 	int line;
 	int record;
 	int listener;
+	int vsock; /* until member_listen_vsock() takes it */
 	uint32_t serial;
+	int64_t deadline;
+	bool has_cgroups;
 	char name[NAME_SIZE];
 };
+
+/* Returns the socket on which the answer will come. */
+int line_ask(int line, const struct line_message *message, struct error *error);
+
+/* Returns the descriptor that comes with the answer. `pending` stays open. */
+int line_hear(int pending, struct line_answer *answer, struct error *error);
+
+/* Both in one. */
+int line_fetch(int line, const struct line_message *message, struct line_answer *answer, struct error *error);
+
+/* For the other side: answers with `fd`, or if that is negative, refuses with `answer->error`. */
+void line_reply(int asker, struct line_answer *answer, int fd);
 
 /* Writes "BASE-INDEX", or fails if that is too long for a name. */
 int name_numbered(char name[NAME_SIZE], const char *base, uint32_t index, struct error *error);
@@ -48,7 +78,7 @@ int member_check_room(const struct member *member, const char *base, uint32_t co
 /*
  * Joining has two halves, so that the keeper can work while the VM is built. The first returns the socket
  * to hand to the second, and takes what `member` held until then as the source. A timeout of 0 stands for
- * the family's own.
+ * the family's own. With --cgroup it returns only once the caller is under its limits.
  */
 int member_join_begin(const struct member *member, const char *name, int64_t timeout_ns, struct error *error);
 int member_join_finish(struct member *member, int pending, struct error *error);

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/util.h"
 #include "family/lineage.h"
 
@@ -54,7 +55,7 @@ static void prune_lineage(const char *stem, void *context)
 		unlinkat(pruning->home, name.text, 0);
 }
 
-void prune_home(int home)
+static void prune_home(int home)
 {
 	int64_t oldest = clock_ns(CLOCK_REALTIME) - NS_PER_SECOND * SECONDS_PER_DAY * RECORD_KEEP_DAYS;
 	struct pruning pruning = { .home = home };
@@ -73,4 +74,15 @@ void prune_home(int home)
 	}
 	home_scan(home, LINEAGE_SUFFIX, prune_lineage, &pruning, &ignored);
 	free(records->items);
+}
+
+/* The child has a lock of its own. */
+void prune_in_background(int home)
+{
+	if (fork() != 0)
+		return;
+	home = openat(home, ".", O_RDONLY | O_DIRECTORY);
+	fd_close_others(&home, 1);
+	prune_home(home);
+	_exit(0);
 }

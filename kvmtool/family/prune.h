@@ -2,5 +2,8 @@
 
 enum { RECORD_KEEP_DAYS = 7, RECORD_KEEP_COUNT = 10000 };
 
-/* Deletes the records of ended VMs that are past either limit, and lineages that no record needs. */
-void prune_home(int home);
+/*
+ * Deletes the records of ended VMs that are past either limit, and lineages that no record needs. A child
+ * does it, since reading thousands of records would hold up forks.
+ */
+void prune_in_background(int home);

@@ -18,6 +18,10 @@ enum { LOG_OFFSET = 1024, LOG_CAPACITY = 1 << 20 };
 
 #define REASON_DONE "done"
 
+/* How the reason begins for a VM that passed a limit, and its status if that was --timeout. */
+#define REASON_LIMIT "killed: "
+enum { STATUS_OUT_OF_TIME = 124 };
+
 struct ending {
 	int64_t at; /* wall time in nanoseconds, or 0 while the VM lives */
 	int32_t status;

@@ -1,7 +1,8 @@
 /*
- * Between the monitor and lkvm-nat, whose standard input is a packet socket. The monitor sends a nat_setup,
- * then for each forward its guest port (a uint16_t) with its listening socket. After that, each message
- * either way is a virtio-net header and a frame, or a nat_fence. lkvm-nat ends when the socket closes.
+ * Between the monitor and lkvm-nat, whose standard input is a packet socket. The keeper sends a nat_setup,
+ * and the monitor for each forward its guest port (a uint16_t) with its listening socket. After that, each
+ * message either way is a virtio-net header and a frame, or a nat_fence. lkvm-nat ends when the socket
+ * closes.
  */
 #pragma once
 
@@ -9,6 +10,7 @@
 #include <stdint.h>
 
 #define NAT_PROGRAM "lkvm-nat"
+#define NAT_UNCONFINED "--no-confine" /* its one argument, if any */
 
 /* A large MTU pays for the trip through another process. No frame of that size leaves the host. */
 enum { NAT_VERSION = 1, NAT_MTU = 65520, NAT_MAX_RULES = 256, SUBNET_BITS = 24 };

@@ -1,8 +1,9 @@
 #include "devices/net/tap_script.h"
 
 #include <errno.h>
-#include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
+#include <spawn.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -12,23 +13,50 @@
 #include "base/diag.h"
 #include "base/fd.h"
 #include "base/util.h"
-#include "devices/net/program.h"
 
-/* Returns a pidfd. */
-static int start(const char *const *argv, struct program_fds fds, pid_t *pid, struct error *error)
+/* It leads a process group, with no signal blocked and no descriptor of ours but `output`. */
+static pid_t start(const char *path, const char *tap, int output)
 {
-	int pidfd;
+	const char *const argv[] = { path, tap, NULL };
+	posix_spawn_file_actions_t actions;
+	posix_spawnattr_t attributes;
+	sigset_t none;
+	pid_t pid = -1;
+	int failure = ENOMEM;
 
-	*pid = program_start(argv, fds);
-	if (*pid < 0)
-		return fail_errno(error, "cannot run %s", argv[0]);
-	pidfd = (int)syscall(SYS_pidfd_open, *pid, 0);
-	if (pidfd < 0) {
-		error_set_errno(error, "cannot wait for %s", argv[0]);
-		kill(-*pid, SIGKILL);
-		waitpid(*pid, NULL, 0);
-	}
-	return pidfd;
+	sigemptyset(&none);
+	posix_spawnattr_init(&attributes);
+	posix_spawnattr_setsigmask(&attributes, &none);
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
+	posix_spawn_file_actions_init(&actions);
+	if (!posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO) &&
+	    !posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO) &&
+	    !posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1))
+		failure = posix_spawn(&pid, path, &actions, &attributes, (char *const *)argv, environ);
+	posix_spawn_file_actions_destroy(&actions);
+	posix_spawnattr_destroy(&attributes);
+	errno = failure;
+	return failure ? -1 : pid;
+}
+
+/* Kills the script's group unless it ends in time. */
+static int await(const char *path, pid_t pid, int *status, struct error *error)
+{
+	struct pollfd ended = { (int)syscall(SYS_pidfd_open, pid, 0), POLLIN, 0 };
+	int result = 0;
+
+	if (ended.fd < 0)
+		result = fail_errno(error, "cannot wait for %s", path);
+	else if (TEMP_FAILURE_RETRY(poll(&ended, 1, TAP_SCRIPT_SECONDS * 1000)) <= 0)
+		result = fail(
+			error,
+			"the tap script %s was killed after %d s; have it leave slow work in the background",
+			path, TAP_SCRIPT_SECONDS);
+	if (result < 0)
+		kill(-pid, SIGKILL);
+	fd_close(&ended.fd);
+	TEMP_FAILURE_RETRY(waitpid(pid, status, 0));
+	return result;
 }
 
 static int explain_failure(const char *path, int status, int output, struct error *error)
@@ -49,22 +77,13 @@ static int explain_failure(const char *path, int status, int output, struct erro
 
 static int run_with_output(const char *path, const char *tap, int output, struct error *error)
 {
-	int pidfd, status = 0;
-	bool in_time;
-	pid_t pid;
+	const pid_t pid = start(path, tap, output);
+	int status = 0;
 
-	pidfd = start((const char *[]){ path, tap, NULL }, (struct program_fds){ -1, output, -1 }, &pid,
-	              error);
-	if (pidfd < 0)
+	if (pid < 0)
+		return fail_errno(error, "cannot run %s", path);
+	if (await(path, pid, &status, error) < 0)
 		return -1;
-	in_time = program_await(pid, pidfd, TAP_SCRIPT_SECONDS);
-	close(pidfd);
-	TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
-	if (!in_time)
-		return fail(
-			error,
-			"the tap script %s was killed after %d s; have it leave slow work in the background",
-			path, TAP_SCRIPT_SECONDS);
 	return status ? explain_failure(path, status, output, error) : 0;
 }
 
@@ -77,27 +96,4 @@ int tap_script_run(const char *path, const char *tap, struct error *error)
 	result = run_with_output(path, tap, output, error);
 	close(output);
 	return result;
-}
-
-int downscript_arm(struct downscript *downscript, const char *path, const char *tap, int tap_fd,
-                   struct error *error)
-{
-	/* The last command keeps the shell, and with it the tap, until the downscript has ended. */
-	const char *argv[] = { "/bin/sh", "-c", "read -r _; \"$1\" \"$2\" 3<&-; :", "lkvm-downscript", path,
-		               tap,       NULL };
-	int ends[2];
-
-	if (pipe2(ends, O_CLOEXEC) < 0)
-		return fail_errno(error, "cannot make a pipe for the downscript");
-	downscript->pidfd = start(argv, (struct program_fds){ ends[0], -1, tap_fd }, &downscript->pid, error);
-	downscript->trigger = ends[1];
-	close(ends[0]);
-	return downscript->pidfd < 0 ? -1 : 0;
-}
-
-void downscript_run(struct downscript *downscript)
-{
-	fd_close(&downscript->trigger);
-	program_await(downscript->pid, downscript->pidfd, TAP_SCRIPT_SECONDS);
-	fd_close(&downscript->pidfd);
 }

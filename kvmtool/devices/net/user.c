@@ -1,14 +1,12 @@
 #include "devices/net/user.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/installed.h"
 #include "base/util.h"
-#include "devices/net/program.h"
+#include "devices/callers.h"
 #include "vm/vm.h"
 
 /* A NAT that keeps failing is tried no more often than this. */
@@ -21,7 +19,7 @@ struct listener {
 
 struct user_card {
 	struct card card;
-	uint8_t guest_mac[ETH_ALEN]; /* the one that the guest last used */
+	uint32_t place; /* on the bus */
 	int64_t next_start;
 	struct listener listeners[]; /* one for each forward */
 };
@@ -32,41 +30,24 @@ static void watch_listeners(struct vm *vm, struct user_card *user, short events)
 		loop_set_events(&vm->loop, &user->listeners[i].watch, events);
 }
 
-static int send_setup(const struct user_card *user, int socket)
+/* Returns our end of its link. */
+static int start_nat(const struct vm *vm, const struct user_card *user, struct error *error)
 {
+	struct line_message message = { .kind = LINE_NAT, .device = user->place };
 	const struct card_spec *spec = &user->card.spec;
-	struct nat_setup setup = { NAT_VERSION, spec->forward_count, spec->guest_ip, { 0 }, spec->policy };
+	struct line_answer answer;
+	int link;
 
-	memcpy(setup.guest_mac, user->guest_mac, ETH_ALEN);
-	if (fd_send(socket, &setup, sizeof(setup), NULL, 0) < 0)
-		return -1;
-	for (size_t i = 0; i < spec->forward_count; i++)
-		if (fd_send(socket, &spec->forwards[i].guest_port, sizeof(uint16_t),
-		            &user->listeners[i].watch.fd, 1) < 0)
-			return -1;
-	return 0;
-}
-
-/* Returns our end of its socket. */
-static int start_nat(const struct user_card *user, struct error *error)
-{
-	const int room = MIB;
-	char path[PATH_MAX];
-	int ends[2];
-
-	if (installed_path(NAT_PROGRAM, path, error) < 0)
-		return -1;
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-		return fail_errno(error, "cannot make a socket for " NAT_PROGRAM);
-	for (size_t i = 0; i < ARRAY_SIZE(ends); i++)
-		setsockopt(ends[i], SOL_SOCKET, SO_SNDBUF, &room, sizeof(room));
-	if (fcntl(ends[0], F_SETFL, O_NONBLOCK) < 0 || send_setup(user, ends[0]) < 0 ||
-	    program_start((const char *[]){ path, NULL }, (struct program_fds){ ends[1], -1, -1 }) < 0) {
-		error_set_errno(error, "cannot start %s", path);
-		fd_close(&ends[0]);
+	memcpy(message.mac, user->card.guest_mac, ETH_ALEN);
+	link = line_fetch(vm->member.line, &message, &answer, error);
+	for (size_t i = 0; link >= 0 && i < spec->forward_count; i++) {
+		if (fd_send(link, &spec->forwards[i].guest_port, sizeof(uint16_t),
+		            &user->listeners[i].watch.fd, 1) == 0)
+			continue;
+		error_set_errno(error, "cannot give " NAT_PROGRAM " the forwarded ports");
+		fd_close(&link);
 	}
-	close(ends[1]);
-	return ends[0];
+	return link;
 }
 
 static bool need_nat(struct vm *vm, struct user_card *user)
@@ -79,7 +60,7 @@ static bool need_nat(struct vm *vm, struct user_card *user)
 	if (now_ns() < user->next_start)
 		return false;
 	user->next_start = now_ns() + RESTART_NS;
-	socket = start_nat(user, &error);
+	socket = start_nat(vm, user, &error);
 	if (socket < 0) {
 		console_notice(vm, "The network is down: %s", error.text);
 		return false;
@@ -102,46 +83,24 @@ static void caller_waiting(struct vm *vm, struct watch *watch)
 	fd_close(&caller);
 }
 
-/* Returns the socket, and fills in `*port` if that was 0. */
-static int listen_on_loopback(uint16_t *port, struct error *error)
-{
-	struct sockaddr_in address = { AF_INET, htons(*port), { htonl(INADDR_LOOPBACK) }, { 0 } };
-	int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	const int reuse = *port != 0;
-	socklen_t size = sizeof(address);
-
-	if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &reuse, sizeof(reuse)) == 0 &&
-	    bind(fd, &address, size) == 0 && listen(fd, SOMAXCONN) == 0 &&
-	    getsockname(fd, &address, &size) == 0) {
-		*port = ntohs(address.sin_port);
-		return fd;
-	}
-	if (*port && (errno == EADDRINUSE || errno == EACCES))
-		error_set(error,
-		          "cannot listen on 127.0.0.1:%u: %s; give forward= another host port, or none",
-		          *port, strerror(errno));
-	else
-		error_set_errno(error, "cannot listen on 127.0.0.1 for a forwarded port");
-	fd_close(&fd);
-	return -1;
-}
-
 static int user_attach(struct vm *vm, struct card *card, enum attach_reason reason, struct error *error)
 {
 	struct user_card *user = (struct user_card *)card;
 
-	for (size_t i = 0; i < card->spec.forward_count; i++) {
-		struct forward forward = card->spec.forwards[i];
-		int fd;
+	(void)reason;
+	for (uint32_t i = 0; i < card->spec.forward_count; i++) {
+		const struct line_message message = { .kind = LINE_FORWARD,
+			                              .device = user->place,
+			                              .index = i };
+		struct line_answer answer;
+		int fd = line_fetch(vm->member.line, &message, &answer, error);
 
-		if (reason != ATTACH_BOOT)
-			forward.host_port = 0;
-		fd = listen_on_loopback(&forward.host_port, error);
 		if (fd < 0)
 			return -1;
 		user->listeners[i].owner = user;
 		loop_add(&vm->loop, &user->listeners[i].watch, fd, caller_waiting);
-		vm->network.forwards[vm->network.forward_count++] = forward;
+		vm->network.forwards[vm->network.forward_count++] =
+			(struct forward){ answer.port, card->spec.forwards[i].guest_port };
 	}
 	return 0;
 }
@@ -167,7 +126,7 @@ static bool user_sending(struct vm *vm, struct card *card, const struct packet *
 	if (packet->type != ETHERTYPE_IP && packet->type != ETHERTYPE_ARP)
 		return false;
 	if (packet->type == ETHERTYPE_IP && get32(packet->source) == card->spec.guest_ip)
-		memcpy(user->guest_mac, packet->frame->bytes + ETH_ALEN, ETH_ALEN);
+		memcpy(card->guest_mac, packet->frame->bytes + ETH_ALEN, ETH_ALEN);
 	return need_nat(vm, user);
 }
 
@@ -183,6 +142,24 @@ static void user_lost(struct vm *vm, struct card *card)
 	watch_listeners(vm, (struct user_card *)card, POLLIN);
 }
 
+/* Clients that wait called the guest that is gone. They go first, or the NAT might accept them afterwards. */
+static void user_rewind(struct vm *vm, struct card *card)
+{
+	const size_t count = card->spec.forward_count;
+	struct pollfd listeners[NETWORK_MAX_FORWARDS];
+
+	for (size_t i = 0; i < count; i++)
+		listeners[i] =
+			(struct pollfd){ ((struct user_card *)card)->listeners[i].watch.fd, POLLIN, 0 };
+	if (count)
+		poll(listeners, count, 0);
+	for (size_t i = 0; i < count; i++)
+		if (listeners[i].revents)
+			callers_turn_away(listeners[i].fd);
+	if (count || card->used)
+		card_fence(vm, card);
+}
+
 static const struct link_type user_link = {
 	.inherit = user_inherit,
 	.attach = user_attach,
@@ -190,6 +167,7 @@ static const struct link_type user_link = {
 	.sending = user_sending,
 	.received = user_received,
 	.lost = user_lost,
+	.rewind = user_rewind,
 };
 
 int user_card_create(struct virtio_bus *bus, const struct card_spec *spec, struct error *error)
@@ -199,7 +177,7 @@ int user_card_create(struct virtio_bus *bus, const struct card_spec *spec, struc
 
 	if (!user)
 		return -1;
-	memcpy(user->guest_mac, spec->mac, ETH_ALEN);
+	user->place = bus->count - 1;
 	user->card.registers.mtu = NAT_MTU;
 	user->card.virtio.features |=
 		FEATURE(VIRTIO_NET_F_MTU) | FEATURE(VIRTIO_NET_F_CSUM) | FEATURE(VIRTIO_NET_F_GUEST_CSUM);

@@ -1,0 +1,22 @@
+/* The system calls that each kind of process may make. Each function binds the caller for good. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "confine/filter.h"
+
+/* Any other call kills the process, with SIGSYS. `changes_files` adds those for a writable shared folder. */
+int calls_limit_to_vm(bool changes_files, struct error *error);
+
+/* Any other call fails with ENOSYS, since these two run the host's shared libraries, which change. */
+int calls_limit_to_keeper(struct error *error);
+int calls_limit_to_nat(struct error *error);
+
+/* What all three have: memory, time, signals, and descriptors that are open already. */
+void calls_allow_basics(struct filter *filter);
+
+/* Connected ones only: a datagram socket could send to any socket file. */
+void calls_allow_socket_pairs(struct filter *filter);
+
+/* New threads and processes, but no new namespace. */
+void calls_allow_children(struct filter *filter);

@@ -1,0 +1,203 @@
+#include "confine/confinement.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "confine/calls.h"
+#include "devices/disk/block.h"
+#include "devices/share/session.h"
+#include "devices/share/share.h"
+
+/* Without --user, root's VMs keep what lets them use root's files and limits, and lose the rest. */
+#define VM_CAPABILITIES                                                                                      \
+	(1 << CAP_CHOWN | 1 << CAP_DAC_OVERRIDE | 1 << CAP_FOWNER | 1 << CAP_FSETID | 1 << CAP_SYS_RESOURCE)
+
+/* A VM inherits the keeper's ruleset too, so it has only what both allow. */
+static int grant(const struct confinement *confinement, int folder, const char *path, uint64_t rights,
+                 struct error *error)
+{
+	if (ruleset_grant(&confinement->keeper, folder, path, rights, error) < 0)
+		return -1;
+	return ruleset_grant(&confinement->vm, folder, path, rights, error);
+}
+
+static int grant_shares(struct confinement *confinement, const struct virtio_bus *devices,
+                        struct error *error)
+{
+	struct session *session;
+
+	for (size_t i = 0; (session = (struct session *)share_session(devices, i)); i++) {
+		confinement->changes_files |= !session->read_only;
+		if (confinement->account.given) {
+			session->user = confinement->account.user;
+			session->group = confinement->account.group;
+		}
+		if (grant(confinement, session->tree.fd, "",
+		          session->read_only ? RIGHTS_READ : RIGHTS_CHANGE_TREE, error) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+/* Anyone can make a folder of this name first. The lock keeps systemd-tmpfiles from clearing it away. */
+static int open_scratch(const char *path, uid_t user, struct error *error)
+{
+	struct stat folder;
+	int fd;
+
+	if (mkdir(path, 0700) < 0 && errno != EEXIST)
+		return fail_errno(error, "cannot make %s for disk layers", path);
+	fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	if (fd < 0 && errno != EACCES && errno != ENOTDIR && errno != ELOOP)
+		return fail_errno(error, "cannot open %s for disk layers", path);
+	if (fd < 0 || fstat(fd, &folder) < 0 || (folder.st_uid != user && folder.st_uid != geteuid()) ||
+	    (folder.st_uid != user && fchown(fd, user, -1) < 0)) {
+		fd_close(&fd);
+		return fail(error,
+		            "%s is for disk layers, but is not this user's folder; remove it, or set TMPDIR",
+		            path);
+	}
+	fchmod(fd, 0700);
+	flock(fd, LOCK_SH | LOCK_NB);
+	return fd;
+}
+
+/* All of TMPDIR would be too much to grant. Layers have no names, so a user's families can share a folder. */
+static int narrow_scratch(struct confinement *confinement, struct store *store, struct error *error)
+{
+	const uid_t user = confinement->account.given ? confinement->account.user : geteuid();
+	char *path;
+
+	if (asprintf(&path, "%s/lkvm-%u", store->scratch, user) < 0)
+		return fail_errno(error, "cannot name the folder for disk layers");
+	free(store->scratch);
+	confinement->scratch = store->scratch = path;
+	fd_close(&confinement->scratch_lock);
+	confinement->scratch_lock = open_scratch(path, user, error);
+	if (confinement->scratch_lock < 0)
+		return -1;
+	return grant(confinement, confinement->scratch_lock, "", RIGHTS_KEEP_FILES, error);
+}
+
+/* After a crash a journal is merged only if it is root's, the caller's or that of the image's owner. */
+static int grant_disks(struct confinement *confinement, const struct virtio_bus *devices, struct error *error)
+{
+	const struct account *account = &confinement->account;
+	struct block *block;
+
+	for (size_t i = 0; (block = block_find(devices, i)); i++) {
+		const struct image *image = &block->store.image;
+
+		if (account->given && image->writer.fd >= 0 && image->status.st_uid != account->user)
+			return fail(
+				error,
+				"the disk %s does not belong to the user that --user names; chown it, or add ,cow or ,ro",
+				image->path);
+		if (block->store.scratch && narrow_scratch(confinement, &block->store, error) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+static int grant_fixtures(const struct confinement *confinement, const char *hugetlbfs, struct error *error)
+{
+	static const char *const settings[] = { "/sys/module/kvm_intel/parameters/ept",
+		                                "/sys/module/kvm_amd/parameters/npt" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
+		if (grant(confinement, AT_FDCWD, settings[i], LANDLOCK_ACCESS_FS_READ_FILE, error) < 0)
+			return -1;
+	if (hugetlbfs && *hugetlbfs && grant(confinement, AT_FDCWD, hugetlbfs, RIGHTS_USE_FILE, error) < 0)
+		return -1;
+	return grant(confinement, AT_FDCWD, "/dev/null", RIGHTS_USE_FILE, error);
+}
+
+int confinement_prepare(struct confinement *confinement, const struct virtio_bus *devices,
+                        const char *hugetlbfs, int home, int cgroups, struct error *error)
+{
+	struct ruleset *keeper = &confinement->keeper;
+
+	confinement->scratch_lock = -1;
+	if (ruleset_open(keeper, confinement->on ? RULESET_WRITES : RULESET_NONE, error) < 0 ||
+	    ruleset_open(&confinement->vm, confinement->on ? RULESET_ALL : RULESET_NONE, error) < 0 ||
+	    ruleset_grant(keeper, home, "", RIGHTS_KEEP_FILES | LANDLOCK_ACCESS_FS_MAKE_SOCK, error) < 0 ||
+	    (cgroups >= 0 && ruleset_grant(keeper, cgroups, "", RIGHTS_CHANGE_TREE, error) < 0) ||
+	    grant_fixtures(confinement, hugetlbfs, error) < 0 ||
+	    grant_shares(confinement, devices, error) < 0)
+		return -1;
+	return grant_disks(confinement, devices, error);
+}
+
+/* The folder is new, and nobody else can enter it until the last step. */
+static int hand_over(int folder, const struct account *account)
+{
+	struct dirent **entries;
+	int count = scandirat(folder, ".", &entries, NULL, NULL), result = 0;
+
+	if (count < 0)
+		return -1;
+	for (int i = 0; i < count; i++) {
+		if (result == 0 && *entries[i]->d_name != '.')
+			result = fchownat(folder, entries[i]->d_name, account->user, account->group,
+			                  AT_SYMLINK_NOFOLLOW);
+		free(entries[i]);
+	}
+	free(entries);
+	return result < 0 ? -1 : fchown(folder, account->user, account->group);
+}
+
+/* The first VM syncs the folder above a journal, and the keeper removes the journal from it. */
+int confinement_grant_journals(struct confinement *confinement, const struct virtio_bus *devices,
+                               struct error *error)
+{
+	struct block *block;
+
+	for (size_t i = 0; (block = block_find(devices, i)); i++) {
+		const struct journal *journal = &block->store.journal;
+
+		if (journal->folder < 0)
+			continue;
+		if (confinement->account.given && hand_over(journal->folder, &confinement->account) < 0)
+			return fail_errno(error, "--user: cannot hand over the disk's journal %s",
+			                  journal->path);
+		if (grant(confinement, journal->folder, "", RIGHTS_KEEP_FILES, error) < 0 ||
+		    grant(confinement, journal->folder, "..", LANDLOCK_ACCESS_FS_READ_DIR, error) < 0 ||
+		    ruleset_grant(&confinement->keeper, journal->folder, "..", LANDLOCK_ACCESS_FS_REMOVE_DIR,
+		                  error) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int confine_keeper_files(struct confinement *confinement, struct error *error)
+{
+	return ruleset_enforce(&confinement->keeper, error);
+}
+
+int confine_keeper_calls(const struct confinement *confinement, struct error *error)
+{
+	return confinement->on ? calls_limit_to_keeper(error) : 0;
+}
+
+int confine_vm(struct confinement *confinement, struct error *error)
+{
+	fd_close(&confinement->scratch_lock);
+	if (account_become(&confinement->account, error) < 0)
+		return -1;
+	if (confinement->scratch && faccessat(AT_FDCWD, confinement->scratch, W_OK | X_OK, AT_EACCESS) < 0)
+		return fail(
+			error,
+			"cannot keep disk layers in %s: %s; set TMPDIR to a folder that the VM's user can enter",
+			confinement->scratch, strerror(errno));
+	if (!confinement->on)
+		return 0;
+	if (capabilities_limit(VM_CAPABILITIES, error) < 0 || ruleset_enforce(&confinement->vm, error) < 0)
+		return -1;
+	return calls_limit_to_vm(confinement->changes_files, error);
+}

@@ -1,0 +1,59 @@
+/* Inside the keeper: the family's live members, from their admission to their end. */
+#pragma once
+
+#include "family/keeper.h"
+#include "family/line.h"
+#include "family/names.h"
+
+#define NO_DEADLINE INT64_MAX
+
+struct ward {
+	pid_t pid;
+	int record;
+	uint32_t serial, cgroup;
+	int64_t deadline;
+	bool overdue; /* and killed for it */
+	char name[NAME_SIZE];
+
+	/* What it has been given, since it may have each only once */
+	uint64_t forwards, taps;
+	pid_t nat;
+};
+
+struct keeper {
+	struct keeper_config config;
+	int line, lineage, tap_maker;
+	bool has_vsock;
+	uint64_t family;
+	uint32_t next_serial, endings, clones;
+	int64_t next_deadline;
+	struct ward *wards;
+	size_t ward_count;
+
+	/* The record of the last member to end stays locked until the images are whole. */
+	int last_record;
+	struct error unmerged;
+};
+
+int wards_check_room(const struct keeper *keeper, const struct line_message *message, struct error *error);
+
+/* Fills in `answer`, with the error if it fails. The caller closes the sockets among `fds`. */
+int wards_admit(struct keeper *keeper, pid_t pid, const struct line_message *message,
+                struct line_answer *answer, int fds[MEMBER_FILES]);
+
+struct ward *wards_find(const struct keeper *keeper, pid_t pid);
+
+/* Frees the name of `ward`, unless that is NULL. Pointers to wards are stale afterwards. */
+void wards_release(struct keeper *keeper, struct ward *ward, bool keep_record);
+
+/* For any process of the family, with its wait status. */
+void wards_note_death(struct keeper *keeper, pid_t pid, int status);
+
+/* Kills a process, if it is of the family. */
+void wards_kill(pid_t pid);
+
+/* Kills those whose time is up. Returns the milliseconds until it is due again, or -1. */
+int wards_end_overdue(struct keeper *keeper);
+
+/* Returns false while an image has readers: a clone that is yet to join, a pool's members or an export. */
+bool wards_settle(struct keeper *keeper);
