@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -48,6 +49,7 @@ static void open_saved_vm(struct run_settings *settings, const char *path)
 	int home = open_home_or_die();
 	struct error error;
 
+	signal(SIGXFSZ, SIG_IGN);
 	if (restoring_open(restoring, &input, home, &grants, &boot->virtio, &error) < 0)
 		die_of(&error);
 	if (restoring->is_stream && !boot->name && !is_live(home, restoring->name))

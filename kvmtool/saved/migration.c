@@ -199,6 +199,17 @@ static void take_order(struct vm *vm, struct watch *watch)
 		abandon(vm, migration);
 }
 
+/* The next request can be heard before the end of the last one's client. */
+static bool is_under_way(struct vm *vm)
+{
+	struct migration *migration;
+
+	while ((migration = vm->saving.migration) &&
+	       poll(&(struct pollfd){ .fd = migration->orders.fd }, 1, 0) > 0)
+		take_order(vm, &migration->orders);
+	return migration;
+}
+
 int migrate_serve_request(struct vm *vm, struct connection *connection, json_t *request, struct error *error)
 {
 	struct migration *migration;
@@ -214,7 +225,7 @@ int migrate_serve_request(struct vm *vm, struct connection *connection, json_t *
 		            vm->member.name);
 	if (vm_is_template(vm))
 		return fail(error, "'%s' is a template, which never runs; use lkvm save", vm->member.name);
-	if (vm->saving.migration)
+	if (is_under_way(vm))
 		return fail(error, "'%s' is migrating already; wait for that lkvm migrate, or end it",
 		            vm->member.name);
 	migration = malloc(sizeof(*migration));
