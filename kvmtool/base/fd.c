@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -9,10 +10,22 @@
 
 #include "base/diag.h"
 
+enum { RETRY_MS = 100 };
+
 union control {
 	struct cmsghdr aligned;
 	char bytes[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(FD_PASS_MAX * sizeof(int))];
 };
+
+bool fd_await_retry(int *tries)
+{
+	if (errno == EINTR)
+		return true;
+	if ((errno != ENOMEM && errno != ENOBUFS) || ++*tries > RETRY_MS)
+		return false;
+	poll(NULL, 0, 1);
+	return true;
+}
 
 int fd_send(int socket, const void *message, size_t size, const int *fds, size_t count)
 {
@@ -28,7 +41,7 @@ int fd_send(int socket, const void *message, size_t size, const int *fds, size_t
 		control.aligned.cmsg_type = SCM_RIGHTS;
 		memcpy(control.bytes + CMSG_LEN(0), fds, count * sizeof(int));
 	}
-	return TEMP_FAILURE_RETRY(sendmsg(socket, &header, MSG_NOSIGNAL)) < 0 ? -1 : 0;
+	return PERSIST(sendmsg(socket, &header, MSG_NOSIGNAL)) < 0 ? -1 : 0;
 }
 
 static void unpack(struct cmsghdr *item, struct fd_parcel *parcel)
@@ -60,7 +73,7 @@ ssize_t fd_receive(int socket, void *message, size_t size, struct fd_parcel *par
 		.msg_control = &control,
 		.msg_controllen = sizeof(control),
 	};
-	ssize_t received = TEMP_FAILURE_RETRY(recvmsg(socket, &header, flags | MSG_CMSG_CLOEXEC));
+	ssize_t received = PERSIST(recvmsg(socket, &header, flags | MSG_CMSG_CLOEXEC));
 
 	*parcel = (struct fd_parcel){ .fds = { -1, -1, -1 } };
 	if (received < 0)

@@ -1,10 +1,25 @@
 /* Descriptor plumbing. Failures return -1 with errno set. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <sys/types.h>
 
 enum { FD_PASS_MAX = 3 };
+
+/*
+ * Repeats a call that a signal interrupts, and for a moment one that the kernel has no memory for. It is for
+ * answers and reports, whose loss there is no other way to tell of.
+ */
+#define PERSIST(call)                                                                                        \
+	({                                                                                                   \
+		ssize_t persist_result;                                                                      \
+		for (int persist_tries = 0;                                                                  \
+		     (persist_result = (call)) < 0 && fd_await_retry(&persist_tries);)                       \
+			continue;                                                                            \
+		persist_result;                                                                              \
+	})
+bool fd_await_retry(int *tries);
 
 /* What came with a message. `sender` is known only on a socket with SO_PASSCRED. */
 struct fd_parcel {

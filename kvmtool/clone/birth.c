@@ -17,8 +17,8 @@ void birth_give_up(struct vm *vm, int reports, int built, const struct error *er
 	fd_close_others((int[]){ vm->member.line, reports, built }, 3);
 	member_withdraw(&vm->member);
 	if (error)
-		(void)!write(reports, &(struct clone_report){ .failed = true, .error = *error },
-		             sizeof(struct clone_report));
+		PERSIST(write(reports, &(struct clone_report){ .failed = true, .error = *error },
+		              sizeof(struct clone_report)));
 	_exit(EXIT_FATAL);
 }
 
@@ -147,7 +147,7 @@ static void start_with_siblings(struct vm *vm, struct birth *birth, int pending)
 
 	if (finish_joining(vm, pending, &error) < 0)
 		birth_give_up(vm, birth->reports, birth->built, &error);
-	(void)!write(birth->built, "", 1);
+	PERSIST(write(birth->built, "", 1));
 	fd_close(&birth->built);
 	if (!(look_at_gate(birth, -1) & POLLIN))
 		birth_give_up(vm, birth->reports, birth->built, NULL);
@@ -175,7 +175,7 @@ static void report_start(struct vm *vm, const struct birth *birth, uint32_t inde
 
 	copy_text(report.name, vm->member.name);
 	record_set_timing(vm->member.record, &vm->timing);
-	(void)!write(birth->reports, &report, sizeof(report));
+	PERSIST(write(birth->reports, &report, sizeof(report)));
 	close(birth->reports);
 }
 

@@ -127,7 +127,8 @@ static void count_built(struct vm *vm, struct watch *watch)
 	loop_remove(&vm->loop, watch);
 	/* A clone that failed has said why before it let go of this pipe. */
 	read_reports(job);
-	if (job->failed || job->built_count != job->birth.order.count || write(job->gate, "", 1) != 1)
+	if (job->failed || job->built_count != job->birth.order.count ||
+	    PERSIST(write(job->gate, "", 1)) != 1)
 		abandon_for_death(job);
 }
 

@@ -30,7 +30,7 @@ static noreturn void hand_over_pages(int socket, const struct ram *ram)
 		struct msghdr answer = { .msg_iov = parts, .msg_iovlen = size / sizeof(*pages) };
 
 		list_pages(parts, ram->regions[0].host, pages, answer.msg_iovlen);
-		if (TEMP_FAILURE_RETRY(sendmsg(socket, &answer, MSG_NOSIGNAL)) < 0)
+		if (PERSIST(sendmsg(socket, &answer, MSG_NOSIGNAL)) < 0)
 			break;
 	}
 	_exit(0);

@@ -91,7 +91,7 @@ static void hear_member(struct vm *vm, struct watch *watch)
 	struct pool_member *member = container_of(watch, struct pool_member, watch);
 	struct error error;
 
-	if (recv(watch->fd, &error, sizeof(error), MSG_DONTWAIT) != sizeof(error))
+	if (PERSIST(recv(watch->fd, &error, sizeof(error), MSG_DONTWAIT)) != sizeof(error))
 		error_set(
 			&error,
 			"a clone was killed while it was being built; see that the host has memory to spare");

@@ -95,7 +95,7 @@ static void announce(struct vm *vm)
 	if (template->pool.built < template->status.pool_size)
 		return;
 	copy_text(report.name, vm->member.name);
-	(void)!write(template->announcement, &report, sizeof(report));
+	PERSIST(write(template->announcement, &report, sizeof(report)));
 	fd_close(&template->announcement);
 }
 

@@ -90,7 +90,9 @@ void client_close(struct client *client)
 /* Requests are far smaller than a socket's buffer. */
 static int send_all(const struct client *client, const void *bytes, size_t size, struct error *error)
 {
-	return send(client->fd, bytes, size, MSG_NOSIGNAL) == (ssize_t)size ? 0 : fail_ended(client, error);
+	return PERSIST(send(client->fd, bytes, size, MSG_NOSIGNAL)) == (ssize_t)size
+	               ? 0
+	               : fail_ended(client, error);
 }
 
 static int receive_all(const struct client *client, void *bytes, size_t size, struct error *error)
@@ -99,7 +101,7 @@ static int receive_all(const struct client *client, void *bytes, size_t size, st
 		struct pollfd socket = { client->fd, POLLIN, 0 };
 		ssize_t count;
 
-		if (TEMP_FAILURE_RETRY(poll(&socket, 1, client->timeout_ms)) <= 0)
+		if (PERSIST(poll(&socket, 1, client->timeout_ms)) <= 0)
 			return fail_unresponsive(client, error);
 		count = read(client->fd, (char *)bytes + done, size - done);
 		if (count <= 0)

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "base/fd.h"
 #include "control/json_message.h"
 
 void reply_bytes(struct vm *vm, struct connection *connection, const void *bytes, size_t size)
@@ -29,7 +30,7 @@ void reply_json_now(int socket, json_t *object)
 	void *reply = json_message_encode(object, &size);
 
 	if (reply)
-		send(socket, reply, size, MSG_NOSIGNAL);
+		PERSIST(send(socket, reply, size, MSG_NOSIGNAL));
 	free(reply);
 }
 

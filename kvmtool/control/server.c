@@ -62,13 +62,16 @@ static void set_buffer(struct connection *connection, void *buffer, size_t size,
 static void send_reply(struct connection *connection)
 {
 	while (connection->done < connection->size) {
-		ssize_t sent = send(connection->watch.fd, connection->buffer + connection->done,
-		                    connection->size - connection->done, MSG_NOSIGNAL);
+		ssize_t sent = PERSIST(send(connection->watch.fd, connection->buffer + connection->done,
+		                            connection->size - connection->done, MSG_NOSIGNAL));
 
 		if (sent < 0 && errno == EAGAIN)
 			return;
-		if (sent < 0)
+		/* The client must not wait for a reply that will never come. */
+		if (sent < 0) {
+			shutdown(connection->watch.fd, SHUT_WR);
 			break;
+		}
 		connection->done += sent;
 	}
 	set_buffer(connection, NULL, 0, POLLIN);
