@@ -109,12 +109,16 @@ def show_coverage(target, folder, _):
 
 
 def keep(target, folder, _):
-    """Packs the fewest inputs that reach the same edges."""
-    with tempfile.TemporaryDirectory(dir=folder) as fewest:
-        merge = ["-set_cover_merge=1", "-use_counters=0", fewest, "corpus"]
-        if call(target, folder, *merge, stderr=subprocess.DEVNULL).returncode:
-            return False
-        inputs = sorted(path.read_bytes() for path in Path(fewest).iterdir())
+    """Packs the smallest inputs that together reach the same edges."""
+    with tempfile.TemporaryDirectory(dir=folder) as work:
+        fewest = Path(work, "fewest")
+        fewest.mkdir()
+        merge = ["-merge=1", "-use_counters=0", f"-merge_control_file={work}/control", fewest, "corpus"]
+        result = call(target, folder, *merge, stderr=subprocess.PIPE, text=True, errors="replace")
+        inputs = sorted(path.read_bytes() for path in fewest.iterdir())
+    if result.returncode or not inputs:
+        print(result.stderr, f"{target}: the merge failed, so its archive stays as it was", sep="\n")
+        return False
     with tarfile.open(archive_of(target), "w:xz", format=tarfile.USTAR_FORMAT, preset=9) as archive:
         for number, data in enumerate(inputs):
             member = tarfile.TarInfo(str(number))
