@@ -12,7 +12,7 @@ DEPTHS = {
     "control": "template_become cpu_dump disk_serve_request checkpoint_rewind client_call",
     "loader": "entry_long_mode entry_protected_mode entry_real_mode command_line_make",
     "machine": "store_erase flows_make_reset mac_mask_received greeting_answer to_host_send balloon_move "
-    "hvc_receive serve_write uart_receive_break store_rewind session_rewind",
+    "hvc_receive serve_write uart_receive_break store_rewind card_fence card_hang_up session_rewind",
     "saved": "saved_file_spool incoming_await_go seal_matches session_archive template_become store_write",
 }
 

@@ -2,15 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/if_tun.h>
-#include <net/if.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/installed.h"
 #include "base/util.h"
-#include "devices/net/program.h"
 #include "peers.h"
 #include "vm/vm.h"
 #include "wrap.h"
@@ -81,15 +78,24 @@ STAND_IN(int, installed_path, const char *name, char path[PATH_MAX], struct erro
 	return 0;
 }
 
-STAND_IN(pid_t, program_start, const char *const *argv, struct program_fds fds)
+/* Only a card with a tap calls these two. */
+STAND_IN(int, line_ask, int line, const struct line_message *message, struct error *error)
 {
-	(void)argv;
-	peer_adopt(PEER_NAT, dup(fds.input));
-	return INT32_MAX;
+	(void)line, (void)error;
+	require(message->kind == LINE_TAP);
+	return peer_pair(PEER_TAP, SOCK_SEQPACKET);
 }
 
-WRAP(int, open, const char *path, int flags, mode_t mode)
+STAND_IN(int, line_hear, int pending, struct line_answer *answer, struct error *error)
 {
-	return strcmp(path, "/dev/net/tun") ? real_open(path, flags, mode)
-	                                    : peer_pair(PEER_TAP, SOCK_SEQPACKET);
+	(void)answer, (void)error;
+	return dup(pending);
+}
+
+STAND_IN(int, line_fetch, int line, const struct line_message *message, struct line_answer *answer,
+         struct error *error)
+{
+	(void)line, (void)error;
+	*answer = (struct line_answer){ .port = 1 };
+	return message->kind == LINE_NAT ? peer_pair(PEER_NAT, SOCK_SEQPACKET) : listen_anew("forward");
 }

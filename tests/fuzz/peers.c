@@ -19,11 +19,10 @@ static int fd_of(enum peer peer)
 	return FUZZ_SAFE_FDS + (int)peer;
 }
 
-void peer_adopt(enum peer peer, int fd)
+static void adopt(enum peer peer, int fd)
 {
 	if (fd >= 0)
-		require(dup3(fd, fd_of(peer), O_CLOEXEC) >= 0 && fcntl(fd, F_SETFL, O_NONBLOCK) == 0 &&
-		        close(fd) == 0);
+		require(dup3(fd, fd_of(peer), O_CLOEXEC) >= 0 && close(fd) == 0);
 }
 
 int peer_pair(enum peer peer, int type)
@@ -31,14 +30,14 @@ int peer_pair(enum peer peer, int type)
 	int ends[2];
 
 	require(socketpair(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) == 0);
-	peer_adopt(peer, ends[0]);
+	adopt(peer, ends[0]);
 	return ends[1];
 }
 
 static void call(enum peer peer)
 {
 	if (peer >= PEER_VSOCK)
-		peer_adopt(peer, fuzz_connect(peer >= PEER_CONTROL ? CONTROL_SOCKET : VSOCK_SOCKET));
+		adopt(peer, fuzz_connect(peer >= PEER_CONTROL ? CONTROL_SOCKET : VSOCK_SOCKET));
 }
 
 void peer_call(struct feed *input)

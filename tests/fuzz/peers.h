@@ -16,7 +16,6 @@ enum peer {
 
 /* Connects the peer, in place of its last connection, and returns the monitor's end. */
 int peer_pair(enum peer peer, int type);
-void peer_adopt(enum peer peer, int fd);
 
 /* Each of these takes its fields from the input, and first the peer's number. */
 void peer_call(struct feed *input);

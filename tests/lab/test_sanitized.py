@@ -6,12 +6,11 @@ import signal
 import subprocess
 
 import pytest
-from harness import BUILD, Home
+from harness import BUILD, Home, Vm
 from puppet_guest import start, until
 from test_virtio import (  # noqa: F401
     driven,
     test_chain_offered_before_a_fork_is_served_once_on_each_side,
-    test_random_register_writes_leave_a_device_that_resets,
     vm,
 )
 
@@ -26,10 +25,21 @@ ping -c 1 $(ip route | awk '/default/ {print $3}') | grep -c 'bytes from'
 """
 
 
+def unconfined(command, *arguments):
+    """A confined process could not write its report."""
+    return command, *["--no-confine"] * (command in ("run", "restore")), *arguments
+
+
 class SanitizedHome(Home):
     def __init__(self):
         super().__init__(PROGRAM)
         self.env |= dict.fromkeys(("ASAN_OPTIONS", "UBSAN_OPTIONS"), OPTIONS.format(self.path))
+
+    def lkvm(self, *arguments, **options):
+        return super().lkvm(*unconfined(*arguments), **options)
+
+    def spawn(self, *arguments, **options):
+        return super().spawn(*unconfined(*arguments), **options)
 
     def take_reports(self):
         reports = ""
@@ -116,3 +126,12 @@ def test_every_device_works_in_a_clone_from_a_pool(source):
     template.end()
     use_every_device(clone)
     clone.end()
+
+
+def test_every_device_works_after_a_save_and_a_restore(module_home, source):
+    file, share = module_home.path / "saved", module_home.path / "share"
+    module_home.lkvm("save", "-n", source.name, file)
+    module_home.lkvm("restore", file, "--name", "restored", "--daemon", "--9p", f"{share},share")
+    restored = Vm(module_home, "restored")
+    use_every_device(restored)
+    restored.end()
