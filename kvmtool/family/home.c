@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <jansson.h>
 #include <limits.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -116,11 +117,13 @@ int home_listen(int home, const char *name, const char *suffix, struct error *er
 {
 	struct sockaddr_un address;
 	int fd = open_socket(home, name, suffix, &address);
+	bool bound = fd >= 0 && bind(fd, (struct sockaddr *)&address, sizeof(address)) == 0;
 
-	if (fd >= 0 && bind(fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
-	    listen(fd, SOMAXCONN) == 0)
+	if (bound && listen(fd, SOMAXCONN) == 0)
 		return fd;
 	error_set_errno(error, "cannot make the socket $HOME/.lkvm/%s%s", name, suffix);
+	if (bound)
+		unlinkat(home, home_file(name, suffix).text, 0);
 	if (fd >= 0)
 		close(fd);
 	return -1;
