@@ -76,6 +76,7 @@ FORBIDDEN = [
     ("fcntl", -1, fcntl.F_SETOWN),
     ("prlimit", 0, -1, "limits"),
     ("chmod", "/nonexistent"),
+    ("fsetxattr", -1),
     (X32_GETPID,),
 ]
 

@@ -5,8 +5,15 @@
 
 #include "confine/filter.h"
 
-/* Any other call kills the process, with SIGSYS. `changes_files` adds those for a writable shared folder. */
-int calls_limit_to_vm(bool changes_files, struct error *error);
+/* Landlock does not guard a file's attributes, so the calls that change them are allowed only where needed.
+ */
+struct vm_needs {
+	bool changes_files; /* it has a writable shared folder */
+	bool marks_images;  /* it has a journal, to which the image points */
+};
+
+/* Any other call kills the process, with SIGSYS. */
+int calls_limit_to_vm(struct vm_needs needs, struct error *error);
 
 /* Any other call fails with ENOSYS, since these two run the host's shared libraries, which change. */
 int calls_limit_to_keeper(struct error *error);

@@ -9,7 +9,6 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "confine/calls.h"
 #include "devices/disk/block.h"
 #include "devices/share/session.h"
 #include "devices/share/share.h"
@@ -33,7 +32,7 @@ static int grant_shares(struct confinement *confinement, const struct virtio_bus
 	struct session *session;
 
 	for (size_t i = 0; (session = (struct session *)share_session(devices, i)); i++) {
-		confinement->changes_files |= !session->read_only;
+		confinement->needs.changes_files |= !session->read_only;
 		if (confinement->account.given) {
 			session->user = confinement->account.user;
 			session->group = confinement->account.group;
@@ -163,6 +162,7 @@ int confinement_grant_journals(struct confinement *confinement, const struct vir
 
 		if (journal->folder < 0)
 			continue;
+		confinement->needs.marks_images = true;
 		if (confinement->account.given && hand_over(journal->folder, &confinement->account) < 0)
 			return fail_errno(error, "--user: cannot hand over the disk's journal %s",
 			                  journal->path);
@@ -199,5 +199,5 @@ int confine_vm(struct confinement *confinement, struct error *error)
 		return 0;
 	if (capabilities_limit(VM_CAPABILITIES, error) < 0 || ruleset_enforce(&confinement->vm, error) < 0)
 		return -1;
-	return calls_limit_to_vm(confinement->changes_files, error);
+	return calls_limit_to_vm(confinement->needs, error);
 }

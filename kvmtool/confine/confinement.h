@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "confine/calls.h"
 #include "confine/landlock.h"
 #include "confine/privilege.h"
 
@@ -15,7 +16,7 @@ struct confinement {
 	struct account account;
 
 	struct ruleset keeper, vm;
-	bool changes_files;
+	struct vm_needs needs;
 	const char *scratch; /* the folder for disk layers, or NULL */
 	int scratch_lock;    /* for the keeper to hold; or -1 */
 };

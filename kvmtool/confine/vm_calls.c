@@ -11,44 +11,49 @@
 
 #include "confine/calls.h"
 
-/* These are newer than the oldest headers that we build with. */
+/* This is newer than the oldest headers that we build with. */
 #define PRE_FAULT_MEMORY _IOWR(KVMIO, 0xd5, uint64_t[8])
-#define SCAN_PAGEMAP _IOWR('f', 16, uint64_t[12])
 
 static void allow_requests(struct filter *filter)
 {
 	static const uint64_t machine[] = {
-		KVM_CHECK_EXTENSION,
-		KVM_GET_VCPU_MMAP_SIZE,
-		KVM_GET_MSR_INDEX_LIST,
-		KVM_GET_SUPPORTED_CPUID,
-		KVM_CREATE_VM,
-		KVM_CREATE_VCPU,
-		KVM_ENABLE_CAP,
-		KVM_SET_TSS_ADDR,
-		KVM_SET_USER_MEMORY_REGION,
-		KVM_GET_CLOCK,
-		KVM_SET_CLOCK,
-		KVM_SIGNAL_MSI,
-		KVM_GET_DIRTY_LOG,
-		KVM_CLEAR_DIRTY_LOG,
-		KVM_RESET_DIRTY_RINGS,
-		KVM_SET_GSI_ROUTING,
-		KVM_IRQFD,
-		KVM_IOEVENTFD,
+		KVM_CHECK_EXTENSION,     KVM_GET_VCPU_MMAP_SIZE, KVM_GET_MSR_INDEX_LIST,
+		KVM_GET_SUPPORTED_CPUID, KVM_CREATE_VM,          KVM_CREATE_VCPU,
+		KVM_ENABLE_CAP,          KVM_SET_TSS_ADDR,       KVM_SET_USER_MEMORY_REGION,
+		KVM_GET_CLOCK,           KVM_SET_CLOCK,          KVM_SIGNAL_MSI,
+		KVM_GET_DIRTY_LOG,       KVM_RESET_DIRTY_RINGS,
 	};
 	static const uint64_t cpu[] = {
-		KVM_RUN,          KVM_NMI,          KVM_KVMCLOCK_CTRL,   PRE_FAULT_MEMORY,
-		KVM_SET_CPUID2,   KVM_GET_XSAVE2,   KVM_GET_REGS,        KVM_SET_REGS,
-		KVM_GET_SREGS2,   KVM_SET_SREGS2,   KVM_GET_MSRS,        KVM_SET_MSRS,
-		KVM_GET_XSAVE,    KVM_SET_XSAVE,    KVM_GET_XCRS,        KVM_SET_XCRS,
-		KVM_GET_LAPIC,    KVM_SET_LAPIC,    KVM_GET_DEBUGREGS,   KVM_SET_DEBUGREGS,
-		KVM_GET_MP_STATE, KVM_SET_MP_STATE, KVM_GET_VCPU_EVENTS, KVM_SET_VCPU_EVENTS,
-		KVM_GET_TSC_KHZ,  KVM_SET_TSC_KHZ,  KVM_GET_DEVICE_ATTR, KVM_SET_DEVICE_ATTR,
+		KVM_RUN,
+		KVM_NMI,
+		KVM_KVMCLOCK_CTRL,
+		PRE_FAULT_MEMORY,
+		KVM_SET_CPUID2,
+		KVM_GET_REGS,
+		KVM_SET_REGS,
+		KVM_GET_SREGS2,
+		KVM_SET_SREGS2,
+		KVM_GET_MSRS,
+		KVM_SET_MSRS,
+		KVM_GET_XSAVE,
+		KVM_SET_XSAVE,
+		KVM_GET_XCRS,
+		KVM_SET_XCRS,
+		KVM_GET_LAPIC,
+		KVM_SET_LAPIC,
+		KVM_GET_DEBUGREGS,
+		KVM_SET_DEBUGREGS,
+		KVM_GET_MP_STATE,
+		KVM_SET_MP_STATE,
+		KVM_GET_VCPU_EVENTS,
+		KVM_SET_VCPU_EVENTS,
+		KVM_GET_TSC_KHZ,
+		KVM_SET_TSC_KHZ,
+		KVM_GET_DEVICE_ATTR,
+		KVM_SET_DEVICE_ATTR,
 	};
 	static const uint64_t others[] = {
-		FIONREAD,     TIOCOUTQ,  TCGETS,        TIOCGWINSZ,      FICLONE,
-		SCAN_PAGEMAP, TUNGETIFF, TUNSETOFFLOAD, TUNSETVNETHDRSZ, SIOCGIFHWADDR,
+		FIONREAD, TCGETS, FICLONE, TUNGETIFF, TUNSETOFFLOAD, TUNSETVNETHDRSZ, SIOCGIFHWADDR,
 	};
 
 	filter_allow_values(filter, SCMP_SYS(ioctl), 1, machine);
@@ -60,16 +65,13 @@ static void allow_requests(struct filter *filter)
 static void allow_files(struct filter *filter)
 {
 	static const int calls[] = {
-		SCMP_SYS(pread64),         SCMP_SYS(pwrite64),     SCMP_SYS(preadv),
-		SCMP_SYS(pwritev),         SCMP_SYS(openat2),      SCMP_SYS(getdents64),
-		SCMP_SYS(readlinkat),      SCMP_SYS(access),       SCMP_SYS(faccessat),
-		SCMP_SYS(faccessat2),      SCMP_SYS(statfs),       SCMP_SYS(fstatfs),
-		SCMP_SYS(ftruncate),       SCMP_SYS(fallocate),    SCMP_SYS(fadvise64),
-		SCMP_SYS(fsync),           SCMP_SYS(fdatasync),    SCMP_SYS(syncfs),
-		SCMP_SYS(sync_file_range), SCMP_SYS(sendfile),     SCMP_SYS(splice),
-		SCMP_SYS(copy_file_range), SCMP_SYS(renameat),     SCMP_SYS(renameat2),
-		SCMP_SYS(unlink),          SCMP_SYS(unlinkat),     SCMP_SYS(fsetxattr),
-		SCMP_SYS(chdir),           SCMP_SYS(memfd_create),
+		SCMP_SYS(pread64),      SCMP_SYS(pwrite64),        SCMP_SYS(preadv),     SCMP_SYS(pwritev),
+		SCMP_SYS(openat2),      SCMP_SYS(getdents64),      SCMP_SYS(readlinkat), SCMP_SYS(access),
+		SCMP_SYS(faccessat),    SCMP_SYS(faccessat2),      SCMP_SYS(statfs),     SCMP_SYS(fstatfs),
+		SCMP_SYS(ftruncate),    SCMP_SYS(fallocate),       SCMP_SYS(fsync),      SCMP_SYS(fdatasync),
+		SCMP_SYS(syncfs),       SCMP_SYS(sync_file_range), SCMP_SYS(sendfile),   SCMP_SYS(renameat),
+		SCMP_SYS(renameat2),    SCMP_SYS(unlink),          SCMP_SYS(unlinkat),   SCMP_SYS(chdir),
+		SCMP_SYS(memfd_create),
 	};
 	static const uint64_t commands[] = { F_GETFD,     F_SETFD,         F_GETFL,
 		                             F_SETFL,     F_DUPFD_CLOEXEC, F_ADD_SEALS,
@@ -88,11 +90,10 @@ static void allow_events(struct filter *filter)
 
 	filter_allow(filter, calls);
 	calls_allow_socket_pairs(filter);
-	filter_allow_values(filter, SCMP_SYS(setsockopt), 2,
-	                    ((const uint64_t[]){ SO_SNDBUF, SO_SNDTIMEO_OLD, SO_RCVTIMEO_OLD }));
+	filter_allow_values(filter, SCMP_SYS(setsockopt), 2, (const uint64_t[]){ SO_SNDBUF });
 }
 
-int calls_limit_to_vm(bool changes_files, struct error *error)
+int calls_limit_to_vm(struct vm_needs needs, struct error *error)
 {
 	static const int changes[] = {
 		SCMP_SYS(mkdirat),  SCMP_SYS(mknodat),   SCMP_SYS(symlinkat), SCMP_SYS(linkat),
@@ -101,7 +102,7 @@ int calls_limit_to_vm(bool changes_files, struct error *error)
 	};
 	/* A filter cannot see the flags of the first, and the C library falls back to clone(2). */
 	static const int absent[] = { SCMP_SYS(clone3) };
-	static const uint64_t controls[] = { PR_SET_NAME, PR_SET_PDEATHSIG, PR_SET_VMA };
+	static const uint64_t controls[] = { PR_SET_NAME, PR_SET_VMA };
 	struct filter filter = filter_begin(SCMP_ACT_KILL_PROCESS);
 
 	calls_allow_basics(&filter);
@@ -109,8 +110,10 @@ int calls_limit_to_vm(bool changes_files, struct error *error)
 	allow_requests(&filter);
 	allow_files(&filter);
 	allow_events(&filter);
-	if (changes_files)
+	if (needs.changes_files)
 		filter_allow(&filter, changes);
+	if (needs.marks_images)
+		filter_allow(&filter, (const int[]){ SCMP_SYS(fsetxattr) });
 	filter_add(&filter, SCMP_ACT_ERRNO(ENOSYS), absent, ARRAY_SIZE(absent));
 	filter_allow_bits(&filter, SCMP_SYS(mmap), 2, PROT_EXEC, 0);
 	filter_allow_values(&filter, SCMP_SYS(prctl), 0, controls);

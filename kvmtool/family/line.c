@@ -74,8 +74,8 @@ int line_hear(int pending, struct line_answer *answer, struct error *error)
 
 int line_fetch(int line, const struct line_message *message, struct line_answer *answer, struct error *error)
 {
-	int pending = line_ask(line, message, error),
-	    fd = pending < 0 ? -1 : line_hear(pending, answer, error);
+	int pending = line_ask(line, message, error);
+	int fd = pending < 0 ? -1 : line_hear(pending, answer, error);
 
 	fd_close(&pending);
 	return fd;
@@ -149,7 +149,7 @@ int member_join_as_template(struct member *member, const char *name, struct erro
 static int fetch(const struct member *member, enum line_kind kind, uint32_t index)
 {
 	struct line_answer answer;
-	struct error error;
+	struct error error = { 0 };
 	int fd = line_fetch(member->line, &(struct line_message){ .kind = kind, .index = index }, &answer,
 	                    &error);
 
