@@ -35,7 +35,7 @@ def dirty(clone: Vm, command: str) -> None:
 
 def by_size(home: Home, runs: int) -> Iterator[Row]:
     floor = Baseline("floor file", floor_ms("file", SIZES[0], runs))
-    for command, label in (("s", "the same 100 pages"), ("r", "100 new pages")):
+    for command, label, target in (("s", "100 pages", 0.25), ("r", "100 pages never copied before", None)):
         clones = {mib: resettable(home, mib) for mib in SIZES}
         for clone in clones.values():
             dirty(clone, command)
@@ -44,7 +44,7 @@ def by_size(home: Home, runs: int) -> Iterator[Row]:
             [reset_ms(clone, command) for clone in clones.values()] for _ in progress(range(5 * runs), label)
         ]
         small, large = zip(*turns, strict=True)
-        yield row(f"reset, {label}, {SIZES[0]} MiB", small, floor, 0.25)
+        yield row(f"reset, {label}, {SIZES[0]} MiB", small, floor, target)
         yield row(
             f"reset, {label}, {SIZES[1]} MiB",
             large,

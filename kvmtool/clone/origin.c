@@ -12,6 +12,8 @@
 /* Each request is one packet of page numbers, and its answer one packet of pages. */
 enum { BATCH = 16 };
 
+enum { LINE_WORDS = 16 };
+
 static void list_pages(struct iovec *parts, uint8_t *base, const uint32_t *pages, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
@@ -48,9 +50,12 @@ int origin_create(struct origin *origin, const struct ram *ram, struct error *er
 		hand_over_pages(pair[1], ram);
 	close(pair[1]);
 	origin->socket = pair[0];
-	if (!(origin->copies = ram_map_scratch(size)) ||
+	if (!(origin->copies = ram_map_scratch(size + PAGE)) ||
 	    !(origin->copied = ram_map_scratch(howmany(size / PAGE, 64) * sizeof(uint64_t))))
 		return fail_errno(error, "cannot map the clone's checkpoint");
+	/* A page and its copy that are a power of two apart would fight for one set of the TLB. */
+	if ((origin->copies - ram->regions[0].host) / PAGE % 2 == 0)
+		origin->copies += PAGE;
 	return 0;
 }
 
@@ -106,18 +111,36 @@ void origin_advance(struct origin *origin, const struct ram *ram)
 	}
 }
 
+/* Few lines of a written page differ, and a line that is only read stays clean in the cache. */
+static bool restore_page(uint64_t *page, const uint64_t *copy)
+{
+	bool changed = false;
+
+	for (const uint64_t *end = page + PAGE / sizeof(*page); page < end;
+	     page += LINE_WORDS, copy += LINE_WORDS) {
+		uint64_t difference = 0;
+
+#pragma GCC unroll 16
+		for (size_t i = 0; i < LINE_WORDS; i++)
+			difference |= page[i] ^ copy[i];
+		if (!difference)
+			continue;
+		memcpy(page, copy, LINE_WORDS * sizeof(*page));
+		changed = true;
+	}
+	return changed;
+}
+
 size_t origin_restore(const struct origin *origin, struct ram *ram)
 {
 	size_t changed = 0;
 
 	for (size_t i = 0; i < ram->touched.count; i++) {
 		uint32_t page = ram->touched.pages[i];
-		uint8_t *present = ram->regions[0].host + page * PAGE;
-		const uint8_t *copy = origin->copies + page * PAGE;
 
-		if (!memcmp(present, copy, PAGE))
+		if (!restore_page((uint64_t *)(ram->regions[0].host + page * PAGE),
+		                  (uint64_t *)(origin->copies + page * PAGE)))
 			continue;
-		memcpy(present, copy, PAGE);
 		ram_note_written(ram, page);
 		changed++;
 	}
