@@ -20,7 +20,8 @@ sys.path.insert(0, str(HERE))
 
 import seeds  # noqa: E402
 
-LIMITS = ["-timeout=60", "-rss_limit_mb=2048", "-max_len=32768"]
+# To print new functions would start the symbolizer, whose pipes are closed after the next input.
+LIMITS = ["-timeout=60", "-rss_limit_mb=2048", "-max_len=32768", "-print_funcs=0"]
 # The harness frees what an input leaves behind, and a VM's process never does.
 SANITIZERS = {
     "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=1:quarantine_size_mb=32",

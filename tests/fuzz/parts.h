@@ -8,10 +8,10 @@ enum part_name {
 	PART_PLAN,
 	PART_STATE,
 	PART_WORKING_SET,
-	PART_HOLES,
+	PART_HOLES,   /* in a stream, the types of further empty frames */
 	PART_EXTENTS, /* of a stream */
 	PART_HEADER,  /* a file's sizes and sums, or the name and sizes in a stream's first frame */
-	PART_WHOLE,   /* the start of the finished file or stream, so this alone breaks checksums */
+	PART_WHOLE,   /* the start of the finished bytes, whose length changes in proportion to it */
 	PARTS,
 };
 

@@ -20,7 +20,7 @@
 #include "vm/vm.h"
 #include "wrap.h"
 
-enum { STREAM = 1, SPOOLED = 2, TEMPLATE = 4, ANSWERED = 8, PAUSED = 16, DISK_BY_FLAG = 32 };
+enum { STREAM = 1, SPOOLED = 2, TEMPLATE = 4, ANSWERED = 8, PAUSED = 16, DISK_BY_FLAG = 32, NO_CARDS = 64 };
 enum { RINGS_AND_CHAINS = 0xa0000, WHOLE_START = 128 };
 
 /* Larger ones are only opened, since to freeze or save one takes as long as its RAM is large. */
@@ -84,6 +84,8 @@ static void edit_in_file(int fd, enum part_name part, off_t at, size_t size)
 	require(pread(fd, bytes.bytes, size, at) == (ssize_t)size);
 	parts_edit(part, &bytes, run.edits);
 	require(pwrite(fd, bytes.bytes, MIN(size, bytes.at), at) >= 0);
+	if (part == PART_WHOLE)
+		require(ftruncate(fd, lseek(fd, 0, SEEK_END) * bytes.at / size) == 0);
 }
 
 static void write_file(int fd)
@@ -139,6 +141,9 @@ static void write_stream(int fd)
 	write_frame(fd, &checksum, FRAME_CONTENTS, &ram);
 	write_frame(fd, &checksum, FRAME_MARK, &empty);
 	write_frame(fd, &checksum, FRAME_CONTENTS, &run.parts[PART_EXTENTS]);
+	for (size_t i = 0; i < run.parts[PART_HOLES].at; i++)
+		if (run.parts[PART_HOLES].bytes[i])
+			write_frame(fd, &checksum, run.parts[PART_HOLES].bytes[i], &empty);
 	write_frame(fd, &checksum, FRAME_STATE, &state);
 	write_frame(fd, &checksum, FRAME_MARK, &empty);
 	write_frame(fd, &checksum, FRAME_GO, &empty);
@@ -158,7 +163,7 @@ static int assemble(void)
 	if (!(run.way & SPOOLED))
 		return fd;
 	shifted = fuzz_file(one_byte);
-	require(lseek(shifted, 1, SEEK_SET) == 1 && sendfile(shifted, fd, NULL, INT32_MAX) > 0);
+	require(lseek(shifted, 1, SEEK_SET) == 1 && sendfile(shifted, fd, NULL, INT32_MAX) >= 0);
 	lseek(shifted, 1, SEEK_SET);
 	return shifted;
 }
@@ -177,6 +182,8 @@ static void restore(void *unused)
 	struct error error = { 0 };
 
 	(void)unused;
+	if (run.way & NO_CARDS)
+		grants.networks.count = 0;
 	stage_prepare(&config);
 	if (restoring_open(&restoring, &input, -1, &grants, &config.virtio, &error) < 0) {
 		require(*error.text);
@@ -202,5 +209,6 @@ void fuzz_one(struct feed *input)
 		return;
 	fuzz_catch_exit(restore, NULL);
 	/* Whatever state a guest can bring about must load again. */
-	require(run.edits.size || stage_has_started());
+	require(run.edits.size || (run.way & NO_CARDS && run.devices & (TAP | FORWARDS)) ||
+	        stage_has_started());
 }

@@ -137,7 +137,7 @@ static int add_disks(struct virtio_bus *bus, uint16_t wanted, struct error *erro
 
 static int add_cards(struct virtio_bus *bus, uint16_t wanted, struct error *error)
 {
-	const char *const specs[] = { "mode=user", "mode=tap" };
+	const char *const specs[] = { wanted & FORWARDS ? "forward=80" : "deny=10.0.0.0/8", "mode=tap" };
 	size_t count = !!(wanted & NAT) + !!(wanted & TAP);
 
 	return count ? networks_create(bus, specs + !(wanted & NAT), count, true, error) : 0;

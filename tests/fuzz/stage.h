@@ -5,7 +5,7 @@
 #include "vm/boot.h"
 
 enum { COW = 1, READ_ONLY = 2, SHARE = 4, NAT = 8, TAP = 16, VSOCK = 32, BALLOON = 64, HVC = 128, RNG = 256 };
-enum { IN_PLACE = 512 }; /* the first disk is not cow, but writes to its image */
+enum { IN_PLACE = 512, FORWARDS = 1024 }; /* the first disk writes to its image; the NAT has a port */
 
 enum step {
 	DO_TURN,

@@ -3,7 +3,9 @@
 import json
 import struct
 
-COW, READ_ONLY, SHARE, NAT, TAP, VSOCK, BALLOON, HVC, RNG, IN_PLACE = (1 << bit for bit in range(10))
+COW, READ_ONLY, SHARE, NAT, TAP, VSOCK, BALLOON, HVC, RNG, IN_PLACE, FORWARDS = (
+    1 << bit for bit in range(11)
+)
 CONSOLE, NAT_PEER, TAP_PEER, CALLED, VSOCK_CLIENT, CONTROL_CLIENT = 0, 1, 2, 3, 4, 8
 COMMON, CONFIG, MSIX, BAR, DOORBELL, PCI, PCI_ADDRESS, IOAPIC, UART, UART1, CMOS, FORK_PORT, PORT = range(13)
 AS_PARENT, AS_CHILD, WITH_FILE = 0x20, 0x40, 0x80
@@ -160,7 +162,7 @@ def devices():
     """For each choice of devices, steps that use the first."""
     yield from ((wanted, disk()) for wanted in (COW, READ_ONLY, COW | IN_PLACE))
     yield SHARE, share()
-    yield NAT, network(NAT_PEER)
+    yield from ((wanted, network(NAT_PEER)) for wanted in (NAT, NAT | FORWARDS))
     yield TAP, network(TAP_PEER)
     yield VSOCK, vsock()
     yield BALLOON, balloon()
@@ -223,7 +225,7 @@ def control():
 
 
 def saved():
-    stream, spooled, template = 1, 2, 4
+    stream, spooled, template, no_cards = 1, 2, 4, 64
     extents = struct.pack("<IIQQ", 4, 1, 1 << 20, 4096) + struct.pack("<IIQQ", 5, 1, 512, 512)
     for wanted, steps in devices():
         half = len(steps) * 2 // 3
@@ -241,5 +243,14 @@ def saved():
     ):
         edit = struct.pack("<BHBB", part | 0x40, 0, 0, len(added)) + added
         yield struct.pack("<BH", way, COW) + piece(b"") + piece(edit) + FORK
+    for way in 0, stream, spooled:
+        yield (
+            struct.pack("<BH", way, 0)
+            + piece(b"")
+            + piece(struct.pack("<BHBB", 6 | 0x80, 15, 0, 8) + bytes(8))
+        )
+    for wanted in NAT, TAP:
+        yield struct.pack("<BH", no_cards, wanted)
+    yield struct.pack("<BH", stream, 0) + piece(b"") + piece(struct.pack("<BHBB", 3, 0, 0, 2) + b"\6\1")
     for way in spooled, template:
         yield struct.pack("<BH", way, 0x1FF) + piece(b"") + piece(b"") + RESETTABLE + RESET
