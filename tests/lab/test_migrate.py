@@ -277,6 +277,14 @@ def test_forks_saves_and_resets_go_on_meanwhile_and_a_second_migration_is_refuse
     assert [marks(each) for each in (migrate(clone), restore(home, file), late)] == [(3, 3), (3, 3), (2, 2)]
 
 
+def test_a_guest_that_never_stops_asking_for_forks_moves(home):
+    vm = start(home, *BARE, "--max-clones", 0)
+    vm.send("1b")
+    vm.expect("Fork failed")
+    migrate(vm, "--max-clones", 0).expect("Fork failed")
+    assert vm.wait() == 0
+
+
 def test_a_guest_that_never_stops_writing_loses_nothing(home, tmp_path):
     def sweep(vm):
         vm.send("?")
