@@ -42,6 +42,13 @@ class Qemu:
         while self.command("query-status")["status"] != status:
             time.sleep(0.001)
 
+    def await_event(self, name: str) -> float:
+        """Returns its wall time in milliseconds."""
+        for event in map(json.loads, self._control):
+            if event.get("event") == name:
+                return float(event["timestamp"]["seconds"] * 1000 + event["timestamp"]["microseconds"] / 1000)
+        raise GuestError("QEMU ended")
+
     def talk(self, line: str, pattern: str) -> str:
         self._serial.sendall(line.encode())
         said = ""
