@@ -29,7 +29,7 @@ from net_world import (
     until,
 )
 from puppet_guest import refused
-from puppet_host import descriptors
+from puppet_host import descriptors, process_state
 from saved_guest import restore, save
 from test_small_devices import DRAW, stat
 from test_vsock import PORT, block, echoes
@@ -37,7 +37,7 @@ from test_vsock import PORT, block, echoes
 USER = "forward=81,allow=127.0.0.1"
 TAP_HOST, TAP_GUEST, FIXED_PORT = "10.9.0.1", "10.9.0.15", 8081
 TAP = f"mode=tap,host_ip={TAP_HOST}"
-ZERO_WINDOW_TIMER = " 04:"
+ZERO_WINDOW_TIMER, LISTENING = " 04:", "0A"
 
 
 @pytest.fixture(scope="module")
@@ -164,14 +164,32 @@ def test_shared_files_are_as_at_the_checkpoint(vm):
     assert vm.sh("cat /share/log") == "job\njob\njob"
 
 
+def host_sockets(port):
+    rows = [line.split() for line in Path("/proc/thread-self/net/tcp").read_text().splitlines()[1:]]
+    return [row for row in rows if f":{port:04X}" in row[1] + row[2]]
+
+
+def queued(rows):
+    """Bytes, or for a listener connections."""
+    return sum(int(queue, 16) for row in rows for queue in row[4].split(":"))
+
+
+def is_accepted(vm):
+    return not queued(
+        row for row in host_sockets(vm.report["forwards"][0]["host_port"]) if row[3] == LISTENING
+    )
+
+
 def test_clients_that_wait_are_closed_and_later_ones_are_served(vm):
     assert_serves(vm)
     (nat,) = processes("lkvm-nat")
     vm.pause()
     clients = [Client(vsock_path(vm), b"CONNECT %d\neold" % PORT) for _ in range(20)]
     clients.append(call(vm, b"old"))
+    until(lambda: is_accepted(vm) and process_state(nat) == "S")
     os.kill(nat, signal.SIGSTOP)
     try:
+        until(lambda: process_state(nat) == "T")
         clients += [call(vm, b"old") for _ in range(3)]
         vm.reset()
         later = call(vm, b"new")
@@ -181,13 +199,6 @@ def test_clients_that_wait_are_closed_and_later_ones_are_served(vm):
     assert set(map(rest_of, clients)) == {b""}
     with later:
         assert receive(later, 3) == b"new"
-
-
-def held_by_host(port):
-    """The bytes that are in the host's sockets, on their way to that port."""
-    rows = [line.split() for line in Path("/proc/thread-self/net/tcp").read_text().splitlines()[1:]]
-    ours = [row for row in rows if f":{port:04X}" in row[1] + row[2]]
-    return sum(int(queue, 16) for row in ours for queue in row[4].split(":"))
 
 
 def test_what_the_guest_sent_reaches_slow_readers(vm):
@@ -202,7 +213,7 @@ def test_what_the_guest_sent_reaches_slow_readers(vm):
     vm.sh(f"until grep -q '{ZERO_WINDOW_TIMER}' /proc/net/tcp; do usleep 50000; done")
     vm.reset()
     assert_serves(vm)
-    assert held_by_host(port) < len(rest_of(connection))
+    assert queued(host_sockets(port)) < len(rest_of(connection))
     assert client.read() == b"".join(map(block, range(20)))
 
 

@@ -74,8 +74,7 @@ def test_cpu_state_comes_back(module_home, tmp_path, scenario):
     source = state_guest.start(module_home, scenario, cpus=4 if scenario == "mp_state" else 1, memory=16)
     restored = restore(module_home, save(source, tmp_path / "saved"))
     assert state_guest.ask(restored) == state_guest.ask(source)
-    for vm in (source, restored):
-        vm.end()
+    module_home.lkvm("stop", "--all", check=False)
 
 
 @pytest.mark.parametrize("clock", ["tsc", "kvmclock"])

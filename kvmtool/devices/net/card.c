@@ -283,7 +283,7 @@ static void card_inherit(struct virtio *device, struct fd_list *keep)
 
 	card->link_type->inherit(card, keep);
 	card->link.fd = -1;
-	card->restored = card->used = card->fence_owed = false;
+	card->used = card->fence_owed = false;
 	card->fences_out = 0;
 	card_memory_clear(&card->checkpoint);
 }
@@ -323,7 +323,7 @@ static int card_rewind(struct vm *vm, struct virtio *device, struct error *error
 {
 	struct card *card = (struct card *)device;
 
-	if (card->link.fd >= 0 && card->link_type->rewind)
+	if (card->link.fd >= 0)
 		card->link_type->rewind(vm, card);
 	card->used = false;
 	if (card_recall(card, &card->checkpoint) < 0)

@@ -49,7 +49,6 @@ struct card {
 	struct flows flows;
 	uint8_t guest_mac[ETH_ALEN]; /* the one that the guest last used, if the link needs to know */
 	uint8_t host_mac[ETH_ALEN];  /* of a tap: that of the source's, or zeroes */
-	bool restored; /* this VM was loaded from a file, and is the one that its flags were for */
 
 	struct card_memory checkpoint;
 	bool used; /* a frame has crossed the link since the last rewind */

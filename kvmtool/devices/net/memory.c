@@ -109,6 +109,5 @@ void card_archive(struct virtio *device, struct archive *archive)
 	archive_flows(&memory.flows, archive);
 	if (archive->loading && !archive->failed && card_recall(card, &memory) < 0)
 		lack_memory(archive);
-	card->restored |= archive->loading;
 	card_memory_clear(&memory);
 }
