@@ -72,11 +72,12 @@ static void forget(struct flow_table *table, struct flow *flow)
 
 static void make_room(struct flow_table *table)
 {
-	if (table->count >= ROOM_FOR_CLOSED && !TAILQ_EMPTY(&table->states[CLOSED]))
-		forget(table, TAILQ_FIRST(&table->states[CLOSED]));
-	else if (table->count == FLOWS_MAX)
-		forget(table,
-		       TAILQ_FIRST(&table->states[TAILQ_EMPTY(&table->states[OPEN]) ? OWED_RESET : OPEN]));
+	struct flow *quietest = table->count >= ROOM_FOR_CLOSED ? TAILQ_FIRST(&table->states[CLOSED]) : NULL;
+
+	if (!quietest && table->count == FLOWS_MAX)
+		quietest = TAILQ_FIRST(&table->states[OPEN]) ?: TAILQ_FIRST(&table->states[OWED_RESET]);
+	if (quietest)
+		forget(table, quietest);
 }
 
 static struct flow *add(struct flow_table *table, const struct connection_id *id)

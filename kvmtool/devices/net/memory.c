@@ -71,7 +71,7 @@ static void archive_flows(struct flow_list *list, struct archive *archive)
 	if (archive_expect(archive, list->count <= FLOWS_MAX, "number of connections") && archive->loading &&
 	    list->count && !(list->records = calloc(list->count, sizeof(*list->records))))
 		lack_memory(archive);
-	for (uint32_t i = 0; i < list->count && !archive->failed; i++)
+	for (uint32_t i = 0; list->records && i < list->count; i++)
 		archive_flow(&list->records[i], archive);
 }
 

@@ -29,7 +29,7 @@ int ports_list(struct port_list *list, const struct vsock *vsock)
 
 int ports_reset(const struct port_list *list, struct vsock *vsock)
 {
-	for (uint32_t i = 0; i < list->count; i++) {
+	for (uint32_t i = 0; list->ports && i < list->count; i++) {
 		struct stream *stream = stream_add(vsock, STREAM_OPEN);
 
 		if (!stream)
