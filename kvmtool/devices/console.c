@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/ttydefaults.h>
 #include <unistd.h>
@@ -159,6 +160,22 @@ void console_notice(struct vm *vm, const char *format, ...)
 		(void)!write(notices.fd, line, length);
 }
 
+void console_drop_input(struct vm *vm)
+{
+	struct console_peer *peer;
+	uint8_t bytes[4096];
+
+	LIST_FOREACH (peer, &vm->console.peers, link) {
+		ssize_t count = 1;
+		int waiting = 0;
+
+		if (!peer->watch.events || peer->watch.revents)
+			ioctl(peer->watch.fd, FIONREAD, &waiting);
+		for (; waiting > 0 && count > 0; waiting -= (int)count)
+			count = read(peer->watch.fd, bytes, MIN((size_t)waiting, sizeof(bytes)));
+	}
+}
+
 void console_input_drained(struct vm *vm)
 {
 	if (vm->console.input_waiting)
@@ -182,6 +199,7 @@ void console_forget(struct vm *vm)
 		next = LIST_NEXT(peer, link);
 		free(peer);
 	}
+	LIST_INIT(&vm->console.peers);
 }
 
 static int console_attach(struct vm *vm, enum attach_reason reason, struct error *error)

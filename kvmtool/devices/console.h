@@ -44,6 +44,9 @@ int console_send_sysrq(struct vm *vm, uint8_t key, struct error *error);
 /* Logs a line from the monitor. */
 void console_notice(struct vm *vm, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+/* Discards the input that waits for room in a device. */
+void console_drop_input(struct vm *vm);
+
 void console_input_drained(struct vm *vm);
 
 /* Called after each turn of the event loop. */

@@ -184,10 +184,12 @@ static void uart_write(struct vm *vm, const struct access *access, uint64_t valu
 	update_interrupt(vm, access->unit);
 }
 
-/* Waiting input was meant for the source. A clone keeps only a byte that its guest is about to read. */
+/* Waiting input was meant for the source, or the guest before a rewind. Only a byte that is about to be read
+ * stays. */
 static int uart_attach(struct vm *vm, enum attach_reason reason, struct error *error)
 {
 	(void)reason, (void)error;
+	console_drop_input(vm);
 	for (unsigned int unit = 0; unit < UART_COUNT; unit++) {
 		vm->devices.uarts[unit].input_count = vm->devices.uarts[unit].announced_to != 0;
 		vm->devices.uarts[unit].break_at = 0;

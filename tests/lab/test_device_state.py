@@ -260,7 +260,10 @@ def test_balloon_and_console_go_back(vm):
     before = stat(vm)["Bytes in all"]
     vm.home.lkvm("balloon", "-n", vm.name, "-i", 8)
     until(lambda: stat(vm)["Bytes in all"] == before - (8 << 20))
+    vm.pause()
+    vm.send("echo stale\n" * 500)
     vm.reset()
+    vm.home.lkvm("resume", "-n", vm.name)
     assert stat(vm)["Bytes in all"] == before
     assert vm.sh("tty") == "/dev/hvc0"
 
