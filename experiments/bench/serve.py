@@ -67,7 +67,7 @@ def compare(home: Home, label: str, command: str, mark: bytes, runs: int) -> Ite
     guest = ("-d", f"{OUTPUT / 'serve.ext4'},cow", "-p", f"quiet -- {command}")
     (home.path / "request").write_bytes(REQUEST)
     warm_ups = ("--warm-up", home.path / "request") * WARM_UPS
-    flags = ("--guest-port", PORT, "--concurrency", CLONES, "--ready-timeout", 2 * PATIENCE, *warm_ups)
+    flags = ("--guest-port", PORT, "--concurrency", CLONES, "--ready-timeout", 300, *warm_ups)
     service = Service(home, *flags, *guest).await_boot()
     plain = home.run(*guest, "--network", f"mode=user,forward={PORT}").info()["forwards"][0]["host_port"]
     service.until(lambda: answers(plain))
