@@ -34,6 +34,7 @@ static int read_file(struct warm_up *request, struct error *error)
 		result = fail(error, "the warm-up file %s is %s; give a request of 1 byte to %d MiB",
 		              request->path, request->size ? "too large" : "empty", FILE_MAX_MIB);
 	fclose(file);
+	request->bytes = must_have(realloc(request->bytes, request->size + 1));
 	return result;
 }
 

@@ -19,14 +19,14 @@ COMMANDS = {"python": "python3 /app.py", "lighttpd": "lighttpd -D -f /etc/lightt
 PLACES = ["/dev/shm/mark", "/mark", "/dev/vdb"]
 
 
-def start(home, server, *flags, image=IMAGES / "servers.ext4", params=""):
+def start(home, server, *flags, image=IMAGES / "servers.ext4"):
     disk, warm_up = home.path / f"{server}.img", home.path / f"{server}.http"
     disk.write_bytes(bytes(1 << 20))
     warm_up.write_text("GET /act?name HTTP/1.1\nHost: guest")
     return Service(
         home,
         *("--guest-port", 80, "--concurrency", 1, "--warm-up", warm_up, "--ready-timeout", 2 * PATIENCE),
-        *("-d", image, "-d", disk, "-p", f"quiet {params} -- {COMMANDS[server]}", *flags),
+        *("-d", image, "-d", disk, "-p", f"quiet -- {COMMANDS[server]}", *flags),
     )
 
 
@@ -35,7 +35,7 @@ def services(module_home):
     """Each has one clone, so that the next request goes to the same VM."""
     started = {
         "python": start(module_home, "python", "--time-limit", 30),
-        "lighttpd": start(module_home, "lighttpd", "--time-limit", 30, "--max-private", 20),
+        "lighttpd": start(module_home, "lighttpd", "--time-limit", 30, "--max-private", 32),
     }
     return {name: service.await_boot() for name, service in started.items()}
 
@@ -107,16 +107,17 @@ def test_a_guest_can_neither_checkpoint_nor_fork(services):
     assert get(service, "/act?mark") == ""
 
 
-def test_a_crash_costs_only_its_own_request(service):
-    clone, lost = clone_of(service), service.metrics()["clones_replaced_total{reason=ended}"]
+def test_a_crash_costs_only_its_own_request_and_a_failed_hook_none(service):
+    clone = clone_of(service)
     with service.connect() as crasher, service.connect() as follower:
         crasher.sendall(b"GET /act?crash HTTP/1.0\r\n\r\n")
         follower.sendall(b"GET /act?name HTTP/1.0\r\n\r\n")
         with pytest.raises(ConnectionResetError):
             read_all(crasher)
-        assert read_all(follower).split()[-1].decode() not in (clone.name, "")
+        assert read_all(follower).split()[-1].decode() == f"{service.template}-3"
+    service.expect(f"in '{service.template}-2': a hook failed: /etc/hyperfork/fork.d/reseed exited with 3")
     assert clone.wait() == 70 and "Kernel panic" in clone.log()
-    assert service.metrics()["clones_replaced_total{reason=ended}"] == lost + 1
+    assert service.metrics()["clones_replaced_total{reason=ended}"] == 1
 
 
 def test_a_hang_costs_only_its_own_request(services):
@@ -132,9 +133,9 @@ def test_a_hang_costs_only_its_own_request(services):
 
 def test_a_clone_that_has_grown_is_replaced(services):
     service = services["lighttpd"]
-    before, _ = get_all(service, "/act?name", "/act?grow")
-    assert clone_of(service).name != before.strip()
-    service.expect("past --max-private")
+    before = get_all(service, "/act?name", "/act?grow")[0].strip()
+    assert clone_of(service).name != before
+    assert re.search(f"'{before}' has grown to .* past --max-private", service.output())
 
 
 def test_a_reload_drops_no_request_and_a_bad_image_changes_nothing(home):
@@ -167,13 +168,6 @@ def test_a_reload_drops_no_request_and_a_bad_image_changes_nothing(home):
     service.process.kill()
     for name in (new, f"{new}-1"):
         assert Vm(home, name).wait() == 0
-
-
-def test_a_failed_hook_keeps_the_server_from_starting(home):
-    service = start(home, "lighttpd", params="broken-hook")
-    assert service.process.wait(3 * PATIENCE) == 128
-    assert "a hook failed: /etc/hyperfork/fork.d/reseed exited with 3" in service.output()
-    assert not home.list("--run")
 
 
 def test_the_handler_example(home):
