@@ -19,7 +19,7 @@ struct words {
 
 static struct words words_create(int room)
 {
-	struct words words = { allocate((room + 1) * sizeof(char *)), 1 };
+	struct words words = { allocate((room + 2) * sizeof(char *)), 1 };
 
 	words.items[0] = "serve";
 	return words;
@@ -88,6 +88,11 @@ static void take_run_flags(struct settings *settings, const struct syntax *synta
 		usage_error(syntax, "serve stays in the foreground; leave out --daemon");
 	if (!run.vsock_cid)
 		usage_error(syntax, "connections reach the guest by vsock; leave out --no-vsock");
+	if (run.given.guest_fork)
+		usage_error(syntax,
+		            "a guest's own clone would outlive its connection; leave out --guest-fork");
+	if (run.timeout_ns)
+		usage_error(syntax, "--timeout would end a clone in any connection; use --time-limit");
 	if (run.boot.name)
 		usage_error(syntax, "write --name in full");
 	if (run.max_clones <= settings->concurrency)
@@ -146,6 +151,7 @@ void settings_parse(struct settings *settings, int argc, char **argv)
 	*settings = (struct settings){
 		.prefix = "serve", .concurrency = 8, .queue = 128, .max_private_mib = 128
 	};
+	others.items[others.count++] = "--no-guest-fork";
 	sort_words(flags, argv + 1, &own, &others);
 	options_parse(&syntax, own.count, own.items);
 	free(own.items);

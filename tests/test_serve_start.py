@@ -35,6 +35,8 @@ def warm_up(home, content, name="request"):
         ((*NEEDED, "--time-limit", "soon"), 129, "seconds above 0"),
         ((*NEEDED, "--frobnicate"), 129, "--frobnicate is unknown"),
         ((*NEEDED, "--daemon"), 129, "leave out --daemon"),
+        ((*NEEDED, "--guest-fork"), 129, "leave out --guest-fork"),
+        ((*NEEDED, "--timeout", 5), 129, "use --time-limit"),
         ((*NEEDED, "--no-vsock"), 129, "leave out --no-vsock"),
         ((*NEEDED, "--max-clones", 8), 129, "above --concurrency"),
         ((*NEEDED, "--name", "x" * 25), 129, "1 to 24 bytes"),
