@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/util.h"
 #include "devices/disk/io.h"
 #include "devices/grants.h"
@@ -97,7 +98,7 @@ int64_t input_read(const struct input *input, void *bytes, size_t size, struct e
 	while (done < size) {
 		ssize_t count = -1;
 
-		if (poll(watched, ARRAY_SIZE(watched), -1) > 0) {
+		if (PERSIST(poll(watched, ARRAY_SIZE(watched), -1)) > 0) {
 			if (watched[1].revents) {
 				error_set(error, "the reading of %s was called off", input->label);
 				error->code = ECANCELED;

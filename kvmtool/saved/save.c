@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/util.h"
 #include "control/reply.h"
 #include "saved/contents.h"
@@ -99,7 +100,7 @@ static int receive_file(int socket, struct error *error)
 	struct stat file;
 	char byte;
 
-	if (poll(&(struct pollfd){ socket, POLLIN, 0 }, 1, FILE_PATIENCE_MS) <= 0 ||
+	if (PERSIST(poll(&(struct pollfd){ socket, POLLIN, 0 }, 1, FILE_PATIENCE_MS)) <= 0 ||
 	    fd_receive(socket, &byte, 1, &parcel, 0) != 1 || parcel.count != 1)
 		return fail(error, "no file came to save to; send one byte with its descriptor");
 	if (fstat(parcel.fds[0], &file) < 0)
