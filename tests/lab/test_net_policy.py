@@ -5,6 +5,7 @@ import shlex
 import socket
 import socketserver
 import struct
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -129,4 +130,17 @@ def test_dns(guests):
     vm = guests["default"].fork()
     assert f"Address: {FAR_PUBLIC}" in vm.sh(f"until nslookup -type=a far.test {NAME_SERVER}; do :; done")
     assert calls(vm, "tcp", [NAME_SERVER], port=53) == ["ok"]
+    vm.end()
+
+
+def test_dns_outlasts_a_replaced_resolv_conf(guests):
+    vm = guests["default"].fork()
+    look_up = f"until nslookup -type=a far.test {NAME_SERVER}; do :; done"
+    vm.sh(look_up)
+    resolv = vm.home.path / "newer.conf"
+    resolv.write_text(f"nameserver {RESOLVER}\n")
+    in_its_mounts = ["nsenter", "--mount", "--root", "--target", str(vm.report["pid"])]
+    subprocess.run([*in_its_mounts, "mount", "--bind", resolv, "/etc/resolv.conf"], check=True)
+    assert f"Address: {FAR_PUBLIC}" in vm.sh(look_up)
+    assert "lkvm-nat has ended" in vm.log()
     vm.end()
