@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/diag.h"
+#include "base/fd.h"
 #include "base/util.h"
 
 #define MAGIC "lkvmrec1"
@@ -37,7 +38,7 @@ static bool is_locked(int fd)
 /* The header's block exists from the start, so this cannot run out of space; nor has a caller a remedy. */
 static void set_field(int fd, size_t offset, const void *value, size_t size)
 {
-	(void)!pwrite(fd, value, size, (off_t)offset);
+	PERSIST(pwrite(fd, value, size, (off_t)offset));
 }
 
 int record_create(int home, struct record *record, struct error *error)
