@@ -269,7 +269,7 @@ def test_reset_rewinds_the_variables_and_files_but_not_the_randomness(hyperfork_
 
 
 def test_clone_ends_at_its_timeout(hyperfork_source):
-    with hyperfork_source.fork(timeout=0.5) as vm, pytest.raises(hyperfork.VmEnded, match="time"):
+    with hyperfork_source.fork(timeout=5) as vm, pytest.raises(hyperfork.VmEnded, match="time"):
         vm.python("time.sleep(1e6)")
 
 

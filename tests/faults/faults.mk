@@ -1,0 +1,15 @@
+TEST_INPUTS += build/tests/faults/saboteur build/tests/faults/scribe.elf
+
+build/tests/faults/saboteur: tests/faults/saboteur.c build/obj/base/fd.o
+	@mkdir -p $(@D)
+	$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -static -o $@ $^ -lseccomp
+
+build/tests/faults/scribe.elf: tests/faults/scribe.c tests/disk/counter.c tests/puppet/puppet.c | setup-build
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 $(WARNINGS) -O2 -ffreestanding -nostdlib -static -fno-pie -no-pie -fno-stack-protector \
+		-mgeneral-regs-only -mno-red-zone -Wl,-Ttext-segment=0x100000,-e,scribe,--build-id=none -o $@ $<
+
+# Fails every system call in turn, where `make test` takes a sample. SWEEP_ARGS='save reset' picks operations.
+.PHONY: fault-sweep
+fault-sweep: all build/tests/faults/saboteur build/tests/faults/scribe.elf | setup-test
+	@scripts/lab env PYTHONPATH=experiments:tests $(PYTHON) -m faults.sweep $(SWEEP_ARGS)
