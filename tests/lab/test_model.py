@@ -60,14 +60,6 @@ def paused(tree):
     return [node for node in tree.nodes if node.paused]
 
 
-def resettable(tree):
-    return [node for node in tree.nodes if node.checkpoint]
-
-
-def self_resettable(tree):
-    return [node for node in resettable(tree) if node.runs]
-
-
 def choose(nodes, pick):
     return nodes[-1 - pick % len(nodes)]
 
@@ -112,6 +104,18 @@ class Tree(RuleBasedStateMachine):
         if busy:
             node.vm.send(f"{(number := next(self.numbers))}*")
             node.vm.expect(f"busy {number}\n")
+
+    def export(self, node, disk):
+        path = self.home.path / "export"
+        self.home.lkvm("export-disk", "-n", node.vm.name, "--index", disk, path)
+        assert_holds(path, disk, node.counters)
+        path.unlink()
+
+    def resettable(self, pick, edit):
+        """One is made if need be, or few runs would get as far as a reset."""
+        if not any(node.checkpoint for node in self.nodes):
+            self.fork(pick, edit, False, 1, resettable=True)
+        return choose([node for node in self.nodes if node.checkpoint], pick)
 
     def adopt(self, node, edit):
         self.nodes.append(node)
@@ -173,28 +177,29 @@ class Tree(RuleBasedStateMachine):
         self.wake(node := choose(paused(self), pick))
         self.write(node, edit)
 
-    @precondition(resettable)
     @rule(pick=picks, edit=edits, busy=flags)
     def checkpoint(self, pick, edit, busy):
-        self.write(node := choose(resettable(self), pick), edit, busy)
+        self.write(node := self.resettable(pick, edit), edit, busy)
         node.vm.checkpoint()
         node.checkpoint, node.rewinds = node.counters, None
         self.write(node, edit)
 
-    @precondition(resettable)
-    @rule(pick=picks, edit=edits, busy=flags, times=st.integers(1, 3))
-    def reset(self, pick, edit, busy, times):
-        node = choose(resettable(self), pick)
+    @rule(pick=picks, edit=edits, busy=flags, times=st.integers(1, 3), export=flags)
+    def reset(self, pick, edit, busy, times, export):
+        node = self.resettable(pick, edit)
         for _ in range(times):
             self.write(node, edit, busy)
             node.vm.reset()
             node.counters, node.rewinds = node.checkpoint, None
+            if export:
+                self.export(node, 1 + edit[0] % 2)
         self.write(node, edit)
 
-    @precondition(self_resettable)
     @rule(pick=picks, edit=edits)
     def rewind_from_the_guest(self, pick, edit):
-        node = choose(self_resettable(self), pick)
+        if (node := self.resettable(pick, edit)).paused:
+            self.wake(node)
+        self.check(node)
         if node.rewinds is None:
             node.vm.send(f"{REQUEST_CHECKPOINT}a")
             node.vm.expect("answer 0\n")
@@ -214,9 +219,10 @@ class Tree(RuleBasedStateMachine):
         self.files.append((path, node.counters))
         self.write(node, edit)
 
-    @precondition(lambda tree: tree.files)
     @rule(pick=picks, edit=edits, options=st.sampled_from([(), ("--template",), ("--template", "--pool", 1)]))
     def restore(self, pick, edit, options):
+        if not self.files:
+            self.save(pick, edit, True, False)
         (path, counters), name = choose(self.files, pick), self.home.new_name()
         self.home.lkvm("restore", path, "--name", name, "--daemon", *options)
         self.adopt(Node(Vm(self.home, name), counters, template=bool(options)), edit)
@@ -231,18 +237,11 @@ class Tree(RuleBasedStateMachine):
         self.nodes.remove(node)
         self.adopt(Node(Vm(self.home, name), node.counters), edit)
 
-    @rule(pick=picks, edit=edits, disk=st.integers(1, 2))
-    def export(self, pick, edit, disk):
-        node, path = choose(self.nodes, pick), self.home.path / "export"
-        self.write(node, edit)
-        self.home.lkvm("export-disk", "-n", node.vm.name, "--index", disk, path)
-        assert_holds(path, disk, node.counters)
-        path.unlink()
-
     @precondition(lambda tree: len(tree.nodes) > 1)
-    @rule(pick=picks)
-    def stop(self, pick):
-        self.end(choose(self.nodes, pick))
+    @rule(pick=picks, disk=st.integers(1, 2))
+    def stop(self, pick, disk):
+        self.export(node := choose(self.nodes, pick), disk)
+        self.end(node)
 
 
 def test_one_line_of_descent_through_every_step():
@@ -254,12 +253,12 @@ def test_one_line_of_descent_through_every_step():
         tree.checkpoint(newest, edit, busy=True)
         tree.save(newest, edit, busy=True, overwrite=False)
         tree.pause(newest, edit, busy=True)
-        tree.reset(newest, edit, busy=False, times=1)
+        tree.reset(newest, edit, busy=False, times=1, export=True)
         tree.resume(newest, (0, "+"))
         tree.rewind_from_the_guest(newest, (1, "-"))
         tree.restore(newest, edit, options=())
         tree.migrate(newest, edit, busy=True)
-        tree.export(newest, edit, disk=2)
+        tree.stop(newest, disk=2)
     finally:
         tree.teardown()
 
@@ -274,4 +273,4 @@ def test_a_tree_of_vms_matches_the_model(tmp_path):
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(seed(int(os.environ.get("MODEL_SEED", 1)))(Tree), settings=plan)
+    run_state_machine_as_test(seed(int(os.environ.get("MODEL_SEED", 4)))(Tree), settings=plan)
