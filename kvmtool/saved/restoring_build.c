@@ -44,11 +44,7 @@ int restoring_build(struct vm *vm, struct restoring *restoring, struct error *er
 		vcpus_prime(vm);
 		return 0;
 	}
-	if (load_state(vm, restoring, &restoring->state, error) < 0)
-		return -1;
-	if (!restoring->as_template)
-		working_set_map(vm);
-	return 0;
+	return load_state(vm, restoring, &restoring->state, error);
 }
 
 /* There is no event loop yet to take a signal. */

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -14,6 +15,8 @@
 #include "saved/frozen.h"
 #include "saved/state.h"
 #include "vm/vm.h"
+
+#define ADVICE_COLLAPSE 25 /* MADV_COLLAPSE, from Linux 6.1 */
 
 enum { FILE_PATIENCE_MS = 30000 };
 
@@ -44,6 +47,29 @@ static int put(void *context, enum section section, uint64_t at, const void *byt
 	return 0;
 }
 
+/* A file in memory can have huge pages, as a template's has, and restores map those far faster. */
+static void collapse_working_set(const struct vm *vm, const struct writing *writing)
+{
+	const struct ram_config room = { .size = ram_size(&vm->ram), .huge_pages = true };
+	const struct working_set *set = &vm->working_set;
+	uint64_t next = 0;
+	uint8_t *view;
+
+	if (!set->count || !vm->ram.huge_pages || ram_map_anonymous(&room, &view, &(struct error){ 0 }) < 0 ||
+	    mmap(view, room.size, PROT_READ, MAP_SHARED | MAP_FIXED, writing->file.fd,
+	         (off_t)writing->file.layout.at[SECTION_RAM]) == MAP_FAILED)
+		return;
+	for (const struct page_run *run = set->runs; run < set->runs + set->count; run++) {
+		uint64_t at = (uint8_t *)ram_at(&vm->ram, run->first * PAGE, 0) - vm->ram.regions[0].host;
+
+		for (next = MAX(next, at / HUGE_PAGE_SIZE); next * HUGE_PAGE_SIZE < at + run->count * PAGE;
+		     next++)
+			if (!writing->holes[next] && (next + 1) * HUGE_PAGE_SIZE <= room.size)
+				madvise(view + next * HUGE_PAGE_SIZE, HUGE_PAGE_SIZE, ADVICE_COLLAPSE);
+	}
+	munmap(view, room.size);
+}
+
 static int write_sections(struct vm *vm, struct writing *writing, const void *const small[SECTION_RAM],
                           struct error *error)
 {
@@ -58,7 +84,10 @@ static int write_sections(struct vm *vm, struct writing *writing, const void *co
 	for (enum section section = 0; section < SECTION_RAM; section++)
 		if (put(writing, section, 0, small[section], layout->size[section], error) < 0)
 			return -1;
-	return saved_file_seal(&writing->file, error);
+	if (saved_file_seal(&writing->file, error) < 0)
+		return -1;
+	collapse_working_set(vm, writing);
+	return 0;
 }
 
 static int write_file(struct vm *vm, int fd, struct error *error)
