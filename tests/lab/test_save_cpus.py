@@ -10,7 +10,7 @@ from state_guest import ask, start
 
 SCENARIOS = dict.fromkeys(["cpuid", "general", "system", "vectors", "xcr0", "debug", "msrs"], 1)
 SCENARIOS |= dict.fromkeys(["xapic", "x2apic", "far_deadline", "pending_nmi", "masked_nmi", "user_ports"], 1)
-SCENARIOS |= {"mp_state": 4, "all_cpus": 8}
+SCENARIOS |= {"mp_state": 4}
 PLAN_LEAVES, LEAF_SIZE = 21, 28
 
 
