@@ -4,7 +4,7 @@ import json
 
 from harness import backend
 
-from . import copy, crowds, devices, disk, live, net, reset, sdk, serve, stalls, templates
+from . import confine, copy, crowds, devices, disk, live, net, reset, saved, sdk, serve, stalls, templates
 from .measure import OUTPUT
 from .table import markdown
 
@@ -20,6 +20,9 @@ USUAL = {
     "net": net.run,
     "reset": reset.run,
     "serve": serve.run,
+    "restore": saved.run_restore,
+    "migrate": saved.run_migrate,
+    "confine": confine.run,
     "sdk": sdk.run,
     "copy": copy.run,
 }

@@ -107,7 +107,7 @@ void identity_renew(struct identity *identity)
 {
 	int generation = identity->is_guest ? hyperfork_generation() : 0;
 
-	if (generation <= identity->generation)
+	if (generation <= 0 || generation == identity->generation)
 		return;
 	identity->generation = generation;
 	renew_ids(identity);

@@ -34,11 +34,10 @@ int checkpoint_create(struct vm *vm, struct error *error)
 	return point->vcpus ? remember(vm, NULL, error) : fail_errno(error, "cannot make the checkpoint");
 }
 
-/* RAM must be as at the checkpoint. If KVM refuses, the pages stay on the list, which is only slower. */
+/* RAM must be as at the checkpoint. */
 static void start_afresh(struct vm *vm)
 {
-	if (dirty_rearm(vm, &(struct error){ 0 }) == 0)
-		page_set_clear(&vm->ram.touched);
+	dirty_start_afresh(vm);
 	vm->checkpoint.idle_pages = 0;
 }
 

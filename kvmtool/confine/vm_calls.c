@@ -21,7 +21,7 @@ static void allow_requests(struct filter *filter)
 		KVM_GET_SUPPORTED_CPUID, KVM_CREATE_VM,          KVM_CREATE_VCPU,
 		KVM_ENABLE_CAP,          KVM_SET_TSS_ADDR,       KVM_SET_USER_MEMORY_REGION,
 		KVM_GET_CLOCK,           KVM_SET_CLOCK,          KVM_SIGNAL_MSI,
-		KVM_GET_DIRTY_LOG,       KVM_RESET_DIRTY_RINGS,
+		KVM_GET_DIRTY_LOG,       KVM_RESET_DIRTY_RINGS,  KVM_X86_SET_MSR_FILTER,
 	};
 	static const uint64_t cpu[] = {
 		KVM_RUN,

@@ -121,7 +121,7 @@ static int fork_port_attach(struct vm *vm, enum attach_reason reason, struct err
 	if (reason == ATTACH_BOOT)
 		vm->devices.fork_port.timer_started = clock_ns(CLOCK_REALTIME);
 	else
-		vm->devices.fork_port.generation++;
+		vm->devices.fork_port.generation = vm->devices.fork_port.generation % (INT32_MAX - 1) + 1;
 	return 0;
 }
 

@@ -86,19 +86,24 @@ int dirty_rearm(struct vm *vm, struct error *error)
 
 	for (unsigned int i = 0; i < vm->vcpu_count; i++)
 		owed += vm->vcpus[i].ring.collected - vm->vcpus[i].ring.returned;
-	/* A signal can cut the call short. */
+	/* A signal can cut the call short, and KVM then counts some pages that it has not protected. */
 	while (owed > 0) {
 		int count = ioctl(vm->fd, KVM_RESET_DIRTY_RINGS, 0);
 
 		if (count < 0)
 			return fail_errno(error, "KVM_RESET_DIRTY_RINGS");
-		if (count == 0)
-			break;
 		owed -= count;
+		vm->dirty.was_cut_short |= owed > 0;
 	}
 	for (unsigned int i = 0; i < vm->vcpu_count; i++)
 		vm->vcpus[i].ring.returned = vm->vcpus[i].ring.collected;
 	return 0;
+}
+
+void dirty_start_afresh(struct vm *vm)
+{
+	if (dirty_rearm(vm, &(struct error){ 0 }) == 0 && !vm->dirty.was_cut_short)
+		page_set_clear(&vm->ram.touched);
 }
 
 static int flush_rings(struct vm *vm, struct error *error)
@@ -143,6 +148,8 @@ const uint64_t *dirty_watch_take(struct vm *vm, struct error *error)
 		memset(taken, 0, size);
 	if ((vm->dirty.has_rings ? flush_rings(vm, error) : read_bitmaps(vm, taken, error)) < 0)
 		return NULL;
+	for (size_t i = 0; vm->dirty.was_cut_short && i < vm->ram.touched.count; i++)
+		bit_set(taken, vm->ram.touched.pages[i]);
 	for (size_t i = 0; i < size / sizeof(*taken); i++) {
 		if (watched[i]) {
 			taken[i] |= watched[i];
@@ -164,7 +171,7 @@ void dirty_watch_end(struct vm *vm)
 
 void dirty_forget(struct vm *vm)
 {
-	vm->dirty.has_rings = false;
+	vm->dirty.has_rings = vm->dirty.was_cut_short = false;
 	vm->ram.touched = (struct page_set){ 0 };
 	free(vm->ram.watched);
 	vm->ram.watched = NULL;

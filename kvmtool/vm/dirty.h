@@ -18,7 +18,8 @@ struct vcpu;
 
 struct dirty_log {
 	bool has_rings;
-	uint64_t *taken; /* what dirty_watch_take() last returned */
+	bool was_cut_short; /* so any page in ram.touched may be writable and unlogged for good */
+	uint64_t *taken;    /* what dirty_watch_take() last returned */
 };
 
 struct dirty_ring {
@@ -38,6 +39,10 @@ int dirty_collect(struct vm *vm, struct error *error);
 
 /* Has KVM log the collected pages again, which costs the guest a fault on each. This empties the rings. */
 int dirty_rearm(struct vm *vm, struct error *error);
+
+/* With the vCPUs parked and their pages collected. Empties ram.touched, if KVM agrees to log them all again.
+ */
+void dirty_start_afresh(struct vm *vm);
 
 /* For a migration; one at a time. The vCPUs may be running. A fork's child has no watch. */
 int dirty_watch_begin(struct vm *vm, struct error *error);

@@ -92,6 +92,18 @@ int machine_set_memory(struct vm *vm, bool log_writes, struct error *error)
 	return 0;
 }
 
+/* KVM keeps what is written to machine-check banks although CPUID offers none, and it would outlast a reset.
+ */
+static int close_banks(int vm)
+{
+	uint8_t none_allowed[MSR_BANKS_COUNT / 8] = { 0 };
+	struct kvm_msr_filter filter = {
+		.ranges = { { KVM_MSR_FILTER_WRITE, MSR_BANKS_COUNT, MSR_BANKS, none_allowed } },
+	};
+
+	return ioctl(vm, KVM_X86_SET_MSR_FILTER, &filter);
+}
+
 int machine_create(struct vm *vm, struct error *error)
 {
 	vm->fd = (int)TEMP_FAILURE_RETRY(ioctl(vm->kvm, KVM_CREATE_VM, 0));
@@ -102,6 +114,7 @@ int machine_create(struct vm *vm, struct error *error)
 		return -1;
 	/* Without the last two, a pending page fault's address or a triple fault would not be saved. */
 	if (ioctl(vm->fd, KVM_SET_TSS_ADDR, VMX_TSS_ADDRESS) < 0 ||
+	    (vm->dirty.has_rings && close_banks(vm->fd) < 0) ||
 	    enable(vm->fd, KVM_CAP_SPLIT_IRQCHIP, IOAPIC_PINS) < 0 ||
 	    enable(vm->fd, KVM_CAP_EXCEPTION_PAYLOAD, 1) < 0 ||
 	    enable(vm->fd, KVM_CAP_X86_TRIPLE_FAULT_EVENT, 1) < 0)

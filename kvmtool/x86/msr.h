@@ -8,6 +8,8 @@
 #define MSR_TSC_ADJUST 0x3b
 #define MSR_MISC_ENABLE 0x1a0
 #define MSR_MTRR_DEFAULT_TYPE 0x2ff
+#define MSR_BANKS 0x400
+#define MSR_BANKS_COUNT 128
 #define MSR_TSC_DEADLINE 0x6e0
 
 enum { MSR_MAX = 255 };

@@ -26,6 +26,7 @@ static void scramble_msrs(void)
 	for (size_t i = 0; i < COUNT(cleared); i++)
 		write_msr(cleared[i], 0);
 	write_msr(0x202, 0xd0000000);
+	write_msr(0x402, 0x402000); /* a machine-check bank's address */
 }
 
 static void scramble_apic(void)
