@@ -2,6 +2,7 @@
 # make demo     boot a guest and clone it
 # make test     linters and all tests
 # make bench    speed figures against their targets
+# make fuzz, make fault-sweep, make soak    the long checks
 #
 # KERNEL_SOURCE names a kernel tree or archive to use in place of Debian's.
 

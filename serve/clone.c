@@ -36,11 +36,9 @@ void clone_dismiss(struct clone *clone)
 
 static void give_up(struct clone *clone, enum loss loss, const struct error *error)
 {
-	const bool at_birth = clone->state == CLONE_PREPARING && !clone->has_served;
-
 	clone->family->service->metrics.losses[loss]++;
 	end(clone);
-	family_note_loss(clone->family, at_birth, error);
+	family_note_loss(clone->family, !clone->has_served, error);
 }
 
 static void destroy(struct clone *clone)
@@ -198,6 +196,8 @@ static void run_out(evutil_socket_t fd, short events, void *context)
 
 void clone_serve(struct clone *clone, int client)
 {
+	if (!clone->has_served)
+		clone->family->rest_ns = 0;
 	clone->state = CLONE_BUSY;
 	clone->has_served = true;
 	clone->since = now_ns();

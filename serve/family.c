@@ -80,8 +80,6 @@ void family_note_ready(struct family *family, struct clone *clone)
 {
 	TAILQ_REMOVE(&family->clones, clone, link);
 	TAILQ_INSERT_HEAD(&family->clones, clone, link);
-	if (!clone->has_served)
-		family->rest_ns = 0;
 	if (family->state == FAMILY_FILLING && !family_find(family, CLONE_PREPARING) &&
 	    count_clones(family) == family->service->settings.concurrency) {
 		family->state = FAMILY_SERVING;
