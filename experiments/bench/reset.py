@@ -11,7 +11,7 @@ from .templates import settle, trained
 
 SIZES = (256, 4000)
 LOOPS = 200  # as in dirtier.c
-JOBS = 10
+JOBS = 20
 
 
 def resettable(home: Home, mib: int) -> Vm:
@@ -66,7 +66,7 @@ def each_ms(step: Callable[[], object]) -> float:
 def loops(home: Home, runs: int) -> Iterator[Row]:
     source = filled(home, SIZES[0])
     job(source)
-    template, clone = trained(source, "template"), source.fork(resettable=True)
+    template, clone, plain = trained(source, "template"), source.fork(resettable=True), source.fork()
     settle(template)
     pauses, pages = [], []
 
@@ -81,7 +81,7 @@ def loops(home: Home, runs: int) -> Iterator[Row]:
         job(copy)
         copy.end()
 
-    steps = (job_and_reset, lambda: fresh(source), lambda: fresh(template), lambda: job(source))
+    steps = (job_and_reset, lambda: fresh(source), lambda: fresh(template), lambda: job(plain))
     turns = [[each_ms(step) for step in steps] for _ in progress(range(max(runs // 3, 1)), "loops")]
     rewound, live, templated, warm = zip(*turns, strict=True)
     dispose(clone)

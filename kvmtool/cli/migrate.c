@@ -81,7 +81,10 @@ static int read_round(const struct migrating *migrating, int round, void *bytes,
 	if (count < 0)
 		return error->code == ECANCELED ? fail_source_gone(migrating, error) : -1;
 	if ((size_t)count < size)
-		return fail(error, "the process that was copying the VM was killed");
+		return fail(
+			error,
+			"the process that was copying the VM was killed; see that the host has memory to spare, "
+			"and with --hugetlbfs huge pages");
 	return 0;
 }
 
@@ -130,8 +133,9 @@ static int send_last_round(struct migrating *migrating, struct error *error)
 		if (is_last)
 			return 0;
 		if (now_ns() - migrating->stopped > migrating->link.timeout_ns)
-			return fail(error,
-			            "its guest is still waiting for a fork; try again, or raise --timeout");
+			return fail(
+				error,
+				"its guest is still waiting for a fork or for slow I/O; try again, or raise --timeout");
 		poll(NULL, 0, RETRY_MS);
 	}
 	return -1;

@@ -58,6 +58,12 @@ int link_open(struct link *link, char *const *command, struct error *error)
 			error,
 			"stdout is %s, where the VM would be lost; pipe it to lkvm restore -, or give a command",
 			isatty(link->out) ? "a terminal" : "a device");
+	if (S_ISREG(out.st_mode) && out.st_size)
+		return fail(
+			error,
+			"stdout is a file that is not empty, where the VM could not be found again; use > FILE");
+	if (S_ISREG(out.st_mode))
+		fchmod(link->out, 0600);
 	link->type = out.st_mode & S_IFMT;
 	link->checksum = *command ? FORMAT_ANSWERED_STREAM : FORMAT_STREAM;
 	link->out_flags = fcntl(link->out, F_GETFL);

@@ -78,6 +78,7 @@ void family_flags_finish(struct run_settings *settings, const struct syntax *syn
 	if (memory && settings->boot.ram.hugetlbfs)
 		usage_error(syntax, "--clone-memory cannot count the pages of --hugetlbfs; give one");
 	settings->clone_limits.memory = memory ? parse_size("clone-memory", memory) : 0;
+	settings->boot.limits_clone_memory = memory;
 	settings->clone_limits.cpu_us = cpu ? parse_cores(syntax, cpu) : 0;
 	if (settings->given.timeout)
 		settings->timeout_ns = MAX(options_seconds(syntax, "timeout", settings->given.timeout), 1);

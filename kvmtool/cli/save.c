@@ -88,7 +88,7 @@ static int await_outcome(const struct client *client, const char *path, struct e
 	if (!outcome)
 		return fail(
 			error,
-			"the process that was saving '%s' was killed; see that the host has memory to spare",
+			"the process that was saving '%s' was killed; see that the host has memory to spare, and with --hugetlbfs huge pages",
 			client->name);
 	refusal = json_string_value(json_object_get(outcome, "error"));
 	if (refusal)

@@ -101,6 +101,7 @@ int ram_freeze(struct ram *ram, int pagemap, uint64_t *held, struct error *error
 	fd_close(&freezing.file);
 	fd_close(&freezing.pagemap);
 	free(ram->holes);
+	ram->hugetlbfs = false;
 	ram->holes = freezing.holes;
 	*held = freezing.held;
 	return result;

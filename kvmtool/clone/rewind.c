@@ -11,6 +11,10 @@ struct rewind_job {
 	STAILQ_ENTRY(rewind_job) link;
 	enum rewind_step step;
 	struct connection *connection;
+	int64_t stopped, released; /* 0 until then */
+	size_t pages;
+	bool failed;
+	struct error error;
 };
 
 int rewind_prepare(struct vm *vm, enum resettable resettable, struct error *error)
@@ -70,7 +74,6 @@ int32_t rewind_ask_as_guest(struct vcpu *vcpu, enum rewind_step step)
 		queue->asking_vcpu = vcpu;
 		queue->guest_step = step;
 		vcpus_hold(vm, HOLD_GUEST_REWIND);
-		loop_wake(&vm->loop);
 	}
 	return -EAGAIN;
 }
@@ -82,11 +85,9 @@ static void dismiss_guest(struct vm *vm)
 	vm->rewinds.asking_vcpu = NULL;
 }
 
-/* The vCPUs must be held. */
 static int take_step(struct vm *vm, enum rewind_step step, struct vcpu *asking_vcpu, size_t *pages,
                      struct error *error)
 {
-	vcpus_await_parked(vm);
 	if (vm->ending.at)
 		return fail(error, "'%s' has ended: %s", vm->member.name, vm->ending.reason);
 	return step == STEP_CHECKPOINT ? checkpoint_advance(vm, asking_vcpu, pages, error)
@@ -109,40 +110,63 @@ static void serve_guest(struct vm *vm)
 	dismiss_guest(vm);
 }
 
-static void serve_operator(struct vm *vm, const struct rewind_job *job)
+static void serve_operator(struct vm *vm, struct rewind_job *job)
 {
-	int64_t stopped = now_ns(), pause_ns;
-	struct error error;
-	size_t pages = 0;
-	bool failed;
-
-	vcpus_hold(vm, HOLD_REWINDING);
-	failed = take_step(vm, job->step, NULL, &pages, &error) < 0;
+	job->failed = take_step(vm, job->step, NULL, &job->pages, &job->error) < 0;
 	/* A request of the guest's went with the state that made it. */
-	if (!failed && job->step == STEP_REWIND)
+	if (!job->failed && job->step == STEP_REWIND)
 		dismiss_guest(vm);
 	vcpus_release(vm, HOLD_REWINDING);
-	pthread_mutex_unlock(&vm->lock);
-	pause_ns = now_ns() - stopped;
-	pthread_mutex_lock(&vm->lock);
-	reply_json(vm, job->connection,
-	           failed ? reply_describe_error(&error)
-	                  : json_pack("{sIsI}", "pages", (json_int_t)pages, "pause_us",
-	                              (json_int_t)pause_ns / 1000));
+	job->released = now_ns();
 }
 
 /* The answer to a guest's fork must reach the state that asked, and a migration's last state must stay. */
-void rewind_serve(struct vm *vm)
+static void serve_if_parked(struct vm *vm)
 {
-	struct rewind_job *job;
+	struct rewind_job *job = STAILQ_FIRST(&vm->rewinds.waiting);
 
-	if (vm->forks.serving_guest || vm->control.holds & HOLD_MIGRATING)
+	if (vm->control.running || vm->forks.serving_guest || vm->control.holds & HOLD_MIGRATING)
 		return;
-	while ((job = STAILQ_FIRST(&vm->rewinds.waiting))) {
-		STAILQ_REMOVE_HEAD(&vm->rewinds.waiting, link);
+	if (job && job->stopped && !job->released)
 		serve_operator(vm, job);
-		free(job);
-	}
 	if (vm->rewinds.asking_vcpu && !(vm->control.holds & (HOLD_PAUSED | HOLD_ENDED)))
 		serve_guest(vm);
+}
+
+/* Under any other hold the event loop may be in the middle of something. */
+void rewind_note_parked(struct vm *vm)
+{
+	const unsigned int ours = HOLD_REWINDING | HOLD_GUEST_REWIND;
+
+	if (!(vm->control.holds & ours))
+		return;
+	if (!(vm->control.holds & ~ours))
+		serve_if_parked(vm);
+	loop_wake(&vm->loop);
+}
+
+static json_t *describe(const struct rewind_job *job)
+{
+	if (job->failed)
+		return reply_describe_error(&job->error);
+	return json_pack("{sIsI}", "pages", (json_int_t)job->pages, "pause_us",
+	                 (json_int_t)(job->released - job->stopped) / 1000);
+}
+
+void rewind_serve(struct vm *vm)
+{
+	for (;;) {
+		struct rewind_job *job = STAILQ_FIRST(&vm->rewinds.waiting);
+
+		if (job && !job->stopped) {
+			job->stopped = now_ns();
+			vcpus_hold(vm, HOLD_REWINDING);
+		}
+		serve_if_parked(vm);
+		if (!job || !job->released)
+			return;
+		STAILQ_REMOVE_HEAD(&vm->rewinds.waiting, link);
+		reply_json(vm, job->connection, describe(job));
+		free(job);
+	}
 }

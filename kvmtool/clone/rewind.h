@@ -36,5 +36,8 @@ int rewind_serve_reset(struct vm *vm, struct connection *connection, json_t *req
  */
 int32_t rewind_ask_as_guest(struct vcpu *vcpu, enum rewind_step step);
 
+/* The last vCPU to park calls this and does the work itself, which saves two switches of thread. */
+void rewind_note_parked(struct vm *vm);
+
 /* Called after each turn of the event loop. */
 void rewind_serve(struct vm *vm);

@@ -48,7 +48,7 @@ static int copy_chunk(struct copying *copying, const struct ram *ram, int pagema
 	size_t count = MIN((ram_size(ram) - at) / PAGE, CHUNK_PAGES), known = 0;
 	uint64_t entries[CHUNK_PAGES];
 
-	if (!ram->holes || ram->holes[at / HUGE_PAGE_SIZE])
+	if (ram->holes ? ram->holes[at / HUGE_PAGE_SIZE] : !ram->hugetlbfs)
 		known = pagemap_read(pagemap, copying->ram + at, entries, count);
 	for (size_t i = 0; i < count; i++, at += PAGE) {
 		bool untouched = i < known && !(entries[i] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED));

@@ -105,8 +105,9 @@ static int copy_by_fork(struct vm *vm, const struct round *round, struct error *
 static bool come_to_rest(struct vm *vm)
 {
 	for (int pass = 0; pass < BACKLOG_PASSES; pass++)
-		virtio_serve_backlog(vm);
-	return !vm->forks.serving_guest;
+		if (!virtio_serve_backlog(vm))
+			return !vm->forks.serving_guest;
+	return false;
 }
 
 /* With the vCPUs parked. Reading their state can write to RAM, so it comes before the log is taken. */

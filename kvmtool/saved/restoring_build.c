@@ -55,6 +55,9 @@ static int receive_until_terminated(struct incoming *stream, const struct incomi
 	int result;
 
 	sigemptyset(&signals);
+	sigaddset(&signals, SIGHUP);
+	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGQUIT);
 	sigaddset(&signals, SIGTERM);
 	pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
 	result = incoming_receive(stream, target, error);

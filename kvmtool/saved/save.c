@@ -1,10 +1,12 @@
 /* The "save" request, which a frozen copy of the VM serves. */
 #include <assert.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -141,11 +143,27 @@ static int receive_file(int socket, struct error *error)
 	return parcel.fds[0];
 }
 
-static noreturn void serve_in_copy(struct vm *vm, int socket)
+/* The pages of a file in memory are charged to their writer, and the clone would be killed with its copy. */
+static int check_room(const struct vm *vm, int fd, struct error *error)
+{
+	struct statfs mount;
+
+	if (fstatfs(fd, &mount) < 0)
+		return fail_to_write(error);
+	if (mount.f_type == TMPFS_MAGIC || mount.f_type == RAMFS_MAGIC)
+		return fail(
+			error,
+			"a file in memory would count against the --clone-memory of '%s'; save it to a disk, or save a template of it",
+			vm->member.name);
+	return 0;
+}
+
+static noreturn void serve_in_copy(struct vm *vm, int socket, bool is_limited)
 {
 	struct error error;
 	int fd = receive_file(socket, &error);
-	bool failed = fd < 0 || write_file(vm, fd, &error) < 0;
+	bool failed =
+		fd < 0 || (is_limited && check_room(vm, fd, &error) < 0) || write_file(vm, fd, &error) < 0;
 
 	reply_json_now(socket, failed ? reply_describe_error(&error) : json_object());
 	_exit(failed ? EXIT_FATAL : 0);
@@ -153,6 +171,7 @@ static noreturn void serve_in_copy(struct vm *vm, int socket)
 
 int save_serve_request(struct vm *vm, struct connection *connection, json_t *request, struct error *error)
 {
+	bool is_limited = vm->limits_clone_memory && vm->member.serial && !vm_is_template(vm);
 	int64_t pause_ns;
 	pid_t copy;
 	int socket;
@@ -162,7 +181,7 @@ int save_serve_request(struct vm *vm, struct connection *connection, json_t *req
 	socket = connection_take_socket(vm, connection);
 	copy = frozen_copy_for(vm, socket, &pause_ns, error);
 	if (copy == 0)
-		serve_in_copy(vm, socket);
+		serve_in_copy(vm, socket, is_limited);
 	reply_json_now(socket,
 	               copy < 0 ? reply_describe_error(error)
 	                        : json_pack("{sisI}", "pid", copy, "pause_us", (json_int_t)pause_ns / 1000));

@@ -140,6 +140,14 @@ static void start_template(struct vm *vm, const struct boot_config *config)
 	vm->template.status.written_pages = working_set_written_pages(set);
 }
 
+/* A stop that has waited for the transfer would otherwise be obeyed just after the source has ended. */
+static int hear_early_stop(struct vm *vm, struct error *error)
+{
+	for (int turn = 0; turn < SERVER_MAX_CLIENTS && (!turn || vm->server.listener.revents); turn++)
+		loop_turn(vm, 0);
+	return vm->ending.at ? fail(error, "'%s' was stopped while it was arriving", vm->member.name) : 0;
+}
+
 /*
  * All that can fail comes before the word to run. After that this may be the only copy of the VM, so it
  * outlives its owner, whatever becomes of that.
@@ -154,7 +162,7 @@ static void start_migrated(struct vm *vm, const struct boot_config *config)
 	close(config->console);
 	if (restoring_receive(vm, config->restoring, config->owner, &error) < 0 ||
 	    vm_attach(vm, ATTACH_CLONE, &error) < 0 || vm_open(vm, ATTACH_CLONE, &error) < 0 ||
-	    incoming_await_go(&config->restoring->stream, &error) < 0)
+	    hear_early_stop(vm, &error) < 0 || incoming_await_go(&config->restoring->stream, &error) < 0)
 		birth_give_up(vm, config->owner, -1, &error);
 	vcpus_start(vm);
 	restoring_finish(config->restoring);
@@ -172,6 +180,7 @@ void boot(const struct boot_config *config, int line)
 		.kvm = config->kvm,
 		.run_size = ioctl(config->kvm, KVM_GET_VCPU_MMAP_SIZE, 0),
 		.host_cpus = count_host_cpus(),
+		.limits_clone_memory = config->limits_clone_memory,
 		.verbosity = config->verbosity,
 		.member = { .line = line },
 	};

@@ -20,7 +20,7 @@ struct boot_config {
 	struct ram_config ram;
 	struct boot_image image;
 	bool is_job; /* its console is one command's output, which must arrive whole and alone */
-	bool forbids_guest_forks;
+	bool forbids_guest_forks, limits_clone_memory;
 	struct virtio_bus virtio;
 	struct restoring *restoring; /* what takes the place of `image`, or NULL */
 	struct fd_list restoring_fds;

@@ -43,7 +43,7 @@ static int map_hugetlbfs(const struct ram_config *config, uint8_t **host, struct
 	fd = open(config->hugetlbfs, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 	if (fd < 0)
 		return fail_errno(error, "--hugetlbfs needs a writable mount: %s", config->hugetlbfs);
-	*host = mmap(NULL, config->size, PROT_READ | PROT_WRITE, MAP_PRIVATE, fd, 0);
+	*host = mmap(NULL, config->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_POPULATE, fd, 0);
 	close(fd);
 	if (*host == MAP_FAILED)
 		return fail(error, "%s has under %" PRIu64 " MiB of free huge pages; raise vm.nr_hugepages",
@@ -59,7 +59,10 @@ int ram_create(struct ram *ram, const struct ram_config *config, struct error *e
 	if ((config->hugetlbfs ? map_hugetlbfs : ram_map_anonymous)(config, &host, error) < 0)
 		return -1;
 	madvise(host, config->size, MADV_DONTDUMP);
-	*ram = (struct ram){ .regions = { { 0, low, host } }, .count = 1, .huge_pages = config->huge_pages };
+	*ram = (struct ram){ .regions = { { 0, low, host } },
+		             .count = 1,
+		             .huge_pages = config->huge_pages,
+		             .hugetlbfs = config->hugetlbfs };
 	if (config->size > low)
 		ram->regions[ram->count++] =
 			(struct ram_region){ MMIO_HOLE_END, config->size - low, host + low };

@@ -28,7 +28,8 @@ struct ram {
 	struct ram_region regions[RAM_MAX_REGIONS];
 	size_t count;
 	bool huge_pages;
-	bool *holes; /* if it maps a template's file: for each huge page, whether the file lacks it */
+	bool hugetlbfs; /* a fork's child then loses any page that its parent has no spare one to copy to */
+	bool *holes;    /* if it maps a template's file: for each huge page, whether the file lacks it */
 
 	/* Written pages, for vm/dirty.h. Each is kept only while it has its bits. */
 	struct page_set touched;

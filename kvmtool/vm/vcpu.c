@@ -82,8 +82,10 @@ static void *vcpu_thread(void *argument)
 		control->running++;
 		run_until_held(vcpu);
 		vcpu->running = false;
-		if (--control->running == 0)
+		if (--control->running == 0) {
 			pthread_cond_signal(&control->changed);
+			rewind_note_parked(vcpu->vm);
+		}
 	}
 	return NULL;
 }

@@ -39,6 +39,7 @@ struct vm {
 	int kvm;
 	size_t run_size;
 	unsigned int host_cpus;
+	bool limits_clone_memory;
 	enum diag_level verbosity;
 
 	/* Host resources of this VM alone */

@@ -86,6 +86,14 @@ def test_clone_past_its_memory_is_killed_alone(source):
     until(lambda: not children(source.cgroup))
 
 
+def test_a_file_in_memory_is_not_charged_to_a_limited_clone(source):
+    clone = source.fork()
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        refused(source.home, "save", "-n", clone.name, f"{folder}/vm", saying="--clone-memory")
+    assert clone.sh("echo alive") == "alive"
+    clone.stop()
+
+
 def test_user_runs_every_vm_and_nat(source):
     clone = source.fork(resettable=True)
     clone.sh(f"ping -c 1 -W 100 {GATEWAY}")

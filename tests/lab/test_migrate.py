@@ -9,7 +9,7 @@ import struct
 import subprocess
 
 import pytest
-from harness import BUILD, PATIENCE, Vm
+from harness import BUILD, MESSAGE_STOP, PATIENCE, Vm
 from puppet_guest import FATAL, answers, refused, start, states, until
 from puppet_host import pid_of
 from saved_format import CONTENTS, FILLER, GO, MARK, MIB, PLAN, STATE, make_stream, read_frame
@@ -166,6 +166,26 @@ def test_what_would_lose_the_vm_is_refused(vm):
 def test_a_receiver_that_refuses_is_noticed_through_a_buffer(vm, home):
     status, said = through_pipe(vm, home, "--dev", "/dev/null", between="dd bs=1M status=none | cat")
     assert (status, "has not moved" in said, "not a KVM device" in said) == (FATAL, True, True)
+    assert_stayed(vm, home)
+
+
+def test_a_file_that_is_not_empty_is_refused(vm, tmp_path):
+    with open(tmp_path / "log", "ab", buffering=0) as file:
+        file.write(b"earlier\n")
+        sender = vm.home.spawn("migrate", "-n", vm.name, stdout=file, stderr=subprocess.PIPE)
+    assert (sender.wait(PATIENCE), b"not empty" in sender.stderr.read()) == (FATAL, True)
+    assert_stayed(vm, None)
+
+
+def test_a_stop_of_the_arriving_vm_leaves_the_source_running(vm, home):
+    relay = Relay(vm, home)
+    relay.run_to(STATE)
+    with Vm(home, vm.name).connect() as connection:
+        connection.sendall(struct.pack("<II", MESSAGE_STOP, 0))
+    relay.deliver()
+    assert relay.receiver.wait(PATIENCE) == FATAL
+    assert b"stopped while it was arriving" in relay.receiver.stderr.read()
+    assert relay.cut()[0] == FATAL
     assert_stayed(vm, home)
 
 

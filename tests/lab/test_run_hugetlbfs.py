@@ -2,10 +2,11 @@
 
 import contextlib
 import os
+import socket
 import subprocess
 from pathlib import Path
 
-from puppet_guest import SMALL, answers, ask, files, refused, start
+from puppet_guest import SMALL, answers, ask, files, refused, start, until
 
 POOL = Path("/proc/sys/vm/nr_hugepages")
 PAGES = 16
@@ -45,9 +46,24 @@ def check_running_out(home, mount):
     assert answers(source)
 
 
+def check_saving_a_source_that_takes_its_pages_back(home, mount):
+    """With no spare page in the pool, a write takes the page from the frozen copy."""
+    source = start(home, "--hugetlbfs", mount, "-m", 2 * PAGES)
+    with source.connect() as connection, open(home.path / "saved", "w+b") as file:
+        source._call(connection, {"op": "save"})
+        assert ask(source, "1vg", "value") == 1
+        socket.send_fds(connection, [b"\0"], [file.fileno()])
+        assert connection.recv(1) == b""
+    assert answers(source)
+    source.stop()
+    until(lambda: f"HugePages_Free:{PAGES:8}" in Path("/proc/meminfo").read_text())
+
+
 def test_hugetlbfs(home):
     refused(home, "run", *SMALL, "--hugetlbfs", home.path, saying="not a hugetlbfs mount; give")
     if os.geteuid() == 0:
         with mounted(home.path / "huge") as mount:
+            if int(POOL.read_text()) == PAGES:
+                check_saving_a_source_that_takes_its_pages_back(home, mount)
             check_clones_are_private(home, mount)
             check_running_out(home, mount)

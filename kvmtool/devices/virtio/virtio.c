@@ -82,8 +82,10 @@ void virtio_break(struct vm *vm, struct virtio *device, const char *why)
 	virtio_config_changed(vm, device);
 }
 
-void virtio_serve_backlog(struct vm *vm)
+bool virtio_serve_backlog(struct vm *vm)
 {
+	bool found = false;
+
 	for (size_t i = 0; i < vm->virtio.count; i++) {
 		struct virtio *device = vm->virtio.devices[i];
 
@@ -92,8 +94,10 @@ void virtio_serve_backlog(struct vm *vm)
 				continue;
 			device->state.queues[queue].backlog = false;
 			transport_notify(vm, device, queue);
+			found = true;
 		}
 	}
+	return found;
 }
 
 int virtio_quiesce_all(struct vm *vm, struct error *error)

@@ -113,8 +113,8 @@ void virtio_config_changed(struct vm *vm, struct virtio *device);
 /* For a driver that breaks the rules. The device ignores its queues until it is reset. */
 void virtio_break(struct vm *vm, struct virtio *device, const char *why);
 
-/* Called after each turn of the event loop. */
-void virtio_serve_backlog(struct vm *vm);
+/* Called after each turn of the event loop. Returns whether there was any. */
+bool virtio_serve_backlog(struct vm *vm);
 
 /* Each calls that operation of every device. */
 int virtio_quiesce_all(struct vm *vm, struct error *error);
