@@ -274,7 +274,7 @@ static void check_installation(void)
 {
 	static const char *const names[] = { "guest/bzImage", "guest/base.cpio",   "guest/python.cpio",
 		                             "guest/init",    "guest/rootfs-init", "lkvm-image",
-		                             "lkvm-nat" };
+		                             "lkvm-nat",      "lkvm-serve" };
 	char path[PATH_MAX];
 	struct error error;
 	bool whole = true;

@@ -127,7 +127,7 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 		{ 0, "balloon", NULL, "add a balloon, which also returns free pages to the host",
 		  .on = &settings->balloon },
 		{ 0, "virtio-transport", "pci", "the only transport", .text = &transport },
-		{ 0, "sandbox", "SCRIPT", "what a root made by lkvm setup runs in place of a shell",
+		{ 0, "sandbox", "SCRIPT", "what to run in the host's files, in place of a shell",
 		  .text = &settings->sandbox_script },
 		{ 0, "hugetlbfs", "DIR", "take RAM from this hugetlbfs mount", .text = &boot->ram.hugetlbfs },
 		{ 0, "thp", NULL, "transparent huge pages (default); --no-thp gives 4 KiB pages",

@@ -1,3 +1,4 @@
+/* A template's RAM. */
 #pragma once
 
 #include "vm/ram.h"

@@ -1,7 +1,8 @@
 /*
  * A device keeps what the guest can observe in struct device_state, as plain data, and builds whatever else
- * it needs in `attach`. Boot goes through `attach` too, so there is no fork hook to forget. All device work
- * is done under the VM's lock and none is left in flight, so holding the lock is enough to fork.
+ * it needs in `attach`. Boot, a fork, a reset and a restore all go through `attach`; devices/saved.c has the
+ * saved fields. All device work is done under the VM's lock and none is left in flight, so holding the lock
+ * is enough to fork.
  */
 #pragma once
 

@@ -1,3 +1,4 @@
+/* The frozen fork that does the writing for a save or a round of a migration. */
 #pragma once
 
 #include <stdint.h>

@@ -1,6 +1,6 @@
 /*
  * A VM is guest state, which crosses fork(2) untouched, plus host resources, which vm_create() and
- * vm_attach() build from that state at boot and in a clone alike.
+ * vm_attach() build from that state at boot, in a clone and after a restore alike.
  *
  * One lock covers it all. A vCPU thread drops it only to run the guest or to park, and the event loop only
  * to wait. So every function that takes a `struct vm` is called with it held, once vm_create() has run.

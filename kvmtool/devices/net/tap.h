@@ -1,4 +1,4 @@
-/* mode=tap: the link is a tap. Each clone makes its own, and has its own MAC on it. */
+/* mode=tap: the link is a tap. Each clone gets one of its own, and has its own MAC on it. */
 #pragma once
 
 #include "devices/net/card.h"

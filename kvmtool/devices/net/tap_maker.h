@@ -1,5 +1,5 @@
 /*
- * The tap maker: a process for each family that has taps. It runs the user's scripts, so it alone is not
+ * The tap maker: a process for each family that has taps. It runs the user's scripts, so it is not
  * confined, and it hears only from the keeper. Each tap is made by a child of its own, so none delays
  * another.
  */

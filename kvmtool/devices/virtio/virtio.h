@@ -1,6 +1,6 @@
 /*
- * Virtio 1.x devices. `run` creates them, and they reach the first VM and each clone by fork(2). A device's
- * own struct starts with a struct virtio, and its type gives the operations below.
+ * Virtio 1.x devices. `run` or `restore` creates them, and they reach the first VM and each clone by fork(2).
+ * A device's own struct starts with a struct virtio, and its type gives the operations below.
  */
 #pragma once
 
