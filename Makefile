@@ -67,6 +67,9 @@ build/guest/overlay/bin/%: guest-tools/%.c $(PORT) | setup-build
 build/guest/overlay/fork build/guest/overlay/done: build/guest/overlay/%: | build/guest/overlay/bin/%
 	ln -sf bin/$* $@
 
+build/guest/overlay/bin/rewind: | build/guest/overlay/bin/checkpoint
+	ln -sf checkpoint $@
+
 build/guest/overlay/reset: | build/guest/overlay/bin/timer-reset
 	ln -sf bin/timer-reset $@
 

@@ -1,14 +1,24 @@
-/* checkpoint: sets the point to rewind to. Prints 0, and after each rewind how many there have been. */
+/*
+ * checkpoint: sets the point to rewind to. Prints 0, and after each rewind how many there have been.
+ * rewind: takes this VM back to it. They are one file, since each static program adds 700 KiB to an image.
+ */
+#include <string.h>
+
 #include "tool.h"
 
 int main(int argc, char **argv)
 {
+	const char *name = program_invocation_short_name;
 	int rewinds;
 
-	tool_no_argument(argc, argv);
-	rewinds = hyperfork_checkpoint();
+	(void)argv;
+	if (argc > 1) {
+		fprintf(stderr, "usage: %s\n", name);
+		return 2;
+	}
+	rewinds = strcmp(name, "rewind") != 0 ? hyperfork_checkpoint() : hyperfork_rewind();
 	if (rewinds < 0)
-		return tool_failure("checkpoint");
+		return tool_failure(name);
 	printf("%d\n", rewinds);
 	return 0;
 }

@@ -24,14 +24,6 @@ static inline unsigned int tool_argument(int argc, char **argv, const char *usag
 	return value;
 }
 
-static inline void tool_no_argument(int argc, char **argv)
-{
-	if (argc < 2)
-		return;
-	fprintf(stderr, "usage: %s\n", argv[0]);
-	exit(2);
-}
-
 static inline int tool_failure(const char *name)
 {
 	fprintf(stderr, "%s: %s\n", name, hyperfork_strerror(errno));

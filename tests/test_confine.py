@@ -64,6 +64,8 @@ FORBIDDEN = [
     ("socketpair", socket.AF_UNIX, socket.SOCK_DGRAM),
     ("connect", -1),
     ("bind", -1),
+    ("sendto", -1, 0, 0, int(socket.MSG_FASTOPEN)),
+    ("sendmsg", -1, 0, int(socket.MSG_FASTOPEN)),
     ("ptrace", -1),
     ("process_vm_readv", -1),
     ("io_uring_setup", 0),

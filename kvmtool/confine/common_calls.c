@@ -7,13 +7,12 @@
 void calls_allow_basics(struct filter *filter)
 {
 	static const int descriptors[] = {
-		SCMP_SYS(read),     SCMP_SYS(readv),       SCMP_SYS(write),    SCMP_SYS(writev),
-		SCMP_SYS(poll),     SCMP_SYS(ppoll),       SCMP_SYS(recvfrom), SCMP_SYS(recvmsg),
-		SCMP_SYS(sendto),   SCMP_SYS(sendmsg),     SCMP_SYS(accept),   SCMP_SYS(accept4),
-		SCMP_SYS(shutdown), SCMP_SYS(lseek),       SCMP_SYS(fstat),    SCMP_SYS(newfstatat),
-		SCMP_SYS(stat),     SCMP_SYS(lstat),       SCMP_SYS(statx),    SCMP_SYS(open),
-		SCMP_SYS(openat),   SCMP_SYS(dup),         SCMP_SYS(dup2),     SCMP_SYS(dup3),
-		SCMP_SYS(close),    SCMP_SYS(close_range),
+		SCMP_SYS(read),   SCMP_SYS(readv),      SCMP_SYS(write),    SCMP_SYS(writev),
+		SCMP_SYS(poll),   SCMP_SYS(ppoll),      SCMP_SYS(recvfrom), SCMP_SYS(recvmsg),
+		SCMP_SYS(accept), SCMP_SYS(accept4),    SCMP_SYS(shutdown), SCMP_SYS(lseek),
+		SCMP_SYS(fstat),  SCMP_SYS(newfstatat), SCMP_SYS(stat),     SCMP_SYS(lstat),
+		SCMP_SYS(statx),  SCMP_SYS(open),       SCMP_SYS(openat),   SCMP_SYS(dup),
+		SCMP_SYS(dup2),   SCMP_SYS(dup3),       SCMP_SYS(close),    SCMP_SYS(close_range),
 	};
 	static const int memory[] = {
 		SCMP_SYS(brk), SCMP_SYS(munmap), SCMP_SYS(mremap), SCMP_SYS(madvise), SCMP_SYS(futex),
@@ -36,6 +35,9 @@ void calls_allow_basics(struct filter *filter)
 	filter_allow(filter, memory);
 	filter_allow(filter, time);
 	filter_allow(filter, self);
+	/* With this flag a send connects a socket, such as a listener that has been shut down. */
+	filter_allow_bits(filter, SCMP_SYS(sendto), 3, MSG_FASTOPEN, 0);
+	filter_allow_bits(filter, SCMP_SYS(sendmsg), 2, MSG_FASTOPEN, 0);
 	filter_allow_bits(filter, SCMP_SYS(mprotect), 2, PROT_EXEC, 0);
 }
 

@@ -58,9 +58,10 @@ static int open_scratch(const char *path, uid_t user, struct error *error)
 	if (fd < 0 || fstat(fd, &folder) < 0 || (folder.st_uid != user && folder.st_uid != geteuid()) ||
 	    (folder.st_uid != user && fchown(fd, user, -1) < 0)) {
 		fd_close(&fd);
-		return fail(error,
-		            "%s is for disk layers, but is not this user's folder; remove it, or set TMPDIR",
-		            path);
+		return fail(
+			error,
+			"%s is for disk layers, but is not this user's folder; remove it, or set TMPDIR to a file system that keeps owners",
+			path);
 	}
 	fchmod(fd, 0700);
 	flock(fd, LOCK_SH | LOCK_NB);
@@ -98,7 +99,8 @@ static int grant_disks(struct confinement *confinement, const struct virtio_bus 
 				error,
 				"the disk %s does not belong to the user that --user names; chown it, or add ,cow or ,ro",
 				image->path);
-		if (block->store.scratch && narrow_scratch(confinement, &block->store, error) < 0)
+		if (block->store.scratch && (confinement->on || account->given) &&
+		    narrow_scratch(confinement, &block->store, error) < 0)
 			return -1;
 	}
 	return 0;
@@ -133,12 +135,20 @@ int confinement_prepare(struct confinement *confinement, const struct virtio_bus
 	return grant_disks(confinement, devices, error);
 }
 
-/* The folder is new, and nobody else can enter it until the last step. */
+/* Nobody else can enter a new folder until the last step. One that was left over may hold anyone's files. */
 static int hand_over(int folder, const struct account *account)
 {
 	struct dirent **entries;
-	int count = scandirat(folder, ".", &entries, NULL, NULL), result = 0;
+	struct stat status;
+	int count, result = 0;
 
+	if (fstat(folder, &status) < 0)
+		return -1;
+	if (status.st_uid != geteuid()) {
+		errno = EEXIST;
+		return -1;
+	}
+	count = scandirat(folder, ".", &entries, NULL, NULL);
 	if (count < 0)
 		return -1;
 	for (int i = 0; i < count; i++) {
@@ -182,7 +192,11 @@ int confine_keeper_files(struct confinement *confinement, struct error *error)
 
 int confine_keeper_calls(const struct confinement *confinement, struct error *error)
 {
-	return confinement->on ? calls_limit_to_keeper(error) : 0;
+	if (!confinement->on)
+		return 0;
+	/* With it, the pagemaps that the keeper opens for its VMs would show physical addresses. */
+	return capabilities_limit(~(UINT64_C(1) << CAP_SYS_ADMIN), error) < 0 ? -1
+	                                                                      : calls_limit_to_keeper(error);
 }
 
 int confine_vm(struct confinement *confinement, struct error *error)

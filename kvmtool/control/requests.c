@@ -154,8 +154,8 @@ static int serve_operation(struct vm *vm, struct connection *connection, json_t 
 		if (!strcmp(name, others[i].name))
 			return others[i].serve(vm, connection, request, error);
 	return fail(error,
-	            "the request must be an object whose op is fork, template, checkpoint, reset, save, "
-	            "migrate, console, disk, balloon, stat or debug");
+	            "the request must be an object whose op is fork, template, console, disk, balloon, stat, "
+	            "debug, checkpoint, reset, save or migrate");
 }
 
 static void serve_json(struct vm *vm, struct connection *connection, const char *payload, size_t size)

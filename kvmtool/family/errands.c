@@ -158,10 +158,11 @@ static void admit(struct keeper *keeper, struct errand *errand)
 	fd_close(&fds[FILE_VSOCK]);
 }
 
+/* A pid outside the keeper's session has gone to a stranger. */
 static bool is_alive(pid_t pid)
 {
 	struct pollfd ended = { (int)syscall(SYS_pidfd_open, pid, 0), POLLIN, 0 };
-	const bool alive = ended.fd >= 0 && poll(&ended, 1, 0) == 0;
+	const bool alive = ended.fd >= 0 && poll(&ended, 1, 0) == 0 && getsid(pid) == getpid();
 
 	fd_close(&ended.fd);
 	return alive;
@@ -180,7 +181,7 @@ static void serve(struct keeper *keeper, struct errand *errand)
 		wards_release(keeper, wards_find(keeper, errand->sender), message->kind == LINE_LEAVE);
 		break;
 	case LINE_REAPED:
-		if (!wards_find(keeper, message->pid) || !is_alive(message->pid))
+		if (!is_alive(message->pid))
 			wards_note_death(keeper, message->pid, message->status);
 		break;
 	case LINE_JOIN:
@@ -221,5 +222,6 @@ void errands_serve(struct keeper *keeper)
 			serve(keeper, &errand);
 		for (size_t j = 0; j < parcel.count; j++)
 			close(parcel.fds[j]);
+		wards_end_overdue(keeper);
 	}
 }

@@ -54,6 +54,7 @@ static noreturn void keep(struct keeper *keeper, int signals)
 			errands_serve(keeper);
 			wards_note_death(keeper, child, status);
 			waitpid(child, NULL, 0);
+			wards_end_overdue(keeper);
 		}
 		if (child < 0)
 			break;

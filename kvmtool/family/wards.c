@@ -87,6 +87,8 @@ static int check_newcomer(const struct keeper *keeper, pid_t pid, const struct l
 		return 0;
 	if (message->source_serial >= keeper->next_serial || name_check(message->source, error) < 0)
 		return fail(error, "the clone's source is not of its family");
+	if (deadline_for(keeper, message) <= now_ns() && message->timeout_ns <= 0 && message->deadline > 0)
+		return fail(error, "its source has run past its --timeout");
 	return check_limit(keeper, 1, error);
 }
 

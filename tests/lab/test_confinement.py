@@ -107,7 +107,7 @@ def test_user_runs_every_vm_and_nat(source):
     assert clone.sh("stat -c %u /s/file") == "0" and (source.folder / "shared/file").stat().st_uid == USER
     clone.reset()
     assert source.home.lkvm("exec", "-n", clone.name, "--", "echo", "hello").stdout == "hello\n"
-    source.home.lkvm("save", "-n", clone.name, source.folder / "saved", umask=0)
+    source.home.lkvm("save", "-n", source.name, source.folder / "saved", umask=0)
     assert stat.S_IMODE((source.folder / "saved").stat().st_mode) == 0o600
     clone.stop()
 
