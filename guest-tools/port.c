@@ -15,16 +15,23 @@
 
 enum { SEED_WORDS = 8, PORT_COUNT = SEED_PORT + sizeof(uint32_t) - CLASSIC_PORT };
 
+static int32_t ask(uint32_t what, uint32_t argument)
+{
+	int32_t answer;
+
+	__asm__ volatile("inl %%dx, %%eax"
+	                 : "=a"(answer)
+	                 : "a"(what), "c"(argument), "d"(REQUEST_PORT)
+	                 : "memory");
+	return answer;
+}
+
 static int request(uint32_t what, uint32_t argument)
 {
 	int32_t answer;
 
-	do
-		__asm__ volatile("inl %%dx, %%eax"
-		                 : "=a"(answer)
-		                 : "a"(what), "c"(argument), "d"(REQUEST_PORT)
-		                 : "memory");
-	while (answer == -EAGAIN);
+	while ((answer = ask(what, argument)) == -EAGAIN)
+		continue;
 	if (answer >= 0)
 		return answer;
 	errno = -answer;

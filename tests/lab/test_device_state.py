@@ -8,11 +8,11 @@ import shutil
 import signal
 import socket
 import threading
-import time
 from pathlib import Path
 
 import pytest
 from agent_client import Client, dial, vsock_path
+from guest_date import assert_same_lag, date_lag
 from harness import BUILD, PATIENCE, Home, receive
 from net_world import (
     GATEWAY,
@@ -269,7 +269,7 @@ def test_balloon_and_console_go_back(vm):
 
 
 def test_work_goes_on_after_a_restore_in_heavy_io(vm, echo_port, tmp_path):
-    home, file = vm.home, tmp_path / "saved"
+    home, file, lag = vm.home, tmp_path / "saved", date_lag(vm)
     vm.sh("exec 5</share/lines 6>/share/scratch; read line <&5; rm /share/scratch")
     refused(home, "save", "-n", vm.name, file, saying="'scratch' open in the shared folder 'kvm_9p'.*deleted")
     vm.sh("exec 6>&-; while cmp /share/words /share/words && head -c 999 /dev/hwrng >/dev/null; do :; done &")
@@ -296,6 +296,5 @@ def test_work_goes_on_after_a_restore_in_heavy_io(vm, echo_port, tmp_path):
     assert clone.report["forwards"][0]["host_port"] != FIXED_PORT
     for guest in (restored, clone):
         assert_serves(guest)
-        before = time.time()
-        assert before - 2 < int(guest.sh("date +%s")) < time.time() + 2
+        assert_same_lag(guest, lag)
         assert guest.sh("cat <&5") == "two\nthree"

@@ -4,6 +4,7 @@ import re
 import time
 
 import pytest
+from guest_date import date_lag
 from harness import BUILD, PATIENCE, GuestError, Vm
 
 IMAGE = BUILD / "tests/workloads.cpio"
@@ -48,13 +49,6 @@ def smp(four_cpus):
 def clones_of(source):
     vms = source.home.list("--run", "--ended")
     return [Vm(source.home, vm["name"]) for vm in vms if vm["source"] == source.name]
-
-
-def date_lag(vm):
-    """The least and the most seconds by which the guest's date may be behind the host's."""
-    before = time.time()
-    date = int(vm.sh("date +%s"))
-    return before - date - 1, time.time() - date
 
 
 def assert_date_survives_pause_and_fork(source):

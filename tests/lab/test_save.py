@@ -6,12 +6,12 @@ import signal
 import socket
 import struct
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 import saved_format
 from disk_images import tool
+from guest_date import assert_same_lag, date_lag
 from harness import PATIENCE, receive
 from puppet_guest import answers, ask, message, refused, start, until
 from puppet_host import family, keeper_of, pid_of
@@ -225,18 +225,18 @@ def test_linux_comes_back_with_its_files_a_new_identity_and_the_date(home, tmp_p
     vm.sh("exec 6>/h/gone && rm /h/gone")
     refused(home, "save", "-n", vm.name, tmp_path / "vm", saying="gone")
     vm.sh("exec 6>&-")
+    lag = date_lag(vm)
     file = save(vm, tmp_path / "vm")
     refused(home, "restore", file, saying="--9p")
 
     copies = [restore(home, file, *share), migrate(restore(home, file, *share), *share)]
-    script = "cat /tmp/a; dd if=/dev/vda count=1 iflag=direct status=none | head -1; hostname; date +%s"
+    script = "cat /tmp/a; dd if=/dev/vda count=1 iflag=direct status=none | head -1; hostname"
     script += "; cat /proc/sys/kernel/random/uuid"
     uuids = set()
     for copy in copies:
-        before = time.time()
-        *texts, date, uuid = home.lkvm("exec", "-n", copy.name, "--", "sh", "-c", script).stdout.split()
+        *texts, uuid = home.lkvm("exec", "-n", copy.name, "--", "sh", "-c", script).stdout.split()
         assert texts == ["memory", "disk", copy.name]
-        assert before - 2 < int(date) < time.time() + 1
+        assert_same_lag(copy, lag)
         uuids.add(uuid)
     assert len(uuids) == 2
     copies[1].sh("echo still >&5")
