@@ -1,8 +1,11 @@
+#include <errno.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/util.h"
 #include "cli/commands.h"
 #include "clone/fork.h"
+#include "control/client.h"
 
 static void print_names(json_t *reply)
 {
@@ -27,6 +30,26 @@ static void print_details(json_t *reply)
 	json_array_foreach (json_object_get(reply, "clones"), i, clone)
 		describe_memory(clone);
 	print_json(reply);
+}
+
+/* Nobody has learnt their names. */
+static void stop_clones(json_t *reply)
+{
+	int home = open_home_or_die();
+	json_t *clone;
+	size_t i;
+
+	json_array_foreach (json_object_get(reply, "clones"), i, clone) {
+		const char *name = json_string_value(json_object_get(clone, "name"));
+		struct client client;
+		struct error error;
+
+		if (!name || client_open(&client, home, name, PATIENCE_MS, &error) < 0)
+			continue;
+		if (client_tell(&client, MESSAGE_STOP, &error) == 0)
+			client_await_end(&client, &error);
+		client_close(&client);
+	}
 }
 
 int command_fork(int argc, char **argv)
@@ -57,6 +80,13 @@ int command_fork(int argc, char **argv)
 	                     json_pack("{ssso*sbso*so*}", "op", "fork", "count",
 	                               count ? json_integer(count) : NULL, "detach", detach, "resettable",
 	                               resettable ? json_true() : NULL, "timeout", seconds));
-	(json ? print_details : print_names)(reply);
+	(json ? print_details : print_names)(json_incref(reply));
+	if (fflush(stdout) != 0 || ferror(stdout)) {
+		int code = errno;
+
+		stop_clones(reply);
+		die(EXIT_FATAL, "cannot write to stdout: %s", strerror(code));
+	}
+	json_decref(reply);
 	return 0;
 }

@@ -150,7 +150,14 @@ class Resettable(Operation):
 class Command(Operation):
     def act(self):
         name = self.home.new_name()
-        self.run_client("fork", "-n", self.source.name, "-d", name)
+        try:
+            self.run_client("fork", "-n", self.source.name, "-d", name)
+        except GuestError as error:
+            # This clone has run, so it has a record, as any that was stopped.
+            if "stdout" in str(error):
+                assert Vm(self.home, name).wait() == 0
+                (self.home.state / f"{name}.record").unlink()
+            raise
         return [Vm(self.home, name)]
 
     def run_client(self, *arguments):

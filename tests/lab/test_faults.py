@@ -1,6 +1,6 @@
-"""A seeded sample of `make fault-sweep`, which fails each system call of an operation in turn."""
+"""A fixed sample of `make fault-sweep`, which fails each system call of an operation in turn."""
 
-import random
+import zlib
 
 import pytest
 from faults.operations import OPERATIONS
@@ -11,8 +11,10 @@ SAMPLE = 5
 
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_failed_call_gives_its_cause_and_leaves_nothing(operation):
-    outcomes, failures = sweep(
-        operation, lambda sites: random.Random(operation).sample(sorted(sites), SAMPLE)
-    )
+    def rank(site):
+        """By name and not by place, so that a poll more or less leaves the sample as it is."""
+        return zlib.crc32(f"{operation} {site}".encode())
+
+    outcomes, failures = sweep(operation, lambda sites: sorted(sites, key=rank)[:SAMPLE])
     assert failures == []
     assert outcomes["refused"] + outcomes["survived"] > 0

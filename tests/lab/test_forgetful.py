@@ -31,6 +31,7 @@ STEPS = [
 @pytest.fixture
 def forgetful(tmp_path):
     with Home(program=BUILD / "tests/lkvm-forgetful") as home:
+        (tmp_path / "forgotten").write_text("0")
         home.env["FORGOTTEN"] = str(tmp_path / "forgotten")
         yield home
 
@@ -43,7 +44,7 @@ def test_goes_red_without_its_step(forgetful, tmp_path, step, test):
     with pytest.raises((AssertionError, GuestError, ConnectionError, FileNotFoundError)) as failure:
         getattr(test_state, name)(forgetful, *arguments)
     print(failure.exconly())
-    assert (tmp_path / "forgotten").exists(), "the test failed before any step was left out"
+    assert (tmp_path / "forgotten").read_text() == "1", "the test failed before any step was left out"
     assert "timed out" not in str(failure.value)
 
 
@@ -51,4 +52,4 @@ def test_stays_green_when_nothing_is_left_out(forgetful, tmp_path):
     forgetful.env["FORGET"] = "nothing"
     test_state.test_segment_and_control_registers(forgetful)
     test_state.test_vmgenid_bytes(forgetful)
-    assert not (tmp_path / "forgotten").exists()
+    assert (tmp_path / "forgotten").read_text() == "0"
