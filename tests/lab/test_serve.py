@@ -1,5 +1,6 @@
 """lkvm serve with real guests. What needs none is in tests/test_serve.py."""
 
+import contextlib
 import json
 import random
 import re
@@ -11,6 +12,7 @@ from http.client import HTTPConnection
 
 import pytest
 from harness import BUILD, PATIENCE, Vm
+from puppet_guest import until
 from serving import Service, exchange, read_all
 
 IMAGES = BUILD / "tests/serve"
@@ -45,38 +47,40 @@ def service(services, request):
     return services[request.param]
 
 
-def get_all(service, *paths):
-    """On one connection."""
-    client, bodies = HTTPConnection("127.0.0.1", service.port, timeout=PATIENCE), []
-    for path in paths:
+@contextlib.contextmanager
+def one_connection(service):
+    def fetch(path):
         client.request("GET", path)
         response = client.getresponse()
-        bodies.append(response.read().decode())
-        assert response.status == 200, bodies
-    client.close()
-    return bodies
+        body = response.read().decode()
+        assert response.status == 200, body
+        return body
+
+    with contextlib.closing(HTTPConnection("127.0.0.1", service.port, timeout=PATIENCE)) as client:
+        yield fetch
 
 
 def get(service, path):
-    return get_all(service, path)[0]
+    with one_connection(service) as fetch:
+        return fetch(path)
 
 
 def clone_of(service):
     return Vm(service.home, get(service, "/act?name").strip())
 
 
-def accesses(status):
-    return int(re.search(r"Total Accesses: (\d+)", status)[1])
+def accesses(fetch):
+    """lighttpd adds them up once a second."""
+    return int(re.search(r"Total Accesses: (\d+)", fetch("/status?auto"))[1])
 
 
 def test_a_global_a_file_and_the_disks_last_for_one_connection(service):
-    name, counts = clone_of(service).name, set()
+    name = clone_of(service).name
     for _ in range(2):
-        before, first, second, after = get_all(service, "/status?auto", *["/act?mark"] * 2, "/status?auto")
-        assert (first.split(), second.split()) == ([], PLACES)
-        assert accesses(after) > accesses(before)
-        counts.add(accesses(before))
-    assert counts == {1}, "only the warm-up is remembered"
+        with one_connection(service) as fetch:
+            assert accesses(fetch) <= 1, "only the warm-up is remembered"
+            assert (fetch("/act?mark").split(), fetch("/act?mark").split()) == ([], PLACES)
+            until(lambda: accesses(fetch) > 1)
     assert clone_of(service).name == name
     assert not any(b"mark" in disk.read_bytes() for disk in service.home.path.glob("*.img"))
 
