@@ -137,7 +137,9 @@ def test_a_hang_costs_only_its_own_request(services):
 
 def test_a_clone_that_has_grown_is_replaced(services):
     service = services["lighttpd"]
-    before = get_all(service, "/act?name", "/act?grow")[0].strip()
+    with one_connection(service) as fetch:
+        before = fetch("/act?name").strip()
+        fetch("/act?grow")
     assert clone_of(service).name != before
     assert re.search(f"'{before}' has grown to .* past --max-private", service.output())
 
