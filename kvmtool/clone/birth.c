@@ -41,7 +41,7 @@ static int look_at_gate(const struct birth *birth, int timeout_ms)
 {
 	struct pollfd gate = { birth->gate, POLLIN, 0 };
 
-	return TEMP_FAILURE_RETRY(poll(&gate, 1, timeout_ms)) < 0 ? POLLHUP : gate.revents;
+	return PERSIST(poll(&gate, 1, timeout_ms)) < 0 ? POLLHUP : gate.revents;
 }
 
 /*
