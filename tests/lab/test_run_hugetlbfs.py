@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 import subprocess
 from pathlib import Path
@@ -56,7 +57,7 @@ def check_saving_a_source_that_takes_its_pages_back(home, mount):
         assert connection.recv(1) == b""
     assert answers(source)
     source.stop()
-    until(lambda: f"HugePages_Free:{PAGES:8}" in Path("/proc/meminfo").read_text())
+    until(lambda: re.search(rf"HugePages_Free: +{PAGES}\n", Path("/proc/meminfo").read_text()))
 
 
 def test_hugetlbfs(home):
