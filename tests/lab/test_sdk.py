@@ -275,12 +275,18 @@ def test_clone_ends_at_its_timeout(hyperfork_source):
 
 def test_restored_vms_have_the_variables_and_their_own_randomness(hyperfork_source, tmp_path):
     async def restore_template():
-        async with aio.restore(file, template=True, pool=1) as template, template.fork() as clone:
+        async with (
+            aio.restore(file, template=True, pool=1, flags=flags) as template,
+            template.fork() as clone,
+        ):
             return (await clone.python(code)).value
 
     file, code = tmp_path / "warm.vm", "kept, random.random()"
     hyperfork_source.save(file)
-    with hyperfork.restore(file) as vm:
+    flags = ["--network", "mode=user,forward=8000"]
+    with pytest.raises(hyperfork.BootError, match=" ".join(flags)):
+        hyperfork.restore(file)
+    with hyperfork.restore(file, flags=flags) as vm:
         first = vm.python(code).value
     second = asyncio.run(restore_template())
     assert first[0] == second[0] == 42 and first[1] != second[1]
