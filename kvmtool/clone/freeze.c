@@ -10,8 +10,6 @@
 #include "base/util.h"
 #include "clone/pagemap.h"
 
-#define ADVICE_COLLAPSE 25 /* MADV_COLLAPSE, from Linux 6.1 */
-
 struct freezing {
 	const struct ram *ram;
 	uint64_t size, held;

@@ -18,8 +18,6 @@
 #include "saved/state.h"
 #include "vm/vm.h"
 
-#define ADVICE_COLLAPSE 25 /* MADV_COLLAPSE, from Linux 6.1 */
-
 enum { FILE_PATIENCE_MS = 30000 };
 
 static_assert(sizeof(struct page_run) == 8, "the working set is saved as it lies in memory");

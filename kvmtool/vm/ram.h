@@ -10,6 +10,7 @@
 
 #define PAGE UINT64_C(4096)
 #define HUGE_PAGE_SIZE (UINT64_C(2) << 20)
+#define ADVICE_COLLAPSE 25 /* MADV_COLLAPSE, from Linux 6.1 */
 
 enum { RAM_MAX_REGIONS = 2 };
 
