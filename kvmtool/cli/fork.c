@@ -46,8 +46,7 @@ static void stop_clones(json_t *reply)
 
 		if (!name || client_open(&client, home, name, PATIENCE_MS, &error) < 0)
 			continue;
-		if (client_tell(&client, MESSAGE_STOP, &error) == 0)
-			client_await_end(&client, &error);
+		client_stop(&client, &error);
 		client_close(&client);
 	}
 }

@@ -30,7 +30,7 @@ static int stop_one(int home, const char *name, struct error *error)
 	if (client_open(&client, home, name, PATIENCE_MS, error) < 0)
 		return -1;
 	fd = record_open(home, name, &record, error);
-	result = client_tell(&client, MESSAGE_STOP, error) < 0 ? -1 : client_await_end(&client, error);
+	result = client_stop(&client, error);
 	client_close(&client);
 	if (fd >= 0 && result == 0)
 		result = record_wait(fd, &record, error);

@@ -96,8 +96,7 @@ static noreturn void guard(int socket, const char *source)
 	}
 	send(socket, &report, sizeof(report), MSG_NOSIGNAL);
 	(void)!read(socket, &byte, 1);
-	if (client.fd >= 0 && client_tell(&client, MESSAGE_STOP, &ignored) == 0 &&
-	    client_await_end(&client, &ignored) == 0 && fd >= 0)
+	if (client.fd >= 0 && client_stop(&client, &ignored) == 0 && fd >= 0)
 		record_wait(fd, &record, &ignored);
 	close(socket);
 	if (fd >= 0)

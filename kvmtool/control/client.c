@@ -177,3 +177,8 @@ int client_await_end(const struct client *client, struct error *error)
 		continue;
 	return error->code == ENOENT ? 0 : -1;
 }
+
+int client_stop(const struct client *client, struct error *error)
+{
+	return client_tell(client, MESSAGE_STOP, error) < 0 ? -1 : client_await_end(client, error);
+}

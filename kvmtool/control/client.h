@@ -40,3 +40,6 @@ json_t *client_call(const struct client *client, json_t *request, struct error *
 
 /* Waits for the VM to close the connection. */
 int client_await_end(const struct client *client, struct error *error);
+
+/* Tells the VM to stop, and waits for that. */
+int client_stop(const struct client *client, struct error *error);
