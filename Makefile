@@ -18,8 +18,10 @@ MONITOR_INCLUDES := -iquote kvmtool -iquote build/obj
 MONITOR_LINK ?= -static-pie
 MONITOR_LIBRARIES := -ljansson -lseccomp -lxxhash -pthread
 GUEST_CC = $(CC) $(C_FLAGS) -static -s
+BARE_METAL_ENTRY = start
 BARE_METAL_CC = $(CC) -std=gnu11 $(WARNINGS) -O2 -iquote kvmtool -ffreestanding -nostdlib -static -fno-pie -no-pie \
-	-fno-stack-protector -mgeneral-regs-only -mno-red-zone -Wl,-Ttext-segment=0x100000,-e,start,--build-id=none
+	-fno-stack-protector -mgeneral-regs-only -mno-red-zone \
+	-Wl,-Ttext-segment=0x100000,-e,$(BARE_METAL_ENTRY),--build-id=none
 PYTHON := build/venv/bin/python
 
 MONITOR_OBJECTS := $(patsubst kvmtool/%.c,build/obj/%.o,$(wildcard kvmtool/*/*.c kvmtool/*/*/*.c))

@@ -22,10 +22,10 @@ build/tests/disk/identity: tests/disk/identity.c $(STORE_OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -o $@ $^ -Wl,--wrap=open
 
+build/tests/disk/counter.elf: BARE_METAL_ENTRY = count
 build/tests/disk/counter.elf: tests/disk/counter.c tests/puppet/puppet.c | setup-build
 	@mkdir -p $(@D)
-	$(CC) -std=gnu11 $(WARNINGS) -O2 -ffreestanding -nostdlib -static -fno-pie -no-pie -fno-stack-protector \
-		-mgeneral-regs-only -mno-red-zone -Wl,-Ttext-segment=0x100000,-e,count,--build-id=none -o $@ $<
+	$(BARE_METAL_CC) -o $@ $<
 
 build/tests/disk/churn: tests/disk/churn.c | setup-build
 	@mkdir -p $(@D)

@@ -4,10 +4,10 @@ build/tests/faults/saboteur: tests/faults/saboteur.c build/obj/base/fd.o
 	@mkdir -p $(@D)
 	$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -static -o $@ $^ -lseccomp
 
+build/tests/faults/scribe.elf: BARE_METAL_ENTRY = scribe
 build/tests/faults/scribe.elf: tests/faults/scribe.c tests/disk/counter.c tests/puppet/puppet.c | setup-build
 	@mkdir -p $(@D)
-	$(CC) -std=gnu11 $(WARNINGS) -O2 -ffreestanding -nostdlib -static -fno-pie -no-pie -fno-stack-protector \
-		-mgeneral-regs-only -mno-red-zone -Wl,-Ttext-segment=0x100000,-e,scribe,--build-id=none -o $@ $<
+	$(BARE_METAL_CC) -o $@ $<
 
 # Fails every system call in turn, where `make test` takes a sample. SWEEP_ARGS='save reset' picks operations.
 .PHONY: fault-sweep
