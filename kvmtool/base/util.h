@@ -1,8 +1,10 @@
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/param.h>
 #include <time.h>
 
@@ -17,6 +19,14 @@
 #define MIB (UINT64_C(1) << 20)
 #define GIB (UINT64_C(1) << 30)
 #define NS_PER_SECOND INT64_C(1000000000)
+
+/* `size` is at least 1. */
+static inline bool is_zero(const void *bytes, size_t size)
+{
+	const uint8_t *first = bytes;
+
+	return !*first && !memcmp(first, first + 1, size - 1);
+}
 
 static inline int64_t clock_ns(clockid_t clock)
 {

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 
 #include "base/fd.h"
@@ -30,14 +29,14 @@ static bool was_never_written(int pagemap, const uint8_t *chunk, size_t size)
 }
 
 /* Reading a hole in an earlier template's file would fill it, for as long as that file lasts. */
-static bool is_zero(const struct freezing *freezing, uint64_t at, size_t size)
+static bool is_blank(const struct freezing *freezing, uint64_t at, size_t size)
 {
 	const uint8_t *chunk = freezing->ram->regions[0].host + at;
 	const bool *holes = freezing->ram->holes;
 
 	if (holes && holes[at / HUGE_PAGE_SIZE] && was_never_written(freezing->pagemap, chunk, size))
 		return true;
-	return !chunk[0] && !memcmp(chunk, chunk + 1, size - 1);
+	return is_zero(chunk, size);
 }
 
 /*
@@ -50,7 +49,7 @@ static int copy_to_file(struct freezing *freezing)
 		uint8_t *chunk = freezing->ram->regions[0].host + at;
 		size_t length = MIN(freezing->size - at, HUGE_PAGE_SIZE);
 
-		if (is_zero(freezing, at, length)) {
+		if (is_blank(freezing, at, length)) {
 			freezing->holes[at / HUGE_PAGE_SIZE] = true;
 		} else {
 			if (freezing->ram->huge_pages && pwrite(freezing->file, chunk, 1, (off_t)at) == 1)

@@ -51,7 +51,7 @@ int origin_create(struct origin *origin, const struct ram *ram, struct error *er
 	close(pair[1]);
 	origin->socket = pair[0];
 	if (!(origin->copies = ram_map_scratch(size + PAGE)) ||
-	    !(origin->copied = ram_map_scratch(howmany(size / PAGE, 64) * sizeof(uint64_t))))
+	    !(origin->copied = ram_map_scratch(bitmap_bytes(size / PAGE))))
 		return fail_errno(error, "cannot map the clone's checkpoint");
 	/* A page and its copy that are a power of two apart would fight for one set of the TLB. */
 	if ((origin->copies - ram->regions[0].host) / PAGE % 2 == 0)
@@ -67,13 +67,8 @@ static int fetch_batch(struct origin *origin, const uint32_t *pages, size_t coun
 	ssize_t size = fd_send(origin->socket, pages, count * sizeof(*pages), NULL, 0);
 
 	list_pages(parts, origin->copies, pages, count);
-	if (size >= 0 && (size = TEMP_FAILURE_RETRY(recvmsg(origin->socket, &answer, 0))) < 0) {
-		int code = errno;
-
-		if (recv(origin->socket, NULL, 0, 0) < 0)
-			shutdown(origin->socket, SHUT_RDWR);
-		errno = code;
-	}
+	if (size >= 0 && (size = PERSIST(recvmsg(origin->socket, &answer, 0))) < 0)
+		shutdown(origin->socket, SHUT_RDWR);
 	if (size < 0 && errno != EPIPE && errno != ECONNRESET)
 		return fail_errno(error, "cannot read the checkpoint's pages");
 	if (size != (ssize_t)(count * PAGE))

@@ -9,15 +9,10 @@
 #include "base/fd.h"
 #include "base/util.h"
 #include "clone/pagemap.h"
+#include "vm/pre_fault.h"
 #include "vm/vm.h"
 
 enum { REPORT_AFTER_SECONDS = 2, PAGEMAP_BATCH = 2048 };
-
-/* KVM_PRE_FAULT_MEMORY, from Linux 6.11. */
-struct pre_fault {
-	uint64_t address, size, flags, padding[5];
-};
-#define PRE_FAULT_MEMORY _IOWR(KVMIO, 0xd5, struct pre_fault)
 
 static void *host_address(const struct vm *vm, const struct page_run *run)
 {

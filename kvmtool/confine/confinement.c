@@ -6,10 +6,10 @@
 #include <linux/capability.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include "devices/disk/block.h"
+#include "devices/disk/scratch.h"
 #include "devices/share/session.h"
 #include "devices/share/share.h"
 
@@ -44,42 +44,14 @@ static int grant_shares(struct confinement *confinement, const struct virtio_bus
 	return 0;
 }
 
-/* Anyone can make a folder of this name first. The lock keeps systemd-tmpfiles from clearing it away. */
-static int open_scratch(const char *path, uid_t user, struct error *error)
-{
-	struct stat folder;
-	int fd;
-
-	if (mkdir(path, 0700) < 0 && errno != EEXIST)
-		return fail_errno(error, "cannot make %s for disk layers", path);
-	fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-	if (fd < 0 && errno != EACCES && errno != ENOTDIR && errno != ELOOP)
-		return fail_errno(error, "cannot open %s for disk layers", path);
-	if (fd < 0 || fstat(fd, &folder) < 0 || (folder.st_uid != user && folder.st_uid != geteuid()) ||
-	    (folder.st_uid != user && fchown(fd, user, -1) < 0)) {
-		fd_close(&fd);
-		return fail(
-			error,
-			"%s is for disk layers, but is not this user's folder; remove it, or set TMPDIR to a file system that keeps owners",
-			path);
-	}
-	fchmod(fd, 0700);
-	flock(fd, LOCK_SH | LOCK_NB);
-	return fd;
-}
-
 /* All of TMPDIR would be too much to grant. Layers have no names, so a user's families can share a folder. */
 static int narrow_scratch(struct confinement *confinement, struct store *store, struct error *error)
 {
 	const uid_t user = confinement->account.given ? confinement->account.user : geteuid();
-	char *path;
 
-	if (asprintf(&path, "%s/lkvm-%u", store->scratch, user) < 0)
-		return fail_errno(error, "cannot name the folder for disk layers");
-	free(store->scratch);
-	confinement->scratch = store->scratch = path;
 	fd_close(&confinement->scratch_lock);
-	confinement->scratch_lock = open_scratch(path, user, error);
+	confinement->scratch_lock = scratch_narrow(&store->scratch, user, error);
+	confinement->scratch = store->scratch;
 	if (confinement->scratch_lock < 0)
 		return -1;
 	return grant(confinement, confinement->scratch_lock, "", RIGHTS_KEEP_FILES, error);

@@ -10,9 +10,7 @@
 #include <sys/socket.h>
 
 #include "confine/calls.h"
-
-/* This is newer than the oldest headers that we build with. */
-#define PRE_FAULT_MEMORY _IOWR(KVMIO, 0xd5, uint64_t[8])
+#include "vm/pre_fault.h"
 
 static void allow_requests(struct filter *filter)
 {

@@ -3,7 +3,6 @@
 #include "base/util.h"
 #include "clone/pagemap.h"
 #include "devices/disk/contents.h"
-#include "devices/disk/io.h"
 #include "vm/vm.h"
 
 enum { CHUNK_PAGES = HUGE_PAGE_SIZE / PAGE, WORD_BITS = 64 };

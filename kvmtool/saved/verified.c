@@ -6,13 +6,10 @@
 #include <xxhash.h>
 
 #include "base/fd.h"
+#include "base/file_time.h"
 #include "base/util.h"
 
 #define LIST_NAME "verified"
-
-/* A write leaves the times as they are if it falls in the same tick of the file system's clock. */
-#define FINE_TICK_NS (NS_PER_SECOND / 50)
-#define COARSE_TICK_NS (3 * NS_PER_SECOND)
 
 enum { SLOTS = 4096 };
 
@@ -34,8 +31,7 @@ static bool describe(int fd, uint64_t header_checksum, struct entry *entry)
 	};
 	entry->at = (off_t)(XXH3_64bits(facts, 2 * sizeof(*facts)) % SLOTS * sizeof(entry->stamp));
 	entry->stamp = XXH3_64bits(facts, sizeof(facts));
-	entry->settled = file.st_ctim.tv_sec * NS_PER_SECOND + file.st_ctim.tv_nsec +
-	                 (file.st_ctim.tv_nsec ? FINE_TICK_NS : COARSE_TICK_NS);
+	entry->settled = file_settled_at(&file);
 	return true;
 }
 

@@ -10,11 +10,6 @@
 
 enum { RING_ENTRIES = 16384, RING_BYTES = RING_ENTRIES * sizeof(struct kvm_dirty_gfn) };
 
-static size_t bitmap_bytes(uint64_t ram_bytes)
-{
-	return howmany(ram_bytes / PAGE, 64) * sizeof(uint64_t);
-}
-
 /* A multiple of 64, since only a full first region has another after it. */
 static uint64_t first_page(const struct ram *ram, size_t region)
 {
@@ -27,7 +22,7 @@ int dirty_log_prepare(struct vm *vm, struct error *error)
 	uint64_t size = ram_size(&vm->ram);
 
 	if (!(set->pages = ram_map_scratch(size / PAGE * sizeof(*set->pages))) ||
-	    !(set->bits = ram_map_scratch(bitmap_bytes(size))))
+	    !(set->bits = ram_map_scratch(bitmap_bytes(size / PAGE))))
 		return fail_errno(error, "cannot map the log of written pages");
 	vm->dirty.has_rings = true;
 	return 0;
@@ -113,7 +108,7 @@ static int flush_rings(struct vm *vm, struct error *error)
 
 int dirty_watch_begin(struct vm *vm, struct error *error)
 {
-	size_t size = bitmap_bytes(ram_size(&vm->ram));
+	size_t size = bitmap_bytes(ram_size(&vm->ram) / PAGE);
 
 	if ((vm->dirty.has_rings ? flush_rings(vm, error) : machine_set_memory(vm, true, error)) < 0) {
 		dirty_watch_end(vm);
@@ -141,7 +136,7 @@ static int read_bitmaps(struct vm *vm, uint64_t *bits, struct error *error)
 
 const uint64_t *dirty_watch_take(struct vm *vm, struct error *error)
 {
-	size_t size = bitmap_bytes(ram_size(&vm->ram));
+	size_t size = bitmap_bytes(ram_size(&vm->ram) / PAGE);
 	uint64_t *taken = vm->dirty.taken, *watched = vm->ram.watched;
 
 	if (vm->dirty.has_rings)

@@ -11,6 +11,11 @@ struct page_set {
 	size_t count;
 };
 
+static inline size_t bitmap_bytes(size_t bits)
+{
+	return (bits + 63) / 64 * sizeof(uint64_t);
+}
+
 static inline bool bit_is_set(const uint64_t *bits, size_t index)
 {
 	return bits[index / 64] >> index % 64 & 1;

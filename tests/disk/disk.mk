@@ -1,6 +1,6 @@
 TEST_INPUTS += build/tests/disk/model $(addprefix build/tests/disk/,requests ending identity plan counter.elf guest.cpio)
 
-STORE_OBJECTS := $(patsubst %,build/obj/devices/disk/%.o,changes compaction fingerprint image io journal layer merge stack store) \
+STORE_OBJECTS := $(patsubst %,build/obj/devices/disk/%.o,changes compaction fingerprint image io journal layer merge scratch stack store) \
 	build/obj/base/error.o build/obj/base/fd.o
 FAULTY_CALLS := pwritev fallocate ftruncate fsync fdatasync sync_file_range renameat unlinkat
 

@@ -13,10 +13,9 @@
 #include "base/util.h"
 #include "fuzz.h"
 #include "kvm.h"
+#include "vm/pre_fault.h"
 #include "vm/vm.h"
 #include "wrap.h"
-
-enum { PRE_FAULT_MEMORY = 0xd5 };
 
 static struct kvm_regs registers;
 
@@ -98,9 +97,9 @@ WRAP(int, ioctl, int fd, unsigned long request, void *argument)
 	case KVM_GET_REGS:
 		*(struct kvm_regs *)argument = registers;
 		return 0;
+	case PRE_FAULT_MEMORY:
+		return -1;
 	default:
-		if (_IOC_NR(request) == PRE_FAULT_MEMORY)
-			return -1;
 		if (_IOC_DIR(request) == _IOC_READ)
 			memset(argument, 0, _IOC_SIZE(request));
 		return 0;

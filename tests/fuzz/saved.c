@@ -13,7 +13,6 @@
 
 #include "base/util.h"
 #include "devices/disk/contents.h"
-#include "devices/disk/io.h"
 #include "parts.h"
 #include "saved/restoring.h"
 #include "stage.h"

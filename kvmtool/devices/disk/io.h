@@ -3,7 +3,6 @@
 
 #include <stdbool.h>
 #include <stdint.h>
-#include <string.h>
 #include <sys/uio.h>
 
 enum { SECTOR = 512 };
@@ -38,10 +37,5 @@ uint64_t io_hole_size(int fd, uint64_t at, uint64_t size);
 
 /* Opens the same file again, with a description that cannot write. It needs /proc. */
 int io_reopen_for_reading(int fd);
-
-static inline bool is_zero(const char *bytes, size_t size)
-{
-	return !bytes[0] && !memcmp(bytes, bytes + 1, size - 1);
-}
 
 void backing_close(struct backing *file);

@@ -4,13 +4,10 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "base/file_time.h"
 #include "base/util.h"
 
 enum { BLOCK = 4096, BUFFER = 256 << 10 };
-
-/* The kernel's file times move in ticks, and those of some file systems in seconds. */
-#define FINE_TICK_NS (NS_PER_SECOND / 50)
-#define COARSE_TICK_NS (2 * NS_PER_SECOND)
 
 static uint64_t nanoseconds(struct timespec time)
 {
@@ -20,7 +17,7 @@ static uint64_t nanoseconds(struct timespec time)
 /* Returns 1 if any later write will change the stamp, or 0. */
 static int read_stamp(const struct image *image, uint64_t stamp[4])
 {
-	uint64_t now = clock_ns(CLOCK_REALTIME);
+	int64_t now = clock_ns(CLOCK_REALTIME);
 	struct stat file;
 
 	if (fstat(image->reader.fd, &file) < 0)
@@ -29,8 +26,7 @@ static int read_stamp(const struct image *image, uint64_t stamp[4])
 	stamp[1] = file.st_ino;
 	stamp[2] = nanoseconds(file.st_mtim);
 	stamp[3] = nanoseconds(file.st_ctim);
-	return S_ISREG(file.st_mode) &&
-	       stamp[3] + (file.st_ctim.tv_nsec ? FINE_TICK_NS : COARSE_TICK_NS) < now;
+	return S_ISREG(file.st_mode) && file_settled_at(&file) < now;
 }
 
 static int hash_blocks(XXH3_state_t *state, const struct image *image, char *buffer)

@@ -7,6 +7,7 @@
 
 #include "base/util.h"
 #include "devices/disk/compaction.h"
+#include "devices/disk/scratch.h"
 
 /* The processes of a family that has just ended may take a moment to let go. */
 #define GRACE_NS NS_PER_SECOND
@@ -62,24 +63,11 @@ static int claim(struct store *store, enum store_mode mode, struct error *error)
 	return image_mark_in_use(&store->image, error);
 }
 
-static int find_scratch(struct store *store, struct error *error)
-{
-	const char *folder = getenv("TMPDIR");
-
-	if (!folder || !*folder)
-		folder = "/var/tmp";
-	store->scratch = realpath(folder, NULL);
-	if (store->scratch && access(store->scratch, W_OK | X_OK) == 0)
-		return 0;
-	return fail(error, "cannot keep disk layers in %s: %s; set TMPDIR to a folder that you can write to",
-	            folder, strerror(errno));
-}
-
 int store_open(struct store *store, const char *path, enum store_mode mode, bool direct, struct error *error)
 {
 	*store = (struct store){ .journal.folder = -1, .thawed = mode == STORE_WRITE };
 	if (image_open(&store->image, path, mode == STORE_WRITE, direct, error) < 0 ||
-	    (mode != STORE_READ_ONLY && find_scratch(store, error) < 0))
+	    (mode != STORE_READ_ONLY && scratch_find(&store->scratch, error) < 0))
 		return -1;
 	return claim(store, mode, error);
 }
@@ -87,7 +75,7 @@ int store_open(struct store *store, const char *path, enum store_mode mode, bool
 int store_open_part(struct store *store, int fd, uint64_t start, uint64_t size, struct error *error)
 {
 	*store = (struct store){ .journal.folder = -1 };
-	return image_open_part(&store->image, fd, start, size, error) < 0 ? -1 : find_scratch(store, error);
+	return image_open_part(&store->image, fd, start, size, error) < 0 ? -1 : scratch_find(&store->scratch, error);
 }
 
 int store_begin(struct store *store, struct error *error)
