@@ -75,9 +75,9 @@ build/guest/overlay/bin/rewind: | build/guest/overlay/bin/checkpoint
 build/guest/overlay/reset: | build/guest/overlay/bin/timer-reset
 	ln -sf bin/timer-reset $@
 
-build/guest/init: guest-tools/init.c $(PORT) | setup-build
+build/guest/init: $(wildcard guest-tools/init/*.[ch]) $(PORT) | setup-build
 	@mkdir -p $(@D)
-	$(GUEST_CC) -o $@ $< guest-tools/port.c
+	$(GUEST_CC) -o $@ $(filter %.c,$^)
 
 build/guest/python/libhyperfork-guest.so: $(PORT) | setup-build
 	@mkdir -p $(@D)

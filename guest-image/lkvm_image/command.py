@@ -7,7 +7,7 @@ from .recipe import Recipe
 from .report import BuildError
 from .tree import Tree, encode, file, folder
 
-# guest-tools/init.c reads this file.
+# guest-tools/init/command.c reads this file.
 COMMAND_FILE = "/etc/hyperfork/command"
 DEFAULT_ENV = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root"}
 
