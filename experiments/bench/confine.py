@@ -31,7 +31,8 @@ def run(runs: int) -> Iterator[Row]:
     with Home() as home:
         sources = filled(home, MIB, "--no-confine"), filled(home, MIB)
         yield from compare("live", *sources, runs)
-        for kind in ("template", "pool"):
+        # Each template learns a working set of its own, and two that differ would hide the cost.
+        for kind in ("no working set", "pool"):
             free, confined = (trained(source, kind) for source in sources)
             yield from compare(kind, free, confined, runs)
             free.stop()
