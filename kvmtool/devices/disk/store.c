@@ -75,7 +75,9 @@ int store_open(struct store *store, const char *path, enum store_mode mode, bool
 int store_open_part(struct store *store, int fd, uint64_t start, uint64_t size, struct error *error)
 {
 	*store = (struct store){ .journal.folder = -1 };
-	return image_open_part(&store->image, fd, start, size, error) < 0 ? -1 : scratch_find(&store->scratch, error);
+	return image_open_part(&store->image, fd, start, size, error) < 0
+	               ? -1
+	               : scratch_find(&store->scratch, error);
 }
 
 int store_begin(struct store *store, struct error *error)
