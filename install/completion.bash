@@ -22,6 +22,12 @@ _lkvm_help() {
 	esac 2>/dev/null
 }
 
+# A switch that is on by default is of use only in its --no- form.
+_lkvm_flags() {
+	sed -nE -e 's/^( +(-[a-zA-Z], )?--)([a-z0-9-]+  .*\(default\))/\1no-\3/' \
+		-e 's/^ +(-[a-zA-Z]( [A-Z]+)?, )?(--[a-z0-9-]+).*/\3/p'
+}
+
 # With nothing offered, bash completes a file's name.
 _lkvm() {
 	local lkvm=${1/#\~\//$HOME/} word=$2 previous=$3 command=${COMP_WORDS[1]} earlier states=(--run)
@@ -37,11 +43,10 @@ _lkvm() {
 	elif [[ $command == image ]] && ((COMP_CWORD == 2)); then
 		_lkvm_offer "$word" <<<build
 	elif [[ $word == -* ]]; then
-		_lkvm_offer "$word" < <(_lkvm_help "$lkvm" "$command" |
-			sed -nE 's/^ +(-[a-zA-Z]( [A-Z]+)?, )?(--[a-z0-9-]+).*/\3/p')
+		_lkvm_offer "$word" < <(_lkvm_help "$lkvm" "$command" | _lkvm_flags)
 	elif [[ $command == run || $command == serve || $command == sandbox ]]; then
 		[[ $previous != -i && $previous != --initrd || ! $word ]] || _lkvm_offer "$word" <<<$'base\npython'
-	elif [[ $previous =~ ^(-n|--name|--src|--except)$ ]]; then
+	elif [[ $command != restore && $previous =~ ^(-n|--name|--src|--except)$ ]]; then
 		_lkvm_offer "$word" < <(_lkvm_names "$lkvm" "${states[@]}")
 	elif [[ $command == cp && $word ]] && ! compgen -f -- "$word" >/dev/null; then
 		_lkvm_offer "$word" < <(_lkvm_names "$lkvm" --run | sed 's/$/:/')

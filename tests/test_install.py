@@ -141,6 +141,8 @@ def complete(prefix, home, *words):
         ("exec --t", ["--tty", "--timeout"]),
         ("exec -n a -- --t", []),
         ("run --da", ["--daemon"]),
+        ("run --no-c", ["--no-confine"]),
+        ("template --no", ["--no-working-set"]),
         ("run -i py", ["python"]),
         ("image b", ["build"]),
         ("image build --o", ["--output"]),
@@ -156,4 +158,5 @@ def test_completed_names_stay_text(prefix, home):
         assert complete(prefix, home, "exec", "-n", "") == [odd, "warm"]
         assert complete(prefix, home, "stop", "--name", "=", "w") == ["warm"]
         assert complete(prefix, home, "cp", "w") == ["warm:"]
+        assert complete(prefix, home, "restore", "--name", "w") == []
     assert not (home.path / "ran").exists()
