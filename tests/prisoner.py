@@ -15,7 +15,7 @@ CALLS = {
     "prlimit": 302, "process_vm_readv": 310, "io_uring_setup": 425, "sendto": 44, "sendmsg": 46,
 }  # fmt: skip
 AT_FDCWD = -100
-REAPED, RECORD, PAGEMAP, DIAL, FORWARD, NAT, TAP = range(4, 11)
+REAPED, RECORD, PAGEMAP, DIAL, FORWARD, NAT, TAP = range(5, 12)
 
 
 class Prisoner:

@@ -8,6 +8,7 @@ import termios
 from pathlib import Path
 
 from harness import PATIENCE
+from prisoner import status
 
 
 def pid_of(vm):
@@ -57,6 +58,14 @@ def limited(pid, kind, value):
         yield
     finally:
         resource.prlimit(pid, kind, before)
+
+
+@contextlib.contextmanager
+def capped(pid, spare_mib=32):
+    """The process can take only so much more memory, and a minute of CPU time in all."""
+    cap = (int(status(pid)["VmData"][0]) << 10) + (spare_mib << 20)
+    with limited(pid, resource.RLIMIT_DATA, cap), limited(pid, resource.RLIMIT_CPU, 60):
+        yield
 
 
 def read_until(fd, wanted):

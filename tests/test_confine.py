@@ -239,6 +239,16 @@ def test_timeout_ends_even_a_stopped_clone(home, prisoner):
     assert prisoner.answer() == 0 and prisoner("fork", "next") > 0
 
 
+def test_timeout_is_reported_though_the_parent_is_stopped(home, prisoner):
+    prisoner("fork", "clone", 2 * SECOND)
+    os.kill(prisoner.pid, signal.SIGSTOP)
+    try:
+        assert wait(home, "clone")[0] == 124
+    finally:
+        os.kill(prisoner.pid, signal.SIGCONT)
+    assert prisoner.answer() == 0 and prisoner("fork", "clone") > 0
+
+
 def test_clone_cannot_outlive_its_time_by_forking(home, prisoner):
     prisoner("fork", "child", 3 * SECOND)
     assert prisoner("fork", "grandchild") > 0

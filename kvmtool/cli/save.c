@@ -1,9 +1,12 @@
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -13,6 +16,8 @@
 #include "cli/commands.h"
 #include "control/client.h"
 #include "saved/verified.h"
+
+#define DRAFT ".lkvm-save-"
 
 /* A new file that takes the place of `name` only once it is whole. */
 struct target {
@@ -41,6 +46,31 @@ static int open_folder(struct target *target, struct error *error)
 	return target->folder < 0 ? fail_errno(error, "cannot create %s", target->path) : 0;
 }
 
+static int is_draft(const struct dirent *entry)
+{
+	return fnmatch(DRAFT "????????????????", entry->d_name, 0) == 0;
+}
+
+/* A draft is locked before its first byte is written, so one with bytes and no lock is a dead writer's. */
+static void remove_dead_drafts(int folder)
+{
+	struct dirent **drafts;
+	int count = scandirat(folder, ".", &drafts, is_draft, NULL);
+
+	for (int i = 0; i < count; i++) {
+		int fd = openat(folder, drafts[i]->d_name, O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+		struct stat file;
+
+		if (fd >= 0 && fstat(fd, &file) == 0 && file.st_uid == geteuid() && file.st_size &&
+		    flock(fd, LOCK_EX | LOCK_NB) == 0)
+			unlinkat(folder, drafts[i]->d_name, 0);
+		fd_close(&fd);
+		free(drafts[i]);
+	}
+	if (count >= 0)
+		free(drafts);
+}
+
 /* Where the file system allows, the draft has no name, so a crash leaves nothing. */
 static int open_target(struct target *target, struct error *error)
 {
@@ -48,8 +78,9 @@ static int open_target(struct target *target, struct error *error)
 
 	if (open_folder(target, error) < 0)
 		return -1;
+	remove_dead_drafts(target->folder);
 	(void)!getrandom(&nonce, sizeof(nonce), 0);
-	snprintf(target->draft, sizeof(target->draft), ".lkvm-save-%016llx", nonce);
+	snprintf(target->draft, sizeof(target->draft), DRAFT "%016llx", nonce);
 	target->fd = openat(target->folder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 	snprintf(target->link, sizeof(target->link), "/proc/self/fd/%d", target->fd);
 	if (access(target->link, F_OK) == 0)
@@ -101,8 +132,10 @@ static int save(const struct client *client, struct target *target, struct error
 {
 	json_t *reply;
 
-	if (open_target(target, error) < 0 ||
-	    !(reply = client_call(client, json_pack("{ss}", "op", "save"), error)))
+	if (open_target(target, error) < 0)
+		return -1;
+	flock(target->fd, LOCK_EX);
+	if (!(reply = client_call(client, json_pack("{ss}", "op", "save"), error)))
 		return -1;
 	json_decref(reply);
 	if (fd_send(client->fd, "", 1, &target->fd, 1) < 0 && errno != EPIPE)

@@ -74,15 +74,16 @@ static uint32_t multiply(struct vm *vm, const struct birth *birth)
 	return first;
 }
 
-static int begin_to_join(struct vm *vm, const struct fork_order *order, uint32_t index, struct error *error)
+static int begin_to_join(struct vm *vm, const struct birth *birth, uint32_t index, struct error *error)
 {
+	const struct fork_order *order = &birth->order;
+	const bool numbered = order->numbered && *order->name;
 	char name[NAME_SIZE];
 
-	if (!order->numbered || !*order->name)
-		return member_join_begin(&vm->member, order->name, order->timeout_ns, error);
-	if (name_numbered(name, order->name, index, error) < 0)
+	if (numbered && name_numbered(name, order->name, index, error) < 0)
 		return -1;
-	return member_join_begin(&vm->member, name, order->timeout_ns, error);
+	return member_join_begin(&vm->member, numbered ? name : order->name, order->timeout_ns,
+	                         birth->gate >= 0, error);
 }
 
 static void give_answer(struct vcpu *vcpu, uint32_t index)
@@ -128,7 +129,7 @@ static int finish_joining(struct vm *vm, int pending, struct error *error)
 /* The keeper makes the clone's files meanwhile. Returns the socket for its answer. */
 static int prepare(struct vm *vm, const struct birth *birth, uint32_t index, struct error *error)
 {
-	int pending = begin_to_join(vm, &birth->order, index, error);
+	int pending = begin_to_join(vm, birth, index, error);
 
 	if (pending < 0 || rewind_prepare(vm, birth->order.resettable, error) < 0 ||
 	    (birth->timing.pooled ? catch_up : birth_build)(vm, error) < 0)
@@ -152,6 +153,8 @@ static void start_with_siblings(struct vm *vm, struct birth *birth, int pending)
 	if (!(look_at_gate(birth, -1) & POLLIN))
 		birth_give_up(vm, birth->reports, birth->built, NULL);
 	fd_close(&birth->gate);
+	if (member_start_clock(&vm->member, &error) < 0)
+		birth_give_up(vm, birth->reports, birth->built, &error);
 	vm->timing.phase_end[PHASE_RUN] = vcpus_start(vm);
 }
 

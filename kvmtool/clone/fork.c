@@ -65,8 +65,9 @@ static void abandon_for_death(struct fork_job *job)
 {
 	struct error error;
 
-	error_set(&error,
-	          "a clone was killed while it was being built; see that the host has memory to spare");
+	error_set(
+		&error,
+		"a clone was killed while it was being built; see that the host has memory to spare, and that any --clone-memory and --timeout leave it room");
 	abandon(job, &error);
 }
 

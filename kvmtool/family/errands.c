@@ -4,10 +4,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/virtio_ids.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -158,16 +156,6 @@ static void admit(struct keeper *keeper, struct errand *errand)
 	fd_close(&fds[FILE_VSOCK]);
 }
 
-/* A pid outside the keeper's session has gone to a stranger. */
-static bool is_alive(pid_t pid)
-{
-	struct pollfd ended = { (int)syscall(SYS_pidfd_open, pid, 0), POLLIN, 0 };
-	const bool alive = ended.fd >= 0 && poll(&ended, 1, 0) == 0 && getsid(pid) == getpid();
-
-	fd_close(&ended.fd);
-	return alive;
-}
-
 static void serve(struct keeper *keeper, struct errand *errand)
 {
 	const struct line_message *message = &errand->message;
@@ -176,12 +164,15 @@ static void serve(struct keeper *keeper, struct errand *errand)
 	case LINE_CHECK:
 		errand->answer.refused = wards_check_room(keeper, message, &errand->answer.error) < 0;
 		break;
+	case LINE_START:
+		wards_start_clock(keeper, wards_find(keeper, errand->sender));
+		break;
 	case LINE_WITHDRAW:
 	case LINE_LEAVE:
 		wards_release(keeper, wards_find(keeper, errand->sender), message->kind == LINE_LEAVE);
 		break;
 	case LINE_REAPED:
-		if (!is_alive(message->pid))
+		if (!wards_is_alive(message->pid))
 			wards_note_death(keeper, message->pid, message->status);
 		break;
 	case LINE_JOIN:

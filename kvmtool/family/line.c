@@ -19,6 +19,13 @@ int name_numbered(char name[NAME_SIZE], const char *base, uint32_t index, struct
 	return 0;
 }
 
+int64_t allowance_end(struct allowance allowance)
+{
+	const int64_t now = now_ns();
+
+	return MIN(now + MIN(allowance.time_ns, NO_DEADLINE - now), allowance.latest);
+}
+
 int line_ask(int line, const struct line_message *message, struct error *error)
 {
 	int pair[2];
@@ -111,9 +118,11 @@ static int ask_to_join(const struct member *member, const char *name, struct lin
 	return pending;
 }
 
-int member_join_begin(const struct member *member, const char *name, int64_t timeout_ns, struct error *error)
+int member_join_begin(const struct member *member, const char *name, int64_t timeout_ns, bool waits,
+                      struct error *error)
 {
-	return ask_to_join(member, name, (struct line_message){ .timeout_ns = timeout_ns }, error);
+	return ask_to_join(member, name, (struct line_message){ .timeout_ns = timeout_ns, .waits = waits },
+	                   error);
 }
 
 int member_join_finish(struct member *member, int pending, struct error *error)
@@ -133,9 +142,20 @@ int member_join_finish(struct member *member, int pending, struct error *error)
 	member->listener = parcel.fds[FILE_CONTROL];
 	member->vsock = parcel.fds[FILE_VSOCK];
 	member->serial = answer.serial;
+	member->allowance = answer.allowance;
 	member->deadline = answer.deadline;
 	member->has_cgroups = answer.has_cgroups;
 	copy_text(member->name, answer.name);
+	return 0;
+}
+
+int member_start_clock(struct member *member, struct error *error)
+{
+	const struct line_message message = { .kind = LINE_START };
+
+	member->deadline = allowance_end(member->allowance);
+	if (member->deadline != NO_DEADLINE && fd_send(member->line, &message, sizeof(message), NULL, 0) < 0)
+		return fail_errno(error, "cannot tell the family's keeper to start the clone's --timeout");
 	return 0;
 }
 
@@ -198,12 +218,14 @@ void member_leave(struct member *member, const struct ending *ending)
 	fd_send(member->line, &message, sizeof(message), NULL, 0);
 }
 
-void member_reap(const struct member *member)
+pid_t member_reap(const struct member *member)
 {
 	struct line_message message = { .kind = LINE_REAPED };
 
-	while ((message.pid = peek_dead_child(&message.status)) > 0) {
-		fd_send(member->line, &message, sizeof(message), NULL, 0);
-		waitpid(message.pid, NULL, 0);
-	}
+	message.pid = peek_dead_child(&message.status);
+	if (message.pid <= 0)
+		return 0;
+	fd_send(member->line, &message, sizeof(message), NULL, 0);
+	waitpid(message.pid, NULL, 0);
+	return message.pid;
 }

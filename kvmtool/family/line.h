@@ -6,9 +6,12 @@
 
 #include "family/record.h"
 
+#define NO_DEADLINE INT64_MAX
+
 enum line_kind {
 	LINE_CHECK,    /* could `count` clones with these names join now? */
 	LINE_JOIN,     /* give the sender a name, a record and a control socket */
+	LINE_START,    /* the sender, which joined to wait for its siblings, is about to run */
 	LINE_WITHDRAW, /* the sender never ran; remove all trace of it */
 	LINE_LEAVE,    /* the sender has written its ending */
 	LINE_REAPED,   /* the sender's child `pid` has died with `status` */
@@ -22,11 +25,19 @@ enum line_kind {
 	LINE_TAP,     /* a tap for that card; the downscript runs when the answer's socket is shut */
 };
 
+/* A clone ends so long after its start, and at `latest` whenever it starts. Either may be NO_DEADLINE. */
+struct allowance {
+	int64_t time_ns, latest;
+};
+
+/* The deadline for a start now. */
+int64_t allowance_end(struct allowance allowance);
+
 struct line_message {
 	uint32_t kind;
 	uint32_t count;
 	uint32_t source_serial;
-	uint32_t template;
+	uint32_t template, waits;
 	int64_t timeout_ns, deadline; /* the order's and the source's; 0 for none */
 	int32_t pid, status;
 	uint32_t device, index;
@@ -38,6 +49,7 @@ struct line_message {
 struct line_answer {
 	uint32_t refused;
 	uint32_t serial;
+	struct allowance allowance;
 	int64_t deadline;
 	bool has_cgroups;
 	uint16_t port; /* a forward's, on the host */
@@ -52,6 +64,7 @@ struct member {
 	int listener;
 	int vsock; /* until member_listen_vsock() takes it */
 	uint32_t serial;
+	struct allowance allowance;
 	int64_t deadline;
 	bool has_cgroups;
 	char name[NAME_SIZE];
@@ -80,8 +93,12 @@ int member_check_room(const struct member *member, const char *base, uint32_t co
  * to hand to the second, and takes what `member` held until then as the source. A timeout of 0 stands for
  * the family's own. With --cgroup it returns only once the caller is under its limits.
  */
-int member_join_begin(const struct member *member, const char *name, int64_t timeout_ns, struct error *error);
+int member_join_begin(const struct member *member, const char *name, int64_t timeout_ns, bool waits,
+                      struct error *error);
 int member_join_finish(struct member *member, int pending, struct error *error);
+
+/* The time of a member that `waits` for its siblings runs only from this call. */
+int member_start_clock(struct member *member, struct error *error);
 
 /* Both halves, for a template. It has no vsock, and no limit on its time or memory. */
 int member_join_as_template(struct member *member, const char *name, struct error *error);
@@ -97,5 +114,5 @@ int member_connect_vsock(const struct member *member, uint32_t port);
 void member_withdraw(struct member *member);
 void member_leave(struct member *member, const struct ending *ending);
 
-/* Reaps the caller's dead children, and tells the keeper of each before its pid is free for reuse. */
-void member_reap(const struct member *member);
+/* Reaps a dead child, and tells the keeper before its pid is free for reuse. Returns 0 if there is none. */
+pid_t member_reap(const struct member *member);

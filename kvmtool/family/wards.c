@@ -2,15 +2,20 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <signal.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/diag.h"
+#include "base/fd.h"
 #include "base/util.h"
 #include "devices/disk/disk.h"
 #include "family/lineage.h"
 #include "family/prune.h"
+
+#define CORPSE_CHECK_NS (NS_PER_SECOND / 10)
 
 enum { ENDINGS_BETWEEN_PRUNINGS = 1000 };
 
@@ -66,16 +71,22 @@ bool wards_settle(struct keeper *keeper)
 }
 
 /* A guest must not outlive its time by forking, so only an order can put a clone's end after its source's. */
-static int64_t deadline_for(const struct keeper *keeper, const struct line_message *message)
+static struct allowance allowance_for(const struct keeper *keeper, const struct line_message *message)
 {
-	const int64_t now = now_ns(), family = keeper->config.timeout_ns;
-
 	if (!keeper->next_serial || message->template)
-		return NO_DEADLINE;
+		return (struct allowance){ NO_DEADLINE, NO_DEADLINE };
 	if (message->timeout_ns > 0)
-		return now + MIN(message->timeout_ns, NO_DEADLINE - now);
-	return MIN(family ? now + family : NO_DEADLINE,
-	           message->deadline > 0 ? message->deadline : NO_DEADLINE);
+		return (struct allowance){ message->timeout_ns, NO_DEADLINE };
+	return (struct allowance){ keeper->config.timeout_ns ?: NO_DEADLINE,
+		                   message->deadline > 0 ? message->deadline : NO_DEADLINE };
+}
+
+void wards_start_clock(struct keeper *keeper, struct ward *ward)
+{
+	if (!ward || ward->deadline != NO_DEADLINE)
+		return;
+	ward->deadline = allowance_end(ward->allowance);
+	keeper->next_deadline = MIN(keeper->next_deadline, ward->deadline);
 }
 
 static int check_newcomer(const struct keeper *keeper, pid_t pid, const struct line_message *message,
@@ -87,7 +98,7 @@ static int check_newcomer(const struct keeper *keeper, pid_t pid, const struct l
 		return 0;
 	if (message->source_serial >= keeper->next_serial || name_check(message->source, error) < 0)
 		return fail(error, "the clone's source is not of its family");
-	if (deadline_for(keeper, message) <= now_ns() && message->timeout_ns <= 0 && message->deadline > 0)
+	if (allowance_for(keeper, message).latest <= now_ns())
 		return fail(error, "its source has run past its --timeout");
 	return check_limit(keeper, 1, error);
 }
@@ -96,7 +107,7 @@ int wards_admit(struct keeper *keeper, pid_t pid, const struct line_message *mes
                 struct line_answer *answer, int fds[MEMBER_FILES])
 {
 	struct record record = { .family = keeper->family, .serial = keeper->next_serial, .pid = pid };
-	struct ward ward = { .pid = pid, .serial = record.serial };
+	struct ward ward = { .pid = pid, .serial = record.serial, .deadline = NO_DEADLINE };
 	const int home = keeper->config.home;
 	struct error *error = &answer->error;
 	int result;
@@ -121,14 +132,16 @@ int wards_admit(struct keeper *keeper, pid_t pid, const struct line_message *mes
 
 	free_name(keeper, &keeper->last_record);
 	ward.record = fds[FILE_RECORD];
-	ward.deadline = answer->deadline = deadline_for(keeper, message);
+	ward.allowance = answer->allowance = allowance_for(keeper, message);
+	if (!message->waits)
+		wards_start_clock(keeper, &ward);
+	answer->deadline = ward.deadline;
 	copy_text(ward.name, record.name);
 	copy_text(answer->name, record.name);
 	answer->serial = keeper->next_serial++;
 	answer->has_cgroups = keeper->config.cgroups->folder >= 0;
 	keeper->wards[keeper->ward_count++] = ward;
 	keeper->clones += record.serial > 0;
-	keeper->next_deadline = MIN(keeper->next_deadline, ward.deadline);
 	return 0;
 }
 
@@ -203,10 +216,39 @@ void wards_note_death(struct keeper *keeper, pid_t pid, int status)
 }
 
 /* The keeper leads a session that no member can leave, so a pid outside it has gone to a stranger. */
+static bool is_of_family(pid_t pid)
+{
+	return pid > 0 && getsid(pid) == getpid();
+}
+
+bool wards_is_alive(pid_t pid)
+{
+	struct pollfd ended = { (int)syscall(SYS_pidfd_open, pid, 0), POLLIN, 0 };
+	const bool alive = ended.fd >= 0 && poll(&ended, 1, 0) == 0 && is_of_family(pid);
+
+	fd_close(&ended.fd);
+	return alive;
+}
+
 void wards_kill(pid_t pid)
 {
-	if (pid > 0 && getsid(pid) == getpid())
+	if (is_of_family(pid))
 		kill(pid, SIGKILL);
+}
+
+/* A parent that is stopped or stalled would not tell of the death. */
+static void end_if_overdue(struct keeper *keeper, struct ward *ward, int64_t now)
+{
+	if (ward->deadline <= now) {
+		if (ward->overdue && !wards_is_alive(ward->pid)) {
+			wards_note_death(keeper, ward->pid, SIGKILL);
+			return;
+		}
+		ward->overdue = true;
+		ward->deadline = now + CORPSE_CHECK_NS;
+		wards_kill(ward->pid);
+	}
+	keeper->next_deadline = MIN(keeper->next_deadline, ward->deadline);
 }
 
 int wards_end_overdue(struct keeper *keeper)
@@ -219,14 +261,8 @@ int wards_end_overdue(struct keeper *keeper)
 	now = now_ns();
 	if (keeper->next_deadline <= now) {
 		keeper->next_deadline = NO_DEADLINE;
-		for (struct ward *ward = keeper->wards; ward < keeper->wards + keeper->ward_count; ward++) {
-			if (ward->deadline > now) {
-				keeper->next_deadline = MIN(keeper->next_deadline, ward->deadline);
-			} else if (!ward->overdue) {
-				ward->overdue = true;
-				wards_kill(ward->pid);
-			}
-		}
+		for (size_t i = keeper->ward_count; i--;)
+			end_if_overdue(keeper, &keeper->wards[i], now);
 	}
 	return (int)MIN((keeper->next_deadline - now) / ns_per_ms + 1, INT32_MAX);
 }

@@ -5,14 +5,13 @@
 #include "family/line.h"
 #include "family/names.h"
 
-#define NO_DEADLINE INT64_MAX
-
 struct ward {
 	pid_t pid;
 	int record;
 	uint32_t serial, cgroup;
-	int64_t deadline;
-	bool overdue; /* and killed for it */
+	struct allowance allowance;
+	int64_t deadline; /* once it is overdue, when to see whether it has gone */
+	bool overdue;     /* and killed for it */
 	char name[NAME_SIZE];
 
 	/* What it has been given, since it may have each only once */
@@ -41,6 +40,9 @@ int wards_check_room(const struct keeper *keeper, const struct line_message *mes
 int wards_admit(struct keeper *keeper, pid_t pid, const struct line_message *message,
                 struct line_answer *answer, int fds[MEMBER_FILES]);
 
+/* Sets the deadline of `ward`, unless that is NULL or has one. */
+void wards_start_clock(struct keeper *keeper, struct ward *ward);
+
 struct ward *wards_find(const struct keeper *keeper, pid_t pid);
 
 /* Frees the name of `ward`, unless that is NULL. Pointers to wards are stale afterwards. */
@@ -49,10 +51,12 @@ void wards_release(struct keeper *keeper, struct ward *ward, bool keep_record);
 /* For any process of the family, with its wait status. */
 void wards_note_death(struct keeper *keeper, pid_t pid, int status);
 
-/* Kills a process, if it is of the family. */
+/* Both are for processes of the family: another counts as dead, and is not killed. */
+bool wards_is_alive(pid_t pid);
 void wards_kill(pid_t pid);
 
-/* Kills those whose time is up. Returns the milliseconds until it is due again, or -1. */
+/* Kills those whose time is up. Returns the milliseconds until it is due again, or -1. Pointers to wards are
+ * stale afterwards. */
 int wards_end_overdue(struct keeper *keeper);
 
 /* Returns false while an image has readers: a clone that is yet to join, a pool's members or an export. */

@@ -242,5 +242,5 @@ int migrate_serve_request(struct vm *vm, struct connection *connection, json_t *
 void saving_forget(struct vm *vm)
 {
 	free(vm->saving.migration);
-	vm->saving.migration = NULL;
+	vm->saving = (struct saving){ 0 };
 }

@@ -3,18 +3,25 @@
 #pragma once
 
 #include <jansson.h>
+#include <sys/types.h>
 
 #include "base/error.h"
 
 struct connection;
 struct vm;
 
+enum { SAVES_MAX = 32 };
+
 struct saving {
+	pid_t copies[SAVES_MAX];     /* those that are writing a file, and zeroes */
 	struct migration *migration; /* NULL unless one is under way */
 };
 
 int save_serve_request(struct vm *vm, struct connection *connection, json_t *request, struct error *error);
 int migrate_serve_request(struct vm *vm, struct connection *connection, json_t *request, struct error *error);
+
+/* For each child that has been reaped. */
+void saving_note_death(struct vm *vm, pid_t child);
 
 /* In a child, whose descriptors are closed by now. */
 void saving_forget(struct vm *vm);

@@ -167,19 +167,39 @@ static noreturn void serve_in_copy(struct vm *vm, int socket, bool is_limited)
 	_exit(failed ? EXIT_FATAL : 0);
 }
 
+static pid_t *find_copy(struct saving *saving, pid_t pid)
+{
+	for (size_t i = 0; i < SAVES_MAX; i++)
+		if (saving->copies[i] == pid)
+			return &saving->copies[i];
+	return NULL;
+}
+
+void saving_note_death(struct vm *vm, pid_t child)
+{
+	pid_t *place = find_copy(&vm->saving, child);
+
+	if (place)
+		*place = 0;
+}
+
 int save_serve_request(struct vm *vm, struct connection *connection, json_t *request, struct error *error)
 {
 	bool is_limited = vm->limits_clone_memory && vm->member.serial && !vm_is_template(vm);
 	int64_t pause_ns;
-	pid_t copy;
+	pid_t copy, *place = find_copy(&vm->saving, 0);
 	int socket;
 
 	if (json_object_size(request) != 1)
 		return fail(error, "a save request takes no key but op");
+	if (!place)
+		return fail(error, "'%s' has %d saves under way already; wait for one to end",
+		            vm->member.name, SAVES_MAX);
 	socket = connection_take_socket(vm, connection);
 	copy = frozen_copy_for(vm, socket, &pause_ns, error);
 	if (copy == 0)
 		serve_in_copy(vm, socket, is_limited);
+	*place = MAX(copy, 0);
 	reply_json_now(socket,
 	               copy < 0 ? reply_describe_error(error)
 	                        : json_pack("{sisI}", "pid", copy, "pause_us", (json_int_t)pause_ns / 1000));

@@ -65,7 +65,7 @@ static int build(struct vm *vm, const struct boot_config *config, struct error *
 /* The keeper makes the VM's files while a restored one maps its pages. */
 static int join_family(struct vm *vm, const char *name, struct error *error)
 {
-	int pending = member_join_begin(&vm->member, name, 0, error);
+	int pending = member_join_begin(&vm->member, name, 0, false, error);
 
 	working_set_map(vm);
 	return pending < 0 ? -1 : member_join_finish(&vm->member, pending, error);

@@ -22,6 +22,12 @@ void vm_signals(sigset_t *set)
 		sigaddset(set, signals[i]);
 }
 
+static void reap_children(struct vm *vm)
+{
+	for (pid_t child; (child = member_reap(&vm->member));)
+		saving_note_death(vm, child);
+}
+
 static void take_signal(struct vm *vm, struct watch *watch)
 {
 	struct signalfd_siginfo signal;
@@ -29,7 +35,7 @@ static void take_signal(struct vm *vm, struct watch *watch)
 	if (read(watch->fd, &signal, sizeof(signal)) != sizeof(signal))
 		return;
 	if (signal.ssi_signo == SIGCHLD)
-		member_reap(&vm->member);
+		reap_children(vm);
 	else if (signal.ssi_signo != SIGPIPE && signal.ssi_signo != SIGXFSZ)
 		vm_end_by_signal(vm, (int)signal.ssi_signo);
 }

@@ -31,7 +31,7 @@ static long value_of(const char *word)
 static long join(struct member *member, const char *name, int64_t timeout_ns)
 {
 	struct error error;
-	int pending = member_join_begin(member, name, timeout_ns, &error);
+	int pending = member_join_begin(member, name, timeout_ns, false, &error);
 
 	return pending < 0 || member_join_finish(member, pending, &error) < 0 ? -EPERM : getpid();
 }

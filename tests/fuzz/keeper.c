@@ -25,10 +25,10 @@ STAND_IN(int, member_check_room, const struct member *member, const char *base, 
 	return count > 4 ? fail(error, "too many clones") : 0;
 }
 
-STAND_IN(int, member_join_begin, const struct member *member, const char *name, int64_t timeout,
+STAND_IN(int, member_join_begin, const struct member *member, const char *name, int64_t timeout, bool waits,
          struct error *error)
 {
-	(void)member, (void)error;
+	(void)member, (void)waits, (void)error;
 	require(strlen(name) <= NAME_MAX_BYTES && timeout >= 0);
 	return fuzz_file((struct feed){ (const void *)"", 0 });
 }
@@ -42,9 +42,15 @@ STAND_IN(int, member_join_finish, struct member *member, int pending, struct err
 	return 0;
 }
 
+STAND_IN(int, member_start_clock, struct member *member, struct error *error)
+{
+	(void)member, (void)error;
+	return 0;
+}
+
 STAND_IN(int, member_join_as_template, struct member *member, const char *name, struct error *error)
 {
-	return member_join_finish(member, member_join_begin(member, name, 0, error), error);
+	return member_join_finish(member, member_join_begin(member, name, 0, false, error), error);
 }
 
 STAND_IN(int, member_open_record, const struct member *member)

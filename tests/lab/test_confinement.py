@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import resource
 import signal
 import socket
 import stat
@@ -13,11 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from control_groups import cgroup_of, children, new_cgroup
 from harness import MESSAGE_JSON, PATIENCE, GuestError, Home, Vm
 from net_world import GATEWAY, own_network, processes, script
 from prisoner import filters, is_confined, status
 from puppet_guest import SMALL, answers, ask, clones_of, refused, start, states, until
-from puppet_host import family, keeper_of, limited, pid_of
+from puppet_host import capped, family, keeper_of, pid_of
 
 USER, GROUP = 4321, 8765
 MIB = 1 << 20
@@ -26,23 +26,6 @@ MIB = 1 << 20
 def wait(vm, *flags):
     result = vm.home.lkvm("wait", "-n", vm.name, *flags, check=False)
     return result.returncode, result.stderr
-
-
-def children(cgroup):
-    return {path for path in cgroup.iterdir() if path.is_dir()}
-
-
-def cgroup_of(pid):
-    return Path("/sys/fs/cgroup" + Path(f"/proc/{pid}/cgroup").read_text().split("0::")[1].strip())
-
-
-@contextlib.contextmanager
-def new_cgroup():
-    Path("/sys/fs/cgroup/cgroup.subtree_control").write_text("+memory +cpu")
-    path = Path(tempfile.mkdtemp(prefix="test-", dir="/sys/fs/cgroup"))
-    yield path
-    until(lambda: not children(path))
-    path.rmdir()
 
 
 @pytest.fixture
@@ -169,6 +152,22 @@ def test_timeout_ends_clones_and_spares_the_rest(home):
     assert wait(Vm(home, "brief"))[0] == 124
 
 
+def test_timeout_does_not_run_while_a_clone_waits_for_its_siblings(home):
+    up = script(home.path / "up", "! rmdir ~/slow || sleep 5")
+    with own_network():
+        start(home, "--network", f"script={up}", "--timeout", 3, name="vm")
+        (home.path / "slow").mkdir()
+        assert home.lkvm("fork", "-n", "vm", "-d", "job", "--count", 2).stdout == "job-1\njob-2\n"
+        assert [wait(Vm(home, name))[0] for name in ("job-1", "job-2")] == [124, 124]
+        home.lkvm("stop", "--all")
+
+
+def test_clone_cpu_holds_back_a_busy_guest(cgroup, home):
+    clone = start(home, "--cgroup", cgroup, "--clone-cpu", 0.5).fork()
+    clone.send("2l")  # It polls a serial port that has no input.
+    until(lambda: "\nnr_throttled 0\n" not in (cgroup_of(pid_of(clone)) / "cpu.stat").read_text())
+
+
 def test_no_guest_fork(home):
     clone = start(home, "--no-guest-fork").fork()
     assert ask(clone, "1f", "fork") == -errno.EACCES
@@ -194,14 +193,8 @@ def test_tap_script_is_free_and_a_slow_one_delays_no_other_fork(home):
 
 def test_limits_hold_under_a_cap_on_memory_and_time(home):
     source = start(home, "--max-clones", 1, name="vm")
-    pid = pid_of(source)
     assert answers(source.fork())
-    cap = (int(status(pid)["VmData"][0]) << 10) + 32 * MIB
-    with (
-        limited(pid, resource.RLIMIT_DATA, cap),
-        limited(pid, resource.RLIMIT_CPU, 60),
-        contextlib.ExitStack() as clients,
-    ):
+    with capped(pid_of(source)), contextlib.ExitStack() as clients:
         with source.connect() as client:
             client.sendall(struct.pack("<II", MESSAGE_JSON, 0xFFFFFFFF))
             assert b"error" in client.recv(4096, socket.MSG_WAITALL)

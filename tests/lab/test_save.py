@@ -1,5 +1,7 @@
 """`lkvm save` and `lkvm restore`, mostly with the puppet and a disk."""
 
+import contextlib
+import fcntl
 import json
 import os
 import signal
@@ -175,6 +177,27 @@ def test_the_request_needs_an_empty_file_and_its_copy_ends_with_its_client(vm, f
         assert copy in family(keeper_of(vm))
     until(lambda: copy not in family(keeper_of(vm)))
     assert answers(vm)
+
+
+def test_saves_past_the_limit_are_refused_until_there_is_room(vm, tmp_path):
+    with contextlib.ExitStack() as clients:
+        copies = {ask_to_save(clients.enter_context(vm.connect())) for _ in range(32)}
+        refused(vm.home, "save", "-n", vm.name, tmp_path / "vm", saying="32 saves under way")
+        save(vm.fork(), tmp_path / "clone")
+    until(lambda: not copies & family(keeper_of(vm)))
+    save(vm, tmp_path / "vm")
+
+
+def test_a_save_removes_only_the_drafts_of_dead_writers(vm, tmp_path):
+    dead, live, new = (tmp_path / f".lkvm-save-{number:016x}" for number in range(3))
+    other = tmp_path / ".lkvm-save-notes"
+    for path in (dead, live, other):
+        path.write_text("bytes")
+    new.touch()
+    with live.open() as writer:
+        fcntl.flock(writer, fcntl.LOCK_EX)
+        file = save(vm, tmp_path / "vm")
+    assert set(tmp_path.iterdir()) == {live, new, other, file}
 
 
 @pytest.fixture
