@@ -2,10 +2,13 @@
 
 import collections
 import contextlib
+import errno
 import itertools
 import os
+import re
 import time
 
+from control_groups import children, make_cgroup, remove_cgroup
 from harness import PATIENCE, GuestError, Vm
 from puppet_host import family, pid_of
 
@@ -25,12 +28,19 @@ class Operation:
         self.home, self.saboteur, self.numbers = home, Saboteur(home), itertools.count(1)
         (shared := home.path / "shared").mkdir()
         self.grants = ("--9p", f"{shared},tag", "--network", "mode=user,forward=80,deny=0.0.0.0/0")
-        self.source = scribe.start(home, home.path / "disk", "--rng", *self.grants, **self.saboteur.options)
+        flags = "--rng", *self.grants, *self.limits()
+        self.source = scribe.start(home, home.path / "disk", *flags, **self.saboteur.options)
         self.source.report = {"pid": pid_of(self.source)}
         self.keeper, self.subject = os.getsid(pid_of(self.source)), self.source
         self.value = self.store(self.source)
         self.set_up()
         self.stock = None
+
+    def limits(self):
+        return ()
+
+    def close(self):
+        """Once the family has ended."""
 
     def store(self, vm):
         return scribe.store(vm, next(self.numbers), self.patience)
@@ -63,11 +73,16 @@ class Operation:
         self.discard(clone)
 
     def take_stock(self):
-        stock = collections.Counter(processes=len(family(self.keeper)))
+        layers = scribe.layers_in_use(self.source)
+        stock = collections.Counter(
+            processes=len(family(self.keeper)),
+            unused_layers=scribe.layers_held(pid_of(self.source)) - layers,
+            other_files_in_the_journal=len(os.listdir(self.home.path / "disk.lkvm-journal")) - layers,
+        )
         stock.update(
             name for name in os.listdir(self.home.state) if not name.endswith((".lineage", "verified"))
         )
-        stock.update(name for name in os.listdir(self.home.path) if not name.endswith("-journal"))
+        stock.update(os.listdir(self.home.path))
         for role, pid in self.residents().items():
             stock.update({f"{role}'s {kind}": count for kind, count in scribe.holdings(pid).items()})
         return stock
@@ -136,6 +151,32 @@ class Operation:
 
 class Several(Operation):
     request = {"count": 2}
+
+
+class Limited(Several):
+    def limits(self):
+        self.cgroup = make_cgroup()
+        return "--cgroup", self.cgroup, "--clone-memory", 64, "--clone-cpu", 2, "--timeout", 3600
+
+    def take_stock(self):
+        return super().take_stock() + collections.Counter(cgroups=len(children(self.cgroup)))
+
+    def close(self):
+        remove_cgroup(self.cgroup)
+
+
+class FromGuest(Operation):
+    """The guest gets only an errno value, and the cause is in the log."""
+
+    def act(self):
+        self.source.send("1f")
+        if answer := int(self.source.expect(r"fork (-?\d+)\n", self.patience)[1]):
+            assert answer == -errno.EIO
+            raise GuestError(re.findall("Fork failed: .*", self.source.log())[-1])
+
+    def check_success(self, _):
+        (clone,) = (vm for vm in self.home.list() if vm["source"] == self.source.name)
+        self.check_clone(Vm(self.home, clone["name"], report=clone))
 
 
 class Resettable(Operation):
@@ -316,6 +357,8 @@ OPERATIONS = {
     "live": Operation,
     "count": Several,
     "resettable": Resettable,
+    "limited": Limited,
+    "guest": FromGuest,
     "command": Command,
     "freeze": Freezing,
     "template": FromTemplate,

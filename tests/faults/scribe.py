@@ -43,5 +43,22 @@ def holdings(pid):
     return collections.Counter(re.sub(r"\[\d+\]", "", target) for target in targets)
 
 
+def layers_in_use(vm):
+    """The VM closes the connection once it has sent them."""
+    with vm.connect() as connection:
+        count = vm._call(connection, {"op": "disk"})["layers"]
+        while connection.recv(64):
+            pass
+    return count
+
+
+def layers_held(pid):
+    inodes = set()
+    for fd, target in descriptors(pid).items():
+        if LAYER.search(target):
+            inodes.add(os.stat(f"/proc/{pid}/fd/{fd}").st_ino)
+    return len(inodes)
+
+
 def is_gone(pid):
     return not os.path.exists(f"/proc/{pid}")

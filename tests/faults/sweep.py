@@ -39,6 +39,7 @@ def sweep(name, choose=list, tell=lambda line: None):
             except (AssertionError, GuestError, OSError) as failure:
                 failures.append(f"{name}: {site}: {type(failure).__name__}: {failure}")
                 tell(f"FAILED {failures[-1]}")
+        operation.close()
     return outcomes, failures
 
 
