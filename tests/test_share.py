@@ -9,7 +9,8 @@ import resource
 import stat
 
 import pytest
-from share_client import ROOT, client, folder, pack, refusal, serving  # noqa: F401
+from puppet_host import capped
+from share_client import ROOT, TYPES, client, folder, pack, refusal, serving  # noqa: F401
 
 
 def test_files_are_made_with_the_guests_mode_and_changed(client, folder):
@@ -164,6 +165,22 @@ def test_host_limit_is_an_error_for_the_guest(client, limit, code):
         for offset in range(65):
             client.write(client.open("file", flags=os.O_RDWR), b"x", offset)
     assert client.stat(client.walk("sub", "inner")).size == len("sub/inner")
+
+
+def test_fids_past_the_limit_are_refused_until_there_is_room(client):
+    most, batch = 1 << 20, 64
+    head = pack("IIBHI", 64, 17, TYPES["walk"], 9, ROOT)
+    with capped(client.pid, 512):
+        for first in range(1, most, batch):
+            fids = range(first, min(first + batch, most))
+            for fid in fids:
+                client.connection.send(head + fid.to_bytes(6, "little"))
+            assert {client.connection.recv(64)[5] for _ in fids} == {TYPES["walk"] + 1}
+        client.numbers = itertools.count(most)
+        with refusal("ENFILE"):
+            client.walk()
+    client.call("clunk", "I", 1)
+    assert client.stat(client.walk("file")).size == len("file")
 
 
 def test_statfs_describes_the_hosts_file_system(client, folder):

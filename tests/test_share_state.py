@@ -10,6 +10,7 @@ import shutil
 import struct
 
 import pytest
+from puppet_host import capped
 from share_client import ROOT, client, folder, refusal, serving  # noqa: F401
 
 FILE, FOLDER, NAMED, OPEN = 8, 4, 1, 2
@@ -211,7 +212,7 @@ def test_open_files_past_the_limit_are_refused_until_a_rewind(client):
     resource.prlimit(client.pid, resource.RLIMIT_NOFILE, (128, 128))
     client.checkpoint()
     for _ in range(2):
-        with refusal("ENFILE"):
+        with capped(client.pid), refusal("ENFILE"):
             for _ in range(128):
                 client.open("file")
         assert 90 < descriptors(client) <= 96

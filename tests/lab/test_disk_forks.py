@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from disk_images import GUEST, MIB, blank, checked_file, ext4, sector, tool
 from harness import GuestError
+from puppet_host import capped, pid_of
 
 MOUNT = "mkdir /m && mount /dev/vda /m"
 
@@ -126,13 +127,14 @@ def test_forks_without_writes_add_no_layer(vm):
 
 def test_a_source_that_writes_and_forks_keeps_few_layers(vm):
     kept = {}
-    for number in range(24):
-        put(vm, number, "x")
-        clone = vm.fork()
-        if number % 10:
-            clone.end()
-        else:
-            kept[number + 1] = clone
+    with capped(pid_of(vm)):
+        for number in range(24):
+            put(vm, number, "x")
+            clone = vm.fork()
+            if number % 10:
+                clone.end()
+            else:
+                kept[number + 1] = clone
     assert len({inode for inode, _ in disk_files(vm)}) <= 14
     for count, each in {**kept, 24: vm}.items():
         assert get(each, 24) == "x" * count

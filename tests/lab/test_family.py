@@ -9,7 +9,7 @@ import time
 import pytest
 from harness import PATIENCE, Vm, receive
 from puppet_guest import SMALL, answers, classic_fork, files, message, refused, start, states, until
-from puppet_host import family, keeper_of, pid_of
+from puppet_host import capped, family, keeper_of, pid_of
 
 DAY = 24 * 60 * 60
 
@@ -122,7 +122,7 @@ def test_log_keeps_the_newest_mebibyte(home):
     count = 10_000
     vm.expect("ready\n")
     vm.detach()
-    with vm.connect() as connection:
+    with capped(pid_of(vm), 1), vm.connect() as connection:
         connection.sendall(b"".join(classic_fork(b"/%063d" % n) for n in range(count)) + message(8))
         receive(connection, 4)
     logs = home.lkvm("logs", "-n", "vm")

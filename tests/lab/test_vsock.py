@@ -13,6 +13,7 @@ import pytest
 from agent_client import Client, dial, vsock_path
 from harness import BUILD, PATIENCE, receive
 from puppet_guest import start, until
+from puppet_host import capped, pid_of
 
 PORT = 7
 BLOCK = 16 << 10
@@ -139,8 +140,9 @@ def test_connections_past_the_limit_are_closed_until_there_is_room(vm):
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     first = dial(vm, PORT, b"e")
-    silent = [Client(vsock_path(vm)) for _ in range(MAX_CONNECTIONS - 1)]
-    assert dial(vm, PORT) is None and echoes(first)
+    with capped(pid_of(vm)):
+        silent = [Client(vsock_path(vm)) for _ in range(MAX_CONNECTIONS - 1)]
+        assert dial(vm, PORT) is None and echoes(first)
     vm.expect(f"a VM can have {MAX_CONNECTIONS}; close some\n")
     with socket.create_server(f"{vsock_path(vm)}_9", family=socket.AF_UNIX):
         assert "Connection reset" in vm.sh("! peer call 9")
