@@ -17,13 +17,21 @@ from soak.report import Report, Stage
         ("source: descriptors", [10, 10, 11, 11, 11, 11, 11, 11], 1, False),
         ("source: memory, KiB", [14] * 8, 4, True),
         ("source: memory, KiB", range(20, 180, 20), 130, False),
+        ("link: memory, KiB", range(20, 180, 20), 130, True),
+        ("link: memory, KiB", [400] * 8, 390, False),
+        ("source: mappings", [12] * 8, 2, False),
         ("source: disk layers", [12, 3, 12, 12], 2, True),
         ("source: disk layers", [12, 23, 3, 3], 0, False),
     ],
 )
 def test_growth_is_a_risen_floor(tmp_path, what, later, amount, ok):
     stage = Stage(
-        "clones", 1, right=1, warm=[{what: 9}, {what: 10}], later=[{what: value} for value in later]
+        "clones",
+        1,
+        forks=200,
+        right=1,
+        warm=[{what: 9}, {what: 10}],
+        later=[{what: value} for value in later],
     )
     assert [row.growth for row in stage.growth()] == [amount]
     assert Report(tmp_path / "report", [], [stage]).has_passed() == ok

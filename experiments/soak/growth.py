@@ -11,6 +11,10 @@ Sample = dict[str, int]
 
 # A heap may gain a few pages at any time. One malloc lost for each of 10,000 clones is over 300 KiB.
 MEMORY_SLACK_KIB = 64
+# Pages that a heap gains after a fork are a mapping of their own.
+MAPPING_SLACK, HEAP_STEP_KIB = 1, 128
+# glibc does not free the 656-byte malloc caches of the threads that a fork leaves behind, here two vCPUs.
+LOST_KIB_PER_LINK = 2 * 656 / 1024
 # These two rise and fall by design, up to the limits in docs/disks.md and docs/commands.md.
 MOST_LAYERS, MOST_RECORDS = 22, 12_000
 LAYER = re.compile(r"\.layer$|\.new$|/#\d+ \(deleted\)$")
@@ -37,6 +41,7 @@ def sample_process(label: str, pid: int) -> Sample:
     return {
         f"{label}: descriptors": len(targets) - len(layers),
         f"{label}: threads": len(os.listdir(f"/proc/{pid}/task")),
+        f"{label}: mappings": len(mappings),
         f"{label}: memory, KiB": sum(int(kib) for kib, flags in mappings if "dd" not in flags.split()),
         f"{label}: disk layers": len(set(layers)),
     }
@@ -48,7 +53,14 @@ def sample_home(state: Path) -> Sample:
     return {"home: records": records, "home: other files": len(names) - records}
 
 
-def judge(warm: Sequence[Sample], later: Sequence[Sample]) -> list[Growth]:
+def allowance(what: str, forks: int) -> float:
+    lost_kib = forks * LOST_KIB_PER_LINK if what.startswith("link") else 0
+    if what.endswith("KiB"):
+        return MEMORY_SLACK_KIB + lost_kib
+    return MAPPING_SLACK + lost_kib // HEAP_STEP_KIB if what.endswith("mappings") else 0
+
+
+def judge(warm: Sequence[Sample], later: Sequence[Sample], forks: int) -> list[Growth]:
     """Growth is the least in the last quarter of `later` less the most in `warm`, so a peak is none."""
     rows = []
     for what in warm[0] if warm and later else ():
@@ -57,6 +69,6 @@ def judge(warm: Sequence[Sample], later: Sequence[Sample]) -> list[Growth]:
         if what.endswith(("layers", "records")):
             ok = max(values) <= (MOST_LAYERS if what.endswith("layers") else MOST_RECORDS)
         else:
-            ok = growth <= (MEMORY_SLACK_KIB if what.endswith("KiB") else 0)
+            ok = growth <= allowance(what, forks)
         rows.append(Growth(what, before, values[-1], max(values), growth, ok))
     return rows

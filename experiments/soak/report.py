@@ -24,7 +24,7 @@ class Stage:
     later: list[Sample] = field(default_factory=list)
 
     def growth(self) -> list[Growth]:
-        return judge(self.warm, self.later)
+        return judge(self.warm, self.later, self.forks)
 
     def __str__(self) -> str:
         rate = self.made / self.seconds if self.seconds else 0

@@ -1,6 +1,7 @@
 #include "vm/boot.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -187,6 +188,9 @@ void boot(const struct boot_config *config, int line)
 	struct watch owner;
 	struct error error;
 
+	/* The VM's lock leaves no use for a heap per thread, and such a heap grows by a mapping in each
+	 * clone. */
+	mallopt(M_ARENA_MAX, 1);
 	if (build(&vm, config, &error) < 0)
 		boot_give_up(config, &error);
 	if (config->restoring && config->restoring->is_stream) {
