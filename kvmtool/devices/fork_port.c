@@ -100,8 +100,10 @@ static uint64_t request_read(struct vm *vm, const struct access *access)
 	uint32_t request, argument;
 
 	note_access(vm);
-	if (access->size != sizeof(request) || cpu_get_request(access->vcpu, &request, &argument) < 0)
+	if (access->size != sizeof(request))
 		return (uint32_t)-EINVAL;
+	if (cpu_get_request(access->vcpu, &request, &argument) < 0)
+		return (uint32_t)-EIO;
 	return (uint32_t)answer(access->vcpu, request, argument);
 }
 

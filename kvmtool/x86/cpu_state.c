@@ -1,6 +1,7 @@
 #include <asm/processor-flags.h>
 #include <sys/ioctl.h>
 
+#include "base/fd.h"
 #include "vm/vm.h"
 #include "x86/cpu.h"
 
@@ -144,7 +145,7 @@ int cpu_get_request(struct vcpu *vcpu, uint32_t *request, uint32_t *argument)
 {
 	struct kvm_regs regs;
 
-	if (ioctl(vcpu->fd, KVM_GET_REGS, &regs) < 0)
+	if (PERSIST(ioctl(vcpu->fd, KVM_GET_REGS, &regs)) < 0)
 		return -1;
 	*request = regs.rax;
 	*argument = regs.rcx;

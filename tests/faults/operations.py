@@ -178,6 +178,10 @@ class FromGuest(Operation):
         (clone,) = (vm for vm in self.home.list() if vm["source"] == self.source.name)
         self.check_clone(Vm(self.home, clone["name"], report=clone))
 
+    def observe(self):
+        """The source writes to a file only to log the answer that the guest prints."""
+        return [site for site in super().observe() if site[0] != "source pwrite64 -"]
+
 
 class Resettable(Operation):
     request = {"resettable": True, "timeout": 3600}

@@ -14,6 +14,7 @@ from .operations import OPERATIONS, Operation
 SURE = re.compile(
     r"\w+ (read (eventfd|signalfd|timerfd|pipe|socket)|write eventfd"
     r"|fcntl 0x[1-4]"  # a descriptor's flags
+    r"|ioctl 0x4020aea5"  # KVM_SIGNAL_MSI
     r"|flock 0x8"  # unlocking
     r"|lseek -)$"
 )
