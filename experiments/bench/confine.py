@@ -1,39 +1,47 @@
-"""What confinement adds to a clone's start. Two like families take turns, one with --no-confine."""
+"""What confinement adds to a clone's start. Like families take turns, half of them with --no-confine."""
 
+import random
 import statistics
 from collections.abc import Iterator
 
 from harness import Home, Vm
 
-from .measure import Sample, filled, progress, sample
+from .measure import dispose, filled, job, progress
 from .table import Baseline, Row, row
 from .templates import settle, trained
 
-MIB = 1024
+MIB = 256
 TARGET = 1.1
+# Two families with the same flags differ by as much as the target allows, so each side has several.
+FAMILIES = 3
 
 
-def compare(label: str, free: Vm, confined: Vm, runs: int) -> Iterator[Row]:
-    samples: dict[Vm, list[Sample]] = {free: [], confined: []}
+def compare(label: str, free: list[Vm], confined: list[Vm], runs: int) -> Row:
+    starts: dict[Vm, list[float]] = {source: [] for source in free + confined}
     for index in progress(range(runs), f"confinement, {label}"):
-        for source in (free, confined) if index % 2 else (confined, free):
+        for source in random.sample(list(starts), len(starts)):
+            clone = source.fork()
+            starts[source].append(clone.report["start_us"] / 1000)
+            if index == 0:
+                job(clone)
+            dispose(clone)
             if "template" in source.report:
-                settle(free)
-                settle(confined)
-            samples[source].append(sample(source))
-    for figure, target in (("start", TARGET), ("first_result", None)):
-        times = {source: [getattr(one, figure) for one in taken] for source, taken in samples.items()}
-        baseline = Baseline("--no-confine", statistics.median(times[free]))
-        yield row(f"confined, {label}: {figure.replace('_', ' ')}", times[confined], baseline, target)
+                settle(source)
+    baseline = Baseline("--no-confine", statistics.median(time for vm in free for time in starts[vm]))
+    return row(
+        f"confined, {label}: start", [time for vm in confined for time in starts[vm]], baseline, TARGET
+    )
 
 
 def run(runs: int) -> Iterator[Row]:
     with Home() as home:
-        sources = filled(home, MIB, "--no-confine"), filled(home, MIB)
-        yield from compare("live", *sources, runs)
+        sides = [[filled(home, MIB, flag) for _ in range(FAMILIES)] for flag in ("--no-confine", "--confine")]
+        yield compare("live", sides[0], sides[1], runs)
+        for source in sides[0] + sides[1]:
+            source.pause()
         # Each template learns a working set of its own, and two that differ would hide the cost.
         for kind in ("no working set", "pool"):
-            free, confined = (trained(source, kind) for source in sources)
-            yield from compare(kind, free, confined, runs)
-            free.stop()
-            confined.stop()
+            free, confined = ([trained(source, kind) for source in side] for side in sides)
+            yield compare(kind, free, confined, runs)
+            for template in free + confined:
+                template.stop()
