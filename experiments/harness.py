@@ -60,12 +60,16 @@ class Home:
         self.state = self.path / ".lkvm"
         self.env = {**os.environ, "HOME": str(self.path)}
         self._processes: list[subprocess.Popen[bytes]] = []
+        # For whatever would start new VMs in place of those that are stopped
+        self.ended_first = contextlib.ExitStack()
         self._numbers = itertools.count(1)
 
     def __enter__(self) -> Home:
         return self
 
     def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.ended_first.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.lkvm("stop", "--all", check=False)
         for vm in self.list("--run"):

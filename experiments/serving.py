@@ -21,9 +21,14 @@ class Service:
             self.process = home.spawn(
                 "serve", "--listen", 0, "--metrics", 0, *flags, stdout=output, stderr=output, **options
             )
+        home.ended_first.callback(self._end)
         self._seen = 0
         self.metrics_port = int(self.expect(r"metrics are at http://127.0.0.1:(\d+)/")[1])
         self.port, self.template = 0, ""
+
+    def _end(self) -> None:
+        self.process.terminate()
+        self.process.wait(PATIENCE)
 
     def output(self) -> str:
         return self._output.read_text(errors="replace")
