@@ -1,5 +1,6 @@
 """What a confined monitor can and cannot do, and what its keeper does for it. No KVM is needed."""
 
+import contextlib
 import errno
 import fcntl
 import mmap
@@ -254,6 +255,20 @@ def test_clone_cannot_outlive_its_time_by_forking(home, prisoner):
     assert prisoner("fork", "grandchild") > 0
     code, said = wait(home, "child", "--tree")
     assert code == 124 and said.count("--timeout") == 2 and "'grandchild'" in said
+
+
+def test_a_vm_that_its_keeper_has_yet_to_release_is_listed(home):
+    with imprisoned(home) as prisoner:
+        prisoner.keeper.send_signal(signal.SIGSTOP)
+        try:
+            prisoner.keeper.stdin.write(b"end over\n")
+            until(lambda: process_state(prisoner.pid) == "Z")
+            lister = home.spawn("list", "--run", "--ended", stdout=subprocess.PIPE)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                lister.wait(0.5)
+        finally:
+            prisoner.keeper.send_signal(signal.SIGCONT)
+        assert lister.stdout.read().endswith(b"ended 0 (over)\n")
 
 
 def test_text_from_a_vm_stays_text(home):

@@ -9,7 +9,7 @@
 #include "cli/commands.h"
 #include "control/client.h"
 
-enum { LIST_PATIENCE_MS = 5000 };
+enum { LIST_PATIENCE_MS = 5000, RETRY_US = 2000 };
 
 struct listing {
 	int home;
@@ -69,19 +69,40 @@ static void list_live(const char *name, void *context)
 		       network_status_summary(&record.network).text);
 }
 
+/* From the moment that a VM closes its socket until its keeper frees its name, it is in neither list. */
+static void await_release(int home, struct record *record, int64_t deadline)
+{
+	struct record now;
+	struct error ignored;
+	int fd = record_open(home, record->name, &now, &ignored);
+
+	if (fd < 0)
+		return;
+	while (!now.ending.at && record_has_ending(fd) && now_ns() < deadline && usleep(RETRY_US) == 0 &&
+	       record_read(fd, &now, &ignored) == 0)
+		continue;
+	if (now.ending.at)
+		*record = now;
+	close(fd);
+}
+
 static void list_ended(const struct listing *listing)
 {
+	const int64_t deadline = now_ns() + LIST_PATIENCE_MS * (NS_PER_SECOND / 1000);
 	struct record_list records;
 	struct error error;
 
 	if (record_list_all(listing->home, &records, &error) < 0)
 		die_of(&error);
-	for (const struct record *record = records.items; record < records.items + records.count; record++) {
+	for (struct record *record = records.items; record < records.items + records.count; record++) {
 		const struct ending *ending = &record->ending;
 		json_t *item;
 
-		if (!ending->at ||
-		    json_integer_value(json_object_get(listing->live, record->name)) == record->pid)
+		if (json_integer_value(json_object_get(listing->live, record->name)) == record->pid)
+			continue;
+		if (!ending->at)
+			await_release(listing->home, record, deadline);
+		if (!ending->at)
 			continue;
 		if (!listing->json) {
 			printf("%5d %-20s ended %d (%s)\n", record->pid, record->name, ending->status,
