@@ -17,7 +17,7 @@ MONITOR_INCLUDES := -iquote kvmtool -iquote build/obj
 # Each mapping slows both fork(2) and KVM_CREATE_VM, and shared libraries bring many.
 MONITOR_LINK ?= -static-pie
 MONITOR_LIBRARIES := -ljansson -lseccomp -lxxhash -pthread
-GUEST_CC = $(CC) $(C_FLAGS) -static -s
+GUEST_CC = $(CC) $(C_FLAGS) -static -s -ffunction-sections -Wl,--gc-sections
 BARE_METAL_ENTRY = start
 BARE_METAL_CC = $(CC) -std=gnu11 $(WARNINGS) -O2 -iquote kvmtool -ffreestanding -nostdlib -static -fno-pie -no-pie \
 	-fno-stack-protector -mgeneral-regs-only -mno-red-zone \
@@ -26,6 +26,7 @@ PYTHON := build/venv/bin/python
 
 MONITOR_OBJECTS := $(patsubst kvmtool/%.c,build/obj/%.o,$(wildcard kvmtool/*/*.c kvmtool/*/*/*.c))
 PORT := guest-tools/port.c $(wildcard guest-tools/*.h) kvmtool/devices/fork_port_abi.h
+SYSTEM := $(wildcard guest-tools/system/*.[ch]) kvmtool/control/agent_abi.h
 OVERLAY := $(addprefix build/guest/overlay/,bin/fork bin/done bin/timer-reset bin/checkpoint bin/rewind fork done reset)
 GUEST_PYTHON := $(addprefix build/guest/python/,hyperfork_guest.py libhyperfork-guest.so)
 BUILDER := build/lkvm-image build/guest/init $(OVERLAY) $(GUEST_PYTHON)
@@ -75,7 +76,7 @@ build/guest/overlay/bin/rewind: | build/guest/overlay/bin/checkpoint
 build/guest/overlay/reset: | build/guest/overlay/bin/timer-reset
 	ln -sf bin/timer-reset $@
 
-build/guest/init: $(wildcard guest-tools/init/*.[ch]) $(PORT) | setup-build
+build/guest/init: $(wildcard guest-tools/init/*.[ch]) $(SYSTEM) $(PORT) | setup-build
 	@mkdir -p $(@D)
 	$(GUEST_CC) -o $@ $(filter %.c,$^)
 

@@ -4,8 +4,7 @@ OVERLAY += $(AGENT)
 BUILDER += $(AGENT)
 all build/lkvm-image: $(AGENT)
 
-build/guest/overlay/bin/hyperfork-agent: $(wildcard guest-tools/agent/*.[ch]) $(PORT) \
-		kvmtool/control/agent_abi.h | setup-build
+build/guest/overlay/bin/hyperfork-agent: $(wildcard guest-tools/agent/*.[ch]) $(SYSTEM) $(PORT) | setup-build
 	@mkdir -p $(@D)
 	$(GUEST_CC) -o $@ $(filter %.c,$^)
 

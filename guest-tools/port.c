@@ -80,6 +80,22 @@ void hyperfork_random(uint32_t *words, unsigned int count)
 	__asm__ volatile("" : : "r"(words) : "memory");
 }
 
+int hyperfork_date_low_bits(void)
+{
+	return request(REQUEST_DATE, 0);
+}
+
+int64_t hyperfork_date(void)
+{
+	int high, low;
+
+	do {
+		high = request(REQUEST_DATE, 1);
+		low = hyperfork_date_low_bits();
+	} while (high != request(REQUEST_DATE, 1));
+	return high < 0 || low < 0 ? -1 : (int64_t)high << DATE_PIECE_BITS | low;
+}
+
 /* Console output that is still queued would be lost at the end, or printed again by every clone. */
 static void drain_console(void)
 {
@@ -95,7 +111,7 @@ static void drain_console(void)
 }
 
 /* Crediting the seed also readies a generator that was not ready, which RNDRESEEDCRNG requires. */
-static int reseed(int generator)
+int hyperfork_reseed(int generator)
 {
 	struct {
 		int bits, size;
@@ -124,7 +140,7 @@ static int request_twins(uint32_t what, uint32_t argument)
 	index = ioctl(generator, RNDADDTOENTCNT, &no_bits);
 	if (index == 0)
 		index = request(what, argument);
-	if (index > 0 && reseed(generator) < 0)
+	if (index > 0 && hyperfork_reseed(generator) < 0)
 		index = -1;
 	close(generator);
 	return index;
@@ -149,7 +165,11 @@ int hyperfork_rewind(void)
 int hyperfork_done(unsigned int status)
 {
 	drain_console();
-	return hyperfork_open_ports() < 0 ? -1 : request(REQUEST_DONE, status);
+	if (hyperfork_open_ports() < 0)
+		return -1;
+	if (request(REQUEST_NEEDS_SYNC, 0) > 0)
+		sync();
+	return request(REQUEST_DONE, status);
 }
 
 int hyperfork_timer_reset(void)

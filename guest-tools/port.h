@@ -19,7 +19,8 @@ int hyperfork_checkpoint(void);
 /* Goes back to that point. Returns only on failure. */
 int hyperfork_rewind(void);
 
-/* Ends this VM with a status from 0 to 255. Returns only on failure. */
+/* Ends this VM with a status from 0 to 255, after a sync if its writes outlast it. Returns only on failure.
+ */
 int hyperfork_done(unsigned int status);
 
 /* Has the monitor print a `Counter` line and restart its timer. */
@@ -30,10 +31,17 @@ int hyperfork_timer_reset(void);
 int hyperfork_open_ports(void);
 void hyperfork_close_ports(void);
 
-/* These three need open ports, and make no system call. The name is cut to fit, and its length returned. */
+/* These need open ports, and make no system call. The name is cut to fit, and its length returned. */
 int hyperfork_generation(void);
 size_t hyperfork_name(char *name, size_t size);
 void hyperfork_random(uint32_t *words, unsigned int count);
+
+/* The host's date in milliseconds. The second gives only its low DATE_PIECE_BITS, for a third of the cost. */
+int64_t hyperfork_date(void);
+int hyperfork_date_low_bits(void);
+
+/* Mixes bytes from the host into the kernel's generator, which is open as `generator`, and reseeds it. */
+int hyperfork_reseed(int generator);
 
 /* Explains an errno value left by these calls. */
 const char *hyperfork_strerror(int error);

@@ -5,7 +5,10 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 
+#include "../system/parameters.h"
+#include "descendants.h"
 #include "relay.h"
 #include "requests.h"
 #include "spawn.h"
@@ -14,12 +17,8 @@ struct order {
 	char **argv;
 	bool has_terminal, detach;
 	struct winsize size;
+	struct account *account; /* NULL for the agent's own */
 };
-
-static char *value_of(char *record, const char *key)
-{
-	return strncmp(record, key, strlen(key)) == 0 ? record + strlen(key) : NULL;
-}
 
 static bool parse_dimension(char **text, char end, unsigned short *dimension)
 {
@@ -38,6 +37,26 @@ static void set_variable(int client, char *assignment)
 		worker_fail(client, assignment ? errno : EINVAL, "cannot set the variable '%s'", name);
 }
 
+/* This comes before the other records, whose variables replace the user's. */
+static void choose_user(int client, struct frame *request, const char *default_user, struct order *order)
+{
+	const char *named = NULL, *problem;
+
+	for (char *record = request->bytes; record < request->bytes + request->header.size;
+	     record += strlen(record) + 1)
+		named = after_prefix(record, "user=") ?: named;
+	if (!named && !default_user)
+		return;
+	order->account = malloc(sizeof(*order->account));
+	if (!order->account)
+		worker_fail(client, errno, "cannot hold the command");
+	problem = account_find(order->account, named ?: default_user);
+	if (problem)
+		worker_fail(client, EINVAL, "%s '%s'", problem, named ?: default_user);
+	if (account_set_environment(order->account, named) < 0)
+		worker_fail(client, errno, "cannot set the user's variables");
+}
+
 /* The environment and the folder become the worker's own, which the command inherits. */
 static void read_order(int client, struct frame *request, struct order *order)
 {
@@ -51,21 +70,21 @@ static void read_order(int client, struct frame *request, struct order *order)
 		worker_fail(client, EPROTO, "the command's last record has no NUL");
 	for (char *record = request->bytes, *next; record < end; record = next) {
 		next = record + strlen(record) + 1;
-		if ((value = value_of(record, "arg="))) {
+		if ((value = after_prefix(record, "arg="))) {
 			order->argv[count++] = value;
-		} else if ((value = value_of(record, "env="))) {
+		} else if ((value = after_prefix(record, "env="))) {
 			set_variable(client, value);
-		} else if ((value = value_of(record, "cwd="))) {
+		} else if ((value = after_prefix(record, "cwd="))) {
 			if (chdir(value) < 0)
 				worker_fail(client, errno, "cannot enter %s", value);
 			unsetenv("PWD");
-		} else if ((value = value_of(record, "tty=")) &&
+		} else if ((value = after_prefix(record, "tty=")) &&
 		           parse_dimension(&value, ',', &order->size.ws_row) &&
 		           parse_dimension(&value, '\0', &order->size.ws_col)) {
 			order->has_terminal = true;
 		} else if (strcmp(record, "detach=") == 0) {
 			order->detach = true;
-		} else {
+		} else if (!after_prefix(record, "user=")) {
 			worker_fail(client, EINVAL, "the agent does not know the record '%s'", record);
 		}
 	}
@@ -77,7 +96,7 @@ static void read_order(int client, struct frame *request, struct order *order)
 
 static pid_t start(int client, const struct order *order, const int streams[3], const char *terminal)
 {
-	pid_t pid = spawn(order->argv, streams, terminal);
+	pid_t pid = spawn(order->argv, streams, terminal, order->account);
 
 	if (pid < 0)
 		worker_fail(client, errno, "cannot run %s", order->argv[0]);
@@ -95,6 +114,9 @@ static void start_on_pipes(int client, const struct order *order, struct command
 		*ours[stream] = ends[stream == STDIN_FILENO];
 		theirs[stream] = ends[stream != STDIN_FILENO];
 		fcntl(*ours[stream], F_SETFL, O_NONBLOCK);
+		/* Only its owner can open a pipe again, as /dev/stdout. */
+		if (order->account)
+			(void)!fchown(theirs[stream], order->account->user, order->account->group);
 	}
 	command->pid = start(client, order, theirs, NULL);
 	for (int stream = 0; stream < 3; stream++)
@@ -110,6 +132,8 @@ static void start_on_terminal(int client, const struct order *order, struct comm
 	    ioctl(master, TIOCSWINSZ, &order->size) < 0 ||
 	    (command->input = fcntl(master, F_DUPFD_CLOEXEC, 0)) < 0)
 		worker_fail(client, errno, "cannot make a terminal, which needs devpts on /dev/pts");
+	if (order->account)
+		(void)!chown(path, order->account->user, -1);
 	command->outputs[0] = master;
 	command->outputs[1] = -1;
 	command->has_terminal = true;
@@ -130,19 +154,34 @@ static int watch_exits(int client)
 	return fd;
 }
 
-void serve_exec(const struct client *client, struct frame *request)
+/* Any user may then write to the console, as a program that logs to /dev/stdout has to. */
+static void start_detached(int client, const struct order *order)
+{
+	struct stat console;
+
+	if (order->account && isatty(STDOUT_FILENO) && fstat(STDOUT_FILENO, &console) == 0)
+		fchmod(STDOUT_FILENO, console.st_mode | S_IWGRP | S_IWOTH);
+	start(client, order, (int[]){ -1, STDOUT_FILENO, STDERR_FILENO }, NULL);
+	frame_send_done(client, 0);
+}
+
+void serve_exec(const struct client *client, struct frame *request, const char *default_user)
 {
 	struct command command = { 0 };
 	struct order order = { 0 };
 
+	choose_user(client->fd, request, default_user, &order);
 	read_order(client->fd, request, &order);
 	if (order.detach) {
-		start(client->fd, &order, (int[]){ -1, STDOUT_FILENO, STDERR_FILENO }, NULL);
-		frame_send_done(client->fd, 0);
+		start_detached(client->fd, &order);
 	} else {
+		descendants_adopt();
 		command.exits = watch_exits(client->fd);
 		(order.has_terminal ? start_on_terminal : start_on_pipes)(client->fd, &order, &command);
 		relay(client, &command, request);
 	}
+	if (order.account)
+		free(order.account->groups);
+	free(order.account);
 	free(order.argv);
 }

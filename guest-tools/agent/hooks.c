@@ -41,7 +41,7 @@ static void run_hook(char *path, struct hook_failure *failure)
 	sigemptyset(&exits);
 	sigaddset(&exits, SIGCHLD);
 	sigprocmask(SIG_BLOCK, &exits, NULL);
-	hook = spawn((char *[]){ path, NULL }, (int[]){ -1, STDOUT_FILENO, STDERR_FILENO }, NULL);
+	hook = spawn((char *[]){ path, NULL }, (int[]){ -1, STDOUT_FILENO, STDERR_FILENO }, NULL, NULL);
 	if (hook < 0) {
 		note(failure, "cannot run %s: %m", path);
 		return;

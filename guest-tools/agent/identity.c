@@ -1,16 +1,23 @@
 #include "identity.h"
 
 #include <ctype.h>
+#include <fcntl.h>
 #include <limits.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
 
 #include "../../kvmtool/devices/fork_port_abi.h"
-#include "../cover.h"
 #include "../port.h"
+#include "../system/cover.h"
+#include "../system/names.h"
 
 #define HOOK_FOLDER "/etc/hyperfork/fork.d"
 #define MACHINE_ID "/etc/machine-id"
 #define BOOT_ID "/proc/sys/kernel/random/boot_id"
-#define HOSTS "/etc/hosts"
+#define STATE_FILE RUNTIME_FOLDER "/state"
+#define WHOLE_PROC SCRATCH_FOLDER "/proc"
 
 /* Both are random UUIDs, with an x for any digit and a y for the variant's. */
 #define MACHINE_ID_FORM "xxxxxxxxxxxx4xxxyxxxxxxxxxxxxxxx\n"
@@ -37,28 +44,66 @@ static void write_id(int fd, const char *form, const uint32_t random[ID_WORDS])
 }
 
 /* A file that is missing for good is nothing that clones could have in common. */
-static int open_covered(const char *path, int flags)
+static void complain_if_present(const char *path)
 {
-	int fd = cover_open(path, flags);
-
-	if (fd < 0 && access(path, F_OK) == 0)
+	if (access(path, F_OK) == 0)
 		complain("cannot give each clone its own %s", path);
+}
+
+static int open_covered(const char *path)
+{
+	int fd = cover_open(path, 0);
+
+	if (fd < 0)
+		complain_if_present(path);
 	return fd;
 }
 
-void identity_prepare(struct identity *identity)
+/* Its room is taken now, while there is some. */
+static struct lasting_state *map_state(void)
+{
+	int fd = open(STATE_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0644);
+	void *state = MAP_FAILED;
+
+	if (fd < 0)
+		return NULL;
+	if (posix_fallocate(fd, 0, sizeof(struct lasting_state)) == 0)
+		state = mmap(NULL, sizeof(struct lasting_state), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	close(fd);
+	return state == MAP_FAILED ? NULL : state;
+}
+
+/*
+ * Linux lets a user namespace mount /proc only if some mount of it has nothing covered. Without this second
+ * one, bubblewrap and rootless containers would fail.
+ */
+static int cover_boot_id(void)
+{
+	mkdir(SCRATCH_FOLDER, 0700);
+	if (mkdir(WHOLE_PROC, 0555) == 0)
+		mount("proc", WHOLE_PROC, "proc", MS_NOSUID, NULL);
+	return open_covered(BOOT_ID);
+}
+
+int identity_prepare(struct identity *identity, bool keep_boot_id)
 {
 	uint32_t random[ID_WORDS];
 
-	*identity = (struct identity){ .is_guest = hyperfork_open_ports() == 0 };
+	*identity = (struct identity){ .is_guest = hyperfork_open_ports() == 0, .lasting = map_state() };
+	if (!identity->lasting) {
+		complain("cannot use %s; mount devtmpfs on /dev", STATE_FILE);
+		return -1;
+	}
 	if (!identity->is_guest)
-		return;
-	identity->boot_id = open_covered(BOOT_ID, 0);
-	identity->machine_id = open_covered(MACHINE_ID, 0);
+		return 0;
+	identity->generator = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
+	identity->boot_id = keep_boot_id ? -1 : cover_boot_id();
+	identity->machine_id = open_covered(MACHINE_ID);
 	if (lseek(identity->machine_id, 0, SEEK_END) < (off_t)strlen(MACHINE_ID_FORM) - 1) {
 		hyperfork_random(random, ID_WORDS);
 		write_id(identity->machine_id, MACHINE_ID_FORM, random);
 	}
+	return 0;
 }
 
 static void renew_ids(struct identity *identity)
@@ -69,24 +114,12 @@ static void renew_ids(struct identity *identity)
 	/* Programs do replace this one. */
 	if (fstat(identity->machine_id, &file) == 0 && !file.st_nlink) {
 		close(identity->machine_id);
-		identity->machine_id = open_covered(MACHINE_ID, 0);
+		identity->machine_id = open_covered(MACHINE_ID);
 	}
 	hyperfork_random(random, 2 * ID_WORDS);
 	write_id(identity->machine_id, MACHINE_ID_FORM, random);
 	write_id(identity->boot_id, BOOT_ID_FORM, random + ID_WORDS);
-}
-
-/* Programs look their own host name up, and stall or fail if they cannot. */
-static void add_to_hosts(const char *name)
-{
-	char line[HOST_NAME_MAX + sizeof("\n127.0.0.1 \n")];
-	const char *end = stpcpy(stpcpy(stpcpy(line, "\n127.0.0.1 "), name), "\n");
-	int fd = open_covered(HOSTS, O_APPEND);
-
-	if (fd < 0)
-		return;
-	write_all(fd, line, end - line);
-	close(fd);
+	memcpy(identity->lasting->token, random, sizeof(identity->lasting->token));
 }
 
 static void renew_host_name(void)
@@ -99,7 +132,11 @@ static void renew_host_name(void)
 			name[i] = '-';
 	if (sethostname(name, size) < 0)
 		complain("cannot set the host name");
-	add_to_hosts(name);
+	/* Programs look their own host name up, and stall or fail if they cannot. */
+	if (names_add_host(name) < 0)
+		complain_if_present(HOSTS_FILE);
+	if (names_write_host_name() < 0)
+		complain_if_present(HOST_NAME_FILE);
 }
 
 /* A fork in the middle of this is put right at the clone's first request. */
@@ -107,12 +144,15 @@ void identity_renew(struct identity *identity)
 {
 	int generation = identity->is_guest ? hyperfork_generation() : 0;
 
-	if (generation <= 0 || generation == identity->generation)
+	if (generation <= 0 || generation == identity->lasting->generation)
 		return;
-	identity->generation = generation;
+	identity->lasting->generation = generation;
+	/* A kernel with no VMGENID has not heard of the fork, and one with it may not have acted yet. */
+	if (hyperfork_reseed(identity->generator) < 0)
+		complain("cannot reseed the kernel's generator");
 	renew_ids(identity);
 	renew_host_name();
-	hooks_run(HOOK_FOLDER, &identity->hook_failure);
+	hooks_run(HOOK_FOLDER, &identity->lasting->hook_failure);
 }
 
 /* The port tells of a fork before the request was taken up, but holds only part of the generation. */

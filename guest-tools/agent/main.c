@@ -1,28 +1,25 @@
 /* hyperfork-agent: runs commands and copies files for the host. See docs/agent.md. */
+#include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <sys/socket.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 
-#include <linux/vm_sockets.h>
-
-#include "../cover.h"
+#include "../system/cover.h"
+#include "../system/listener.h"
+#include "../system/names.h"
+#include "../system/resources.h"
+#include "../system/settings.h"
 #include "frame.h"
+#include "mounts.h"
+#include "oom.h"
 #include "server.h"
 
 #define OWN_SOCKET RUNTIME_FOLDER "/agent"
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
-static int listen_at(const void *address, socklen_t size)
-{
-	int fd = socket(((const struct sockaddr *)address)->sa_family,
-	                SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-
-	if (fd < 0 || (bind(fd, address, size) == 0 && listen(fd, SOMAXCONN) == 0))
-		return fd;
-	close(fd);
-	return -1;
-}
 
 static struct sockaddr_un unix_address(const char *path)
 {
@@ -47,21 +44,48 @@ static int listen_privately(const char *path)
 	return fd;
 }
 
-static noreturn void serve(int vsock_listener, int unix_listener, struct identity *identity)
+static noreturn void serve(int vsock_listener, int unix_listener, struct identity *identity, const char *user)
 {
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGCHLD, SIG_IGN);
 	setenv("PATH", DEFAULT_PATH, 0);
-	server_run(vsock_listener, unix_listener, identity);
+	server_run(vsock_listener, unix_listener, identity, user);
 }
 
-/* A kernel with no vsock is no fault: `--renew` still has its use. */
+static int take_listener(void)
+{
+	const char *number = getenv(LISTENER_VARIABLE);
+	const int fd = number ? (int)strtol(number, NULL, 10) : -1;
+
+	unsetenv(LISTENER_VARIABLE);
+	return fd > STDERR_FILENO && fcntl(fd, F_SETFD, FD_CLOEXEC) == 0 ? fd : listen_for_host();
+}
+
+static int read_settings_and_mount(struct settings *settings)
+{
+	if (settings_read(settings) == 0)
+		return mounts_make(settings->user);
+	complain("cannot hold the image's settings");
+	return -1;
+}
+
+/* Our own init passes these on, and the image's does not. */
+static void apply_settings(const struct settings *settings)
+{
+	if (!settings->command_is_init)
+		return;
+	if (settings_set_environment(settings) < 0 || (settings->cwd && chdir(settings->cwd) < 0))
+		complain("cannot take the image's environment and folder");
+}
+
+/*
+ * A kernel with no vsock is no fault: `--renew` still has its use. An image's own init keeps its boot_id,
+ * since systemd and its journal would take a new one for a reboot.
+ */
 static int serve_guest(void)
 {
-	const struct sockaddr_vm address = { .svm_family = AF_VSOCK,
-		                             .svm_cid = VMADDR_CID_ANY,
-		                             .svm_port = AGENT_PORT };
-	int listener = listen_at(&address, sizeof(address));
+	int listener = take_listener();
+	struct settings settings;
 	struct identity identity;
 
 	if (listener < 0 && errno != EAFNOSUPPORT) {
@@ -69,10 +93,19 @@ static int serve_guest(void)
 		return 1;
 	}
 	setsid();
-	identity_prepare(&identity);
 	mkdir(RUNTIME_FOLDER, 0755);
+	if (read_settings_and_mount(&settings) < 0 ||
+	    identity_prepare(&identity, settings.command_is_init) < 0)
+		return 1;
+	apply_settings(&settings);
+	resources_raise_limits();
+	oom_protect_agent();
+	if (identity.is_guest)
+		date_follow_host(&identity.lasting->booted);
+	/* Another init may have named the host. */
+	names_complete_hosts();
 	unlink(OWN_SOCKET);
-	serve(listener, listen_privately(OWN_SOCKET), &identity);
+	serve(listener, listen_privately(OWN_SOCKET), &identity, settings.user);
 }
 
 static int serve_socket(const char *path)
@@ -80,7 +113,8 @@ static int serve_socket(const char *path)
 	int listener = listen_privately(path);
 
 	if (listener >= 0)
-		serve(-1, listener, &(struct identity){ .is_guest = false });
+		serve(-1, listener,
+		      &(struct identity){ .lasting = &(struct lasting_state){ .generation = 0 } }, NULL);
 	complain("cannot listen on %s", path);
 	return 1;
 }
@@ -109,8 +143,10 @@ int main(int argc, char **argv)
 		return serve_guest();
 	if (argc == 2 && strcmp(argv[1], "--renew") == 0)
 		return renew();
+	if (argc == 2 && strcmp(argv[1], "--mount") == 0)
+		return read_settings_and_mount(&(struct settings){ 0 }) < 0;
 	if (argc == 3 && strcmp(argv[1], "--socket") == 0)
 		return serve_socket(argv[2]);
-	dprintf(STDERR_FILENO, "usage: hyperfork-agent [--renew | --socket PATH]\n");
+	dprintf(STDERR_FILENO, "usage: hyperfork-agent [--renew | --mount | --socket PATH]\n");
 	return 2;
 }

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "../system/account.h"
 #include "identity.h"
 #include "requests.h"
 
@@ -25,6 +26,8 @@ struct upload {
 	char top[PATH_MAX];
 	bool has_top;
 	struct folder *folders;
+	uid_t user; /* the owner of what is made, or -1 each */
+	gid_t group;
 
 	/* The latest entry. It is made as `draft`, unless that is empty, and takes its place once it is
 	 * whole. */
@@ -67,11 +70,14 @@ static bool stays_below(const char *path)
 	}
 }
 
-static bool set_mode_and_time(const char *path, const struct agent_entry *entry)
+/* The owner comes first, since a change of that clears the set-ID bits. */
+static bool set_attributes(const struct upload *upload, const char *path, const struct agent_entry *entry)
 {
 	const struct timespec times[] = { { .tv_nsec = UTIME_OMIT },
 		                          { entry->modified, entry->modified_ns } };
 
+	if (upload->user != (uid_t)-1 && lchown(path, upload->user, upload->group) < 0)
+		return false;
 	if (S_ISLNK(entry->mode))
 		return utimensat(AT_FDCWD, path, times, AT_SYMLINK_NOFOLLOW) == 0;
 	return chmod(path, entry->mode & ALLPERMS) == 0 && utimensat(AT_FDCWD, path, times, 0) == 0;
@@ -83,7 +89,7 @@ static void finish_entry(struct upload *upload)
 		check(upload, close(upload->file) == 0);
 	upload->file = -1;
 	if (*upload->draft)
-		check(upload, set_mode_and_time(upload->draft, &upload->entry) &&
+		check(upload, set_attributes(upload, upload->draft, &upload->entry) &&
 		                      rename(upload->draft, upload->path) == 0);
 	*upload->draft = '\0';
 }
@@ -181,15 +187,33 @@ static void finish_folders(struct upload *upload)
 	for (struct folder *folder; (folder = upload->folders); free(folder)) {
 		upload->folders = folder->previous;
 		join(upload, folder->path, "");
-		check(upload, set_mode_and_time(folder->path, &folder->entry));
+		check(upload, set_attributes(upload, folder->path, &folder->entry));
 	}
+}
+
+/* A number that no user has is the group's too, as in Docker's COPY --chown. Returns the rest of the request.
+ */
+static const char *choose_owner(struct upload *upload, const struct frame *request)
+{
+	const char *spec = request->bytes, *problem;
+	struct account account;
+
+	if (request->header.type != AGENT_PUT_AS)
+		return request->bytes;
+	problem = account_find(&account, spec);
+	if (problem || strlen(spec) == request->header.size)
+		worker_fail(upload->client, EINVAL, "%s '%s'", problem ?: "no path follows the owner", spec);
+	upload->user = account.user;
+	upload->group = *account.name || strchr(spec, ':') ? account.group : account.user;
+	free(account.groups);
+	return spec + strlen(spec) + 1;
 }
 
 static void choose_top(struct upload *upload, const struct frame *request)
 {
-	const char *path = request->bytes, *name = path + strlen(path) + 1;
+	const char *path = choose_owner(upload, request), *name = path + strlen(path) + 1;
 
-	if (!*path || strlen(path) == request->header.size ||
+	if (!*path || name > request->bytes + request->header.size ||
 	    (*name && (strchr(name, '/') || !stays_below(name))))
 		worker_fail(upload->client, EINVAL, "a copy needs a path, a NUL and a plain name");
 	join(upload, path, is_folder(path) ? name : "");
@@ -209,7 +233,7 @@ static _Noreturn void lose_client(struct upload *upload, const struct client *ca
 void serve_put(const struct client *caller, struct frame *request)
 {
 	const int client = caller->fd;
-	struct upload upload = { .client = client, .file = -1 };
+	struct upload upload = { .client = client, .user = -1, .group = -1, .file = -1 };
 	const struct agent_header *header = &request->header;
 
 	choose_top(&upload, request);

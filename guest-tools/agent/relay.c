@@ -12,11 +12,14 @@
 #include <sys/wait.h>
 #include <termios.h>
 
+#include "descendants.h"
 #include "identity.h"
 #include "spawn.h"
 
 /* vsock shows poll(2) no sign of a client that goes while we are not reading from it. */
 enum { PROBE_MS = 500 };
+
+enum { DEATH_MS = 1000 };
 
 /* What a pipe can hold at most. It bounds the wait for a program that an ended command has left writing. */
 enum { LAST_OUTPUT_SIZE = 1 << 20 };
@@ -28,6 +31,7 @@ struct relay {
 	int client; /* -1 once output goes to the console */
 	const struct client *caller;
 	bool client_is_silent, ended, mid_line;
+	bool cancelled; /* by a signal from the client; what the command leaves running is then killed */
 
 	struct frame *in;
 	size_t in_size; /* with the header */
@@ -81,10 +85,17 @@ static void drop_client(struct relay *relay)
 	end_input(relay);
 }
 
+/* The group comes first since that takes one call, and needs no memory. */
+static void kill_all(const struct command *command)
+{
+	kill(-command->pid, SIGKILL);
+	descendants_kill();
+}
+
 static void kill_and_drop_client(struct relay *relay)
 {
 	if (!relay->ended)
-		kill(-relay->command->pid, SIGKILL);
+		kill_all(relay->command);
 	drop_client(relay);
 	for (int i = 0; i < 2; i++) {
 		close(relay->command->outputs[i]);
@@ -153,6 +164,10 @@ static bool obey(struct relay *relay)
 		feed(relay);
 	} else if (header->type == AGENT_SIGNAL && header->size == sizeof(number)) {
 		memcpy(&number, relay->in->bytes, sizeof(number));
+		relay->cancelled |=
+			number == SIGINT || number == SIGQUIT || number == SIGTERM || number == SIGKILL;
+		if (number == SIGKILL)
+			kill_all(relay->command);
 		return number < NSIG && (kill(-relay->command->pid, (int)number) == 0 || errno != EINVAL);
 	} else if (header->type == AGENT_RESIZE && header->size == sizeof(size)) {
 		memcpy(size, relay->in->bytes, sizeof(size));
@@ -167,7 +182,7 @@ static bool obey(struct relay *relay)
 
 static void refuse_frame(struct relay *relay)
 {
-	kill(-relay->command->pid, SIGKILL);
+	kill_all(relay->command);
 	send_output(relay, true);
 	if (relay->client < 0)
 		return;
@@ -206,15 +221,43 @@ static void take_input(struct relay *relay)
 	}
 }
 
-static void take_exit(struct relay *relay)
+/* Reaps adopted orphans too. Returns the command's wait status if it was among them, or else -1. */
+static int reap(const struct command *command)
 {
 	struct signalfd_siginfo signal;
-	int status;
+	int status, commands = -1;
+	pid_t pid;
 
-	if (read(relay->command->exits, &signal, sizeof(signal)) < 0 ||
-	    waitpid(relay->command->pid, &status, WNOHANG) <= 0)
+	(void)!read(command->exits, &signal, sizeof(signal));
+	while ((pid = waitpid(-1, &status, WNOHANG)) > 0)
+		if (pid == command->pid)
+			commands = status;
+	return commands;
+}
+
+static bool has_children(void)
+{
+	return waitid(P_ALL, 0, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+/* A process in an uninterruptible wait may take any time to die, so this wait is bounded. */
+static void kill_leftovers(const struct command *command)
+{
+	descendants_kill();
+	do
+		reap(command);
+	while (has_children() && poll(&(struct pollfd){ command->exits, POLLIN, 0 }, 1, DEATH_MS) > 0);
+}
+
+static void take_exit(struct relay *relay)
+{
+	const int status = reap(relay->command);
+
+	if (status < 0 || relay->ended)
 		return;
 	relay->ended = true;
+	if (relay->cancelled)
+		kill_leftovers(relay->command);
 	send_output(relay, true);
 	for (int stream = 0; stream < 2; stream++)
 		for (size_t total = 0, size = 1; size && total < LAST_OUTPUT_SIZE; total += size)
@@ -262,7 +305,7 @@ void relay(const struct client *client, struct command *command, struct frame *b
 	struct relay *relay = calloc(1, sizeof(*relay));
 
 	if (!relay) {
-		kill(-command->pid, SIGKILL);
+		kill_all(command);
 		worker_fail(client->fd, ENOMEM, "cannot follow the command");
 	}
 	relay->command = command;

@@ -3,7 +3,9 @@
 
 #include "frame.h"
 
-void serve_exec(const struct client *client, struct frame *request);
+/* `default_user` is the image's, or NULL. */
+void serve_exec(const struct client *client, struct frame *request, const char *default_user);
+
 void serve_get(int client, struct frame *request);
 void serve_put(const struct client *caller, struct frame *request);
 

@@ -30,6 +30,7 @@ struct caller {
 
 struct server {
 	struct identity *identity;
+	const char *default_user;
 	struct rlimit files; /* as it was at the start, for commands */
 	size_t count;
 	struct pollfd watches[FIRST_CALLER + MAX_CALLERS];
@@ -37,7 +38,7 @@ struct server {
 	struct tunnel tunnels[MAX_TUNNELS];
 };
 
-static noreturn void work(const struct caller *caller)
+static noreturn void work(const struct server *server, const struct caller *caller)
 {
 	const int fd = caller->client.fd;
 	struct frame *request;
@@ -46,6 +47,10 @@ static noreturn void work(const struct caller *caller)
 		hand_over(fd, caller->request.path, caller->request.header.size, true);
 		_exit(0);
 	}
+	if (caller->request.header.type == AGENT_SYNC) {
+		sync();
+		_exit(!frame_send_done(fd, 0));
+	}
 	request = malloc(sizeof(*request));
 	if (!request)
 		worker_fail(fd, errno, "cannot hold the request");
@@ -53,11 +58,11 @@ static noreturn void work(const struct caller *caller)
 	if (!frame_receive_payload(fd, request))
 		_exit(1);
 	if (request->header.type == AGENT_EXEC)
-		serve_exec(&caller->client, request);
-	else if (request->header.type == AGENT_PUT)
-		serve_put(&caller->client, request);
-	else
+		serve_exec(&caller->client, request, server->default_user);
+	else if (request->header.type == AGENT_GET)
 		serve_get(fd, request);
+	else
+		serve_put(&caller->client, request);
 	_exit(0);
 }
 
@@ -70,7 +75,7 @@ static void start_worker(const struct server *server, const struct caller *calle
 	if (worker != 0)
 		return;
 	setrlimit(RLIMIT_NOFILE, &server->files);
-	work(caller);
+	work(server, caller);
 }
 
 static void dispatch(struct server *server, struct caller *caller)
@@ -78,9 +83,16 @@ static void dispatch(struct server *server, struct caller *caller)
 	const struct agent_header *header = &caller->request.header;
 	const int fd = caller->client.fd;
 
-	identity_renew(server->identity);
-	caller->client.generation = server->identity->generation;
+	if (server->identity->is_guest)
+		date_follow_host(&server->identity->lasting->booted);
+	if (header->type != AGENT_CHECK_DATE && header->type != AGENT_SYNC)
+		identity_renew(server->identity);
+	caller->client.generation = server->identity->lasting->generation;
 	switch (header->type) {
+	case AGENT_CHECK_DATE:
+	case AGENT_CHECK_MOUNTS:
+		frame_send_done(fd, 0);
+		break;
 	case AGENT_PING:
 		if (header->size)
 			frame_send_error(fd, EPROTO, "a ping must be empty");
@@ -92,15 +104,17 @@ static void dispatch(struct server *server, struct caller *caller)
 			start_worker(server, caller);
 		break;
 	case AGENT_TUNNEL:
-		if (*server->identity->hook_failure.text)
+		if (*server->identity->lasting->hook_failure.text)
 			frame_send_error(fd, ECANCELED, "a hook failed: %s",
-			                 server->identity->hook_failure.text);
+			                 server->identity->lasting->hook_failure.text);
 		else
 			tunnel_open(server->tunnels, fd, caller->request.path, header->size);
 		break;
 	case AGENT_EXEC:
 	case AGENT_GET:
 	case AGENT_PUT:
+	case AGENT_PUT_AS:
+	case AGENT_SYNC:
 		start_worker(server, caller);
 		break;
 	default:
@@ -178,7 +192,7 @@ static void take_turn(struct server *server)
 			poll(NULL, 0, RETRY_MS);
 }
 
-void server_run(int vsock_listener, int unix_listener, struct identity *identity)
+void server_run(int vsock_listener, int unix_listener, struct identity *identity, const char *default_user)
 {
 	struct server *server = calloc(1, sizeof(*server));
 
@@ -187,6 +201,7 @@ void server_run(int vsock_listener, int unix_listener, struct identity *identity
 		_exit(1);
 	}
 	server->identity = identity;
+	server->default_user = default_user;
 	server->watches[0] = (struct pollfd){ vsock_listener, POLLIN, 0 };
 	server->watches[1] = (struct pollfd){ unix_listener, POLLIN, 0 };
 	for (size_t i = 0; i < MAX_TUNNELS; i++)

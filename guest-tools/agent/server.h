@@ -5,5 +5,6 @@
 
 #include "identity.h"
 
-/* Either listener may be -1. Neither may block. */
-noreturn void server_run(int vsock_listener, int unix_listener, struct identity *identity);
+/* Either listener may be -1. Neither may block. Commands run as `default_user`, unless that is NULL. */
+noreturn void server_run(int vsock_listener, int unix_listener, struct identity *identity,
+                         const char *default_user);

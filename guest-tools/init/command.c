@@ -1,104 +1,116 @@
 #include "command.h"
 
+#include <errno.h>
+#include <grp.h>
+#include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include "../system/account.h"
+#include "../system/resources.h"
+#include "agent.h"
 #include "ending.h"
 #include "system.h"
 
-/*
- * Written by the image builder: records "arg=WORD", "env=NAME=VALUE" and finally "cwd=PATH", each ended by a
- * NUL. It is the last file of an initramfs, so it is missing if the kernel ran out of room to unpack.
- */
-#define COMMAND_FILE "/etc/hyperfork/command"
-
-static char *duplicate(const char *text)
+/* The console becomes the user's, as a login would make it, or /dev/stdout could not be opened. */
+static void become_user(const char *spec)
 {
-	char *copy = strdup(text);
+	struct account account;
+	const char *problem = account_find(&account, spec);
 
-	if (!copy)
-		fail("store", "the command");
-	return copy;
-}
-
-static void words_add(struct words *words, const char *word)
-{
-	char **list = reallocarray(words->list, words->count + 2, sizeof(*list));
-
-	if (!list)
-		fail("store", "the command");
-	list[words->count++] = duplicate(word);
-	list[words->count] = NULL;
-	words->list = list;
-}
-
-/* Cuts the next word out of *rest, or returns NULL. Double quotes group, and are removed. */
-static char *next_word(char **rest)
-{
-	char *word = *rest + strspn(*rest, " \t"), *from = word, *to = word;
-	bool quoted = false;
-
-	if (!*word)
-		return NULL;
-	for (; *from && (quoted || !strchr(" \t", *from)); from++) {
-		if (*from == '"')
-			quoted = !quoted;
-		else
-			*to++ = *from;
+	if (problem) {
+		dprintf(STDERR_FILENO, "init: %s '%s'\n", problem, spec);
+		_exit(STATUS_CANNOT_RUN);
 	}
-	*rest = *from ? from + 1 : from;
-	*to = '\0';
-	return word;
+	if (isatty(STDIN_FILENO))
+		(void)!fchown(STDIN_FILENO, account.user, -1);
+	if (account_set_environment(&account, false) < 0 ||
+	    setgroups(account.group_count, account.groups) < 0 || setgid(account.group) < 0 ||
+	    setuid(account.user) < 0) {
+		complain("become", spec);
+		_exit(STATUS_CANNOT_RUN);
+	}
 }
 
-bool read_kernel_command_line(struct words *argv)
+/* Returns only on a failure, with the status for that. */
+static int execute(char **argv)
 {
-	char *line = read_line("/proc/cmdline"), *rest = line, *word;
-	bool read_only = false;
+	int status;
 
-	if (!line)
-		return false;
-	while ((word = next_word(&rest)) && strcmp(word, "--") != 0) {
-		if (strcmp(word, "ro") == 0 || strcmp(word, "rw") == 0)
-			read_only = word[1] == 'o';
-	}
-	while ((word = next_word(&rest)))
-		words_add(argv, word);
-	free(line);
-	return read_only;
+	execvp(argv[0], argv);
+	status = errno == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN;
+	complain("run", argv[0]);
+	return status;
 }
 
-static void set_variable(char *assignment)
+static pid_t start(const struct settings *settings)
 {
-	const char *name = strsep(&assignment, "=");
+	pid_t child = fork();
 
-	if (assignment && setenv(name, assignment, 1) < 0)
-		fail("set", name);
+	if (child < 0)
+		fail("start", settings->command.list[0]);
+	if (child > 0)
+		return child;
+	setpgid(0, 0);
+	tcsetpgrp(STDIN_FILENO, getpid());
+	signal(SIGTTOU, SIG_DFL);
+	if (chdir(settings->cwd) < 0) {
+		complain("enter", settings->cwd);
+		_exit(STATUS_CANNOT_RUN);
+	}
+	if (settings->user)
+		become_user(settings->user);
+	_exit(execute(settings->command.list));
 }
 
-void read_image_command(struct command *command)
+/* The default shell only holds the VM open, so a job's `kill -9 -1` or a want of memory is not its end. */
+int command_run(const struct settings *settings)
 {
-	const bool replaced = command->argv.count > 0;
-	const size_t tag = strlen("arg=");
-	FILE *file = fopen(COMMAND_FILE, "re");
-	char *record = NULL;
-	size_t size = 0;
+	struct agent agent;
+	pid_t command;
+	int status;
 
-	while (file && getdelim(&record, &size, '\0', file) > 0) {
-		if (strncmp(record, "arg=", tag) == 0 && !replaced)
-			words_add(&command->argv, record + tag);
-		else if (strncmp(record, "env=", tag) == 0)
-			set_variable(record + tag);
-		else if (strncmp(record, "cwd=", tag) == 0 && !command->cwd)
-			command->cwd = duplicate(record + tag);
+	resources_raise_limits();
+	agent_start(&agent, settings);
+	command = start(settings);
+	for (;;) {
+		const pid_t ended = wait(&status);
+
+		if (ended < 0 && errno != EINTR)
+			fail("wait for", settings->command.list[0]);
+		if (ended > 0 && ended == agent.pid)
+			agent_restart(&agent, status);
+		if (ended != command)
+			continue;
+		if (!WIFSIGNALED(status))
+			return WEXITSTATUS(status);
+		if (!settings->command_is_default_shell || WTERMSIG(status) != SIGKILL)
+			return STATUS_SIGNAL + WTERMSIG(status);
+		dprintf(STDERR_FILENO, "init: the console's shell was killed; restarting it\n");
+		command = start(settings);
 	}
-	free(record);
-	if (file)
-		fclose(file);
-	if (!command->argv.count || !command->cwd) {
-		dprintf(STDERR_FILENO, "init: the image is incomplete; give the VM more memory with -m\n");
-		end_vm(STATUS_INIT_FAILED);
-	}
+}
+
+/* For an init that knows nothing of the agent. */
+static void leave_agent_keeper(const struct settings *settings)
+{
+	struct agent agent;
+	int status;
+
+	if (fork() != 0)
+		return;
+	setsid();
+	agent_start(&agent, settings);
+	while (agent.pid > 0 && waitpid(agent.pid, &status, 0) > 0)
+		agent_restart(&agent, status);
+	_exit(0);
+}
+
+_Noreturn void command_become_init(const struct settings *settings)
+{
+	release_console();
+	if (!settings->init_starts_agent)
+		leave_agent_keeper(settings);
+	end_vm(execute(settings->command.list));
 }

@@ -1,24 +1,10 @@
-/* What init is to run, from the kernel's command line and the image. */
+/* The image's command, or the one that the kernel's command line gives in its place. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "../system/settings.h"
 
-struct words {
-	char **list; /* ended by NULL */
-	size_t count;
-};
+/* Runs it beside the agent until it ends, and returns its status as a shell would. */
+int command_run(const struct settings *settings);
 
-struct command {
-	struct words argv;
-	char *cwd;
-};
-
-/*
- * Collects the words after "--", and returns whether the root was asked to be read-only. Init's own arguments
- * will not do: the kernel puts every bare word that it does not know among them, unmarked.
- */
-bool read_kernel_command_line(struct words *argv);
-
-/* Applies the image's environment, and fills in the directory and, unless there are some, the arguments. */
-void read_image_command(struct command *command);
+/* Becomes it, for an image that has an init of its own. */
+_Noreturn void command_become_init(const struct settings *settings);

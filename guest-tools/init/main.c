@@ -1,79 +1,95 @@
 /* The init of every image: prepares the system, runs one command, and ends the VM with its status. */
-#include <errno.h>
-#include <signal.h>
 #include <stdio.h>
-#include <sys/wait.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "../../kvmtool/control/agent_abi.h"
+#include "../system/parameters.h"
+#include "agent.h"
 #include "command.h"
 #include "ending.h"
+#include "memory.h"
 #include "system.h"
 
-#define AGENT "/bin/hyperfork-agent"
+struct boot_options {
+	bool read_only, keep_ramfs, has_mounts;
+	struct words command;
+};
 
-static _Noreturn void become(const struct command *command)
+/* /proc does not stay, since the root may yet be replaced. */
+static struct boot_options read_boot_options(void)
 {
-	int status;
+	struct boot_options options = { 0 };
+	struct parameters parameters;
+	bool mounted;
 
-	setpgid(0, 0);
-	tcsetpgrp(STDIN_FILENO, getpid());
-	signal(SIGTTOU, SIG_DFL);
-	if (chdir(command->cwd) < 0) {
-		complain("enter", command->cwd);
-		_exit(STATUS_CANNOT_RUN);
+	mkdir("/proc", 0555);
+	mounted = mount("proc", "/proc", "proc", 0, NULL) == 0;
+	if (parameters_read(&parameters) < 0)
+		fail("store", "the kernel's command line");
+	if (mounted)
+		umount("/proc");
+	for (size_t i = 0; i < parameters.kernel.count; i++) {
+		char *word = parameters.kernel.list[i];
+
+		if (strcmp(word, "ro") == 0 || strcmp(word, "rw") == 0)
+			options.read_only = word[1] == 'o';
+		options.keep_ramfs |= strcmp(word, "rootfstype=ramfs") == 0;
+		options.has_mounts |= after_prefix(word, MOUNT_PARAMETER) != NULL;
 	}
-	execvp(command->argv.list[0], command->argv.list);
-	status = errno == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN;
-	complain("run", command->argv.list[0]);
-	_exit(status);
+	options.command = parameters.command;
+	return options;
 }
 
-/* Its commands inherit the image's environment and folder. Nothing waits for it, and an image may lack it. */
-static void start_agent(const struct command *command)
+static void read_settings(struct settings *settings, const struct boot_options *options)
 {
-	if (fork() != 0)
-		return;
-	setsid();
-	close(STDIN_FILENO);
-	if (chdir(command->cwd) == 0 && execl(AGENT, AGENT, NULL) < 0 && errno != ENOENT)
-		complain("run", AGENT);
-	_exit(STATUS_CANNOT_RUN);
-}
-
-/* Reaps orphans until the command ends, and returns its status as a shell would. */
-static int run(const struct command *command)
-{
-	pid_t child = fork(), ended;
-	int status;
-
-	if (child < 0)
-		fail("start", command->argv.list[0]);
-	if (child == 0)
-		become(command);
-	do {
-		ended = wait(&status);
-		if (ended < 0 && errno != EINTR)
-			fail("wait for", command->argv.list[0]);
-	} while (ended != child);
-	return WIFSIGNALED(status) ? STATUS_SIGNAL + WTERMSIG(status) : WEXITSTATUS(status);
+	if (settings_read(settings) < 0)
+		fail("store", "the command");
+	/* The kernel's own HOME would hide the user's. */
+	if (settings->user)
+		unsetenv("HOME");
+	if (settings_set_environment(settings) < 0)
+		fail("store", "the environment");
+	if (options->command.count) {
+		settings->command = options->command;
+		settings->command_is_init = settings->command_is_default_shell = false;
+	}
+	if (!settings->command.count || !settings->cwd) {
+		dprintf(STDERR_FILENO, "init: the image is incomplete; give the VM more memory with -m\n");
+		end_vm(STATUS_INIT_FAILED);
+	}
 }
 
 int main(void)
 {
-	struct command command = { 0 };
+	struct boot_options options;
+	struct settings settings;
+	int scratch;
 
 	if (getpid() != 1) {
 		dprintf(STDERR_FILENO,
 		        "init: only the kernel starts this program; end the VM with /bin/done\n");
 		return STATUS_INIT_FAILED;
 	}
+	options = read_boot_options();
+	read_settings(&settings, &options);
+	scratch = memory_settle_root(options.keep_ramfs);
 	mount_kernel_file_systems();
 	take_console();
-	make_writable(read_kernel_command_line(&command.argv));
+	memory_mount_scratch(scratch);
+	memory_mount_public("/dev/shm");
+	if (!make_writable(options.read_only) || settings.tmp_is_ram)
+		memory_mount_public("/tmp");
+	admit_all_users();
 	raise_loopback();
-	name_host();
-	name_dns_servers();
-	read_image_command(&command);
-	start_agent(&command);
-	end_vm(run(&command));
+	name_host(settings.keeps_host_name_file);
+	name_dns_servers(settings.keeps_resolver);
+	if (options.has_mounts)
+		agent_mount_folders(&settings);
+	if (settings.command_is_init)
+		command_become_init(&settings);
+	end_vm(command_run(&settings));
 }

@@ -15,35 +15,28 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "../cover.h"
+#include "../system/cover.h"
+#include "../system/names.h"
+#include "../system/parameters.h"
 #include "ending.h"
 
 #define RESOLVER_FILE "/etc/resolv.conf"
 #define HOST_NAME "hyperfork"
-
-char *read_line(const char *path)
-{
-	FILE *file = fopen(path, "re");
-	char *line = NULL;
-	size_t size = 0;
-
-	if (!file)
-		return NULL;
-	if (getline(&line, &size, file) > 0) {
-		line[strcspn(line, "\n")] = '\0';
-	} else {
-		free(line);
-		line = NULL;
-	}
-	fclose(file);
-	return line;
-}
 
 /* EBUSY means that the kernel has mounted it already, as it does /dev on a disk. */
 static void mount_at(const char *path, const char *type, const char *options)
 {
 	mkdir(path, 0755);
 	if (mount(type, path, type, MS_NOSUID, options) < 0 && errno != EBUSY)
+		complain("mount", path);
+}
+
+/* For what a kernel may have been built without. */
+static void mount_if_known(const char *path, const char *type)
+{
+	mkdir(path, 0755);
+	if (mount(type, path, type, MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0 && errno != ENODEV &&
+	    errno != ENOENT && errno != EBUSY)
 		complain("mount", path);
 }
 
@@ -56,25 +49,47 @@ static void link_at(const char *path, const char *target)
 void mount_kernel_file_systems(void)
 {
 	mount_at("/dev", "devtmpfs", "mode=0755");
+	/* A slip such as >/dev/nul could otherwise take half of RAM. */
+	mount(NULL, "/dev", NULL, MS_REMOUNT | MS_NOSUID, "size=4m");
 	mount_at("/proc", "proc", NULL);
 	mount_at("/sys", "sysfs", NULL);
-	mount_at("/dev/pts", "devpts", "mode=0620,ptmxmode=0666");
-	mount_at("/dev/shm", "tmpfs", "mode=1777");
+	mount_at("/dev/pts", "devpts", "gid=5,mode=0620,ptmxmode=0666");
+	mount_if_known("/dev/mqueue", "mqueue");
+	mount_if_known("/sys/fs/cgroup", "cgroup2");
 	link_at("/dev/fd", "/proc/self/fd");
 	link_at("/dev/stdin", "fd/0");
 	link_at("/dev/stdout", "fd/1");
 	link_at("/dev/stderr", "fd/2");
 }
 
-/* The kernel mounts a disk read-only by default. /tmp needs a file system of its own only if it stays so. */
-void make_writable(bool keep_read_only)
+bool make_writable(bool keep_read_only)
 {
 	struct statvfs root;
 
 	if (statvfs("/", &root) < 0 || !(root.f_flag & ST_RDONLY))
+		return true;
+	return !keep_read_only && mount(NULL, "/", NULL, MS_REMOUNT, NULL) == 0;
+}
+
+static void set_kernel_setting(const char *path, const char *value)
+{
+	int fd = open(path, O_WRONLY);
+
+	if (fd < 0)
 		return;
-	if (keep_read_only || mount(NULL, "/", NULL, MS_REMOUNT, NULL) < 0)
-		mount_at("/tmp", "tmpfs", "mode=1777");
+	if (write(fd, value, strlen(value)) < 0)
+		complain("set", path);
+	close(fd);
+}
+
+/* The devices have the modes that udev would give them, and the network the settings that Docker would. */
+void admit_all_users(void)
+{
+	chmod("/dev/fuse", DEFFILEMODE);
+	chmod("/dev/net/tun", DEFFILEMODE);
+	set_kernel_setting("/proc/sys/net/ipv4/ping_group_range", "0 2147483647");
+	set_kernel_setting("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+	set_kernel_setting("/proc/sys/fs/file-max", "2147483647");
 }
 
 /* /dev/console cannot be a controlling terminal, so this opens the device behind it. */
@@ -116,6 +131,15 @@ void take_console(void)
 	signal(SIGTTOU, SIG_IGN);
 }
 
+/* The hang-up goes to the terminal's foreground process group, which is init's. */
+void release_console(void)
+{
+	signal(SIGHUP, SIG_IGN);
+	ioctl(STDIN_FILENO, TIOCNOTTY);
+	signal(SIGHUP, SIG_DFL);
+	signal(SIGTTOU, SIG_DFL);
+}
+
 /* A kernel without networking has no loopback device, and needs none. */
 void raise_loopback(void)
 {
@@ -130,19 +154,31 @@ void raise_loopback(void)
 }
 
 /* With `ip=`, the kernel names a host that has no name after its address. */
-void name_host(void)
+static bool has_host_name(void)
 {
 	char name[INET_ADDRSTRLEN];
 	struct in_addr address;
 
-	if (gethostname(name, sizeof(name)) == 0 &&
-	    (strcmp(name, "(none)") == 0 || inet_pton(AF_INET, name, &address)) &&
-	    sethostname(HOST_NAME, strlen(HOST_NAME)) < 0)
+	return gethostname(name, sizeof(name)) < 0 ||
+	       (strcmp(name, "(none)") != 0 && !inet_pton(AF_INET, name, &address));
+}
+
+void name_host(bool from_file)
+{
+	char *line = from_file ? read_line(HOST_NAME_FILE) : NULL, *rest;
+	const char *name = (line ? strtok_r(line, " \t\r", &rest) : NULL) ?: HOST_NAME;
+
+	if (!has_host_name() && sethostname(name, strlen(name)) < 0)
 		complain("set", "the host name");
+	free(line);
+	if (names_complete_hosts() < 0)
+		complain("write", HOSTS_FILE);
+	if (!from_file && names_write_host_name() < 0)
+		complain("write", HOST_NAME_FILE);
 }
 
 /* The kernel lists what it learned from `ip=` in the resolver's own format. */
-void name_dns_servers(void)
+void name_dns_servers(bool keep_own)
 {
 	char text[1024] = "";
 	struct stat own;
@@ -151,9 +187,10 @@ void name_dns_servers(void)
 
 	if (fd >= 0)
 		close(fd);
-	if (size <= 0 || !strstr(text, "nameserver ") || (stat(RESOLVER_FILE, &own) == 0 && own.st_size > 0))
+	if (size <= 0 || !strstr(text, "nameserver ") ||
+	    (keep_own && stat(RESOLVER_FILE, &own) == 0 && own.st_size > 0))
 		return;
-	fd = cover_open(RESOLVER_FILE, 0);
+	fd = cover_open(RESOLVER_FILE, O_TRUNC);
 	for (char *rest = text, *line; fd >= 0 && (line = strsep(&rest, "\n"));)
 		if (strstr(line, "nameserver ") == line || strstr(line, "domain ") == line)
 			dprintf(fd, "%s\n", line);

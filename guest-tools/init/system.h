@@ -3,12 +3,22 @@
 
 #include <stdbool.h>
 
-/* Returns the file's first line without its end, or NULL. The caller frees it. */
-char *read_line(const char *path);
-
 void mount_kernel_file_systems(void);
+
+/* The kernel mounts a disk read-only by default. Returns whether the root can now be written to. */
+bool make_writable(bool keep_read_only);
+
+/* Lets users other than root ping, listen on any port, and use FUSE and tun. */
+void admit_all_users(void);
+
+/* The second is for another init, which gives the console to a session of its own choice. */
 void take_console(void);
-void make_writable(bool keep_read_only);
+void release_console(void);
+
 void raise_loopback(void);
-void name_host(void);
-void name_dns_servers(void);
+
+/* Gives the host a name unless the kernel's command line has, and sees that it and localhost resolve. */
+void name_host(bool from_file);
+
+/* With `keep_own`, an /etc/resolv.conf that is not empty stays. */
+void name_dns_servers(bool keep_own);

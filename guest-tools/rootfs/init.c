@@ -1,15 +1,16 @@
 /*
  * For a root that shows the host's programs. As the first process this mounts the shared folders and becomes
- * the init that images have. That runs it once more, to start the agent and become the command.
+ * the init that images have. That runs it again to become the agent, and to become the command, each in the
+ * right folder.
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <termios.h>
 #include <unistd.h>
 
@@ -58,27 +59,8 @@ static _Noreturn void prepare_system(void)
 	if (access(RUN_HAS_ROOT, F_OK) == 0)
 		enter_named_root();
 	mount_or_give_up(HOST_TAG, HOST_FOLDER, "9p", MS_RDONLY | MS_NODEV, MOUNT_OPTIONS);
-	mount_or_give_up("tmpfs", "/tmp", "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777");
 	execl(RUN_INSTALLED "/init", "init", NULL);
 	give_up("run", RUN_INSTALLED "/init");
-}
-
-/* It is left an orphan, since a command may wait for all its children. */
-static void start_agent(void)
-{
-	pid_t child = fork();
-
-	if (child != 0) {
-		waitpid(child, NULL, 0);
-		return;
-	}
-	if (setsid() >= 0 && fork() == 0) {
-		close(STDIN_FILENO);
-		execl(AGENT, AGENT, NULL);
-		if (errno != ENOENT)
-			perror("init: cannot run " AGENT);
-	}
-	_exit(0);
 }
 
 /* With no terminal at the other end, bytes pass as they are. */
@@ -115,16 +97,22 @@ static int run(const char *host_file, char **words)
 
 int main(int argc, char **argv)
 {
+	bool is_agent;
+
 	if (getpid() == 1)
 		prepare_system();
 	if (argc <= FOLDER) {
 		dprintf(STDERR_FILENO, "init: only lkvm starts this program; see lkvm help sandbox\n");
 		return STATUS_INIT_FAILED;
 	}
-	if (chdir(argv[FOLDER]) < 0)
+	is_agent = !strcmp(argv[INPUT], START_AGENT);
+	if (chdir(argv[FOLDER]) < 0 && !is_agent)
 		dprintf(STDERR_FILENO, "init: staying in /, for want of %s: %s\n", argv[FOLDER],
 		        strerror(errno));
-	start_agent();
+	if (is_agent) {
+		execl(AGENT, AGENT, argv[FOLDER + 1], NULL);
+		return errno == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN;
+	}
 	suit_console_to(argv[INPUT]);
 	if (argc > WORDS)
 		return run(argv[HOST_FILE], argv + WORDS);

@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/relay.h"
+#include "cli/sync.h"
 #include "control/client.h"
 
 static void stop_vm(int home, const char *name)
@@ -65,6 +66,8 @@ int command_console(int argc, char **argv)
 	sigprocmask(SIG_UNBLOCK, &signals, NULL);
 	if (end == RELAY_DETACHED)
 		return 0;
+	if (end == RELAY_STOP_KEY && record_read(relay.record, &record, &error) == 0)
+		sync_before_end(home, &record, 1);
 	if (end == RELAY_STOP_KEY)
 		stop_vm(home, name);
 	if (record_wait(relay.record, &record, &error) < 0)

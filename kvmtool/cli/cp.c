@@ -10,6 +10,8 @@
 #include "cli/cp.h"
 #include "cli/guest.h"
 
+enum { OWNER_MAX = 512 };
+
 struct place {
 	const char *vm; /* NULL for the host */
 	char *path;
@@ -40,18 +42,20 @@ static const char *last_name(const char *path, char buffer[PATH_MAX])
 	return !strcmp(name, "/") || !strcmp(name, ".") || !strcmp(name, "..") ? "" : name;
 }
 
-static int copy_in(struct guest *guest, const char *from, const char *to, struct error *error)
+static int copy_in(struct guest *guest, const char *from, const char *to, const char *owner,
+                   struct error *error)
 {
-	char buffer[PATH_MAX], request[2 * PATH_MAX];
-	int size = snprintf(request, sizeof(request), "%s%c%s", to, '\0', last_name(from, buffer));
+	char buffer[PATH_MAX], request[OWNER_MAX + 1 + 2 * PATH_MAX];
+	size_t size = owner ? stpcpy(request, owner) + 1 - request : 0;
 	struct stat file;
 
+	size += snprintf(request + size, sizeof(request) - size, "%s%c%s", to, '\0', last_name(from, buffer));
 	if (stat(from, &file) < 0)
 		return fail(error, "cannot read %s: %s; check the path", from, strerror(errno));
 	if (!S_ISREG(file.st_mode) && !S_ISDIR(file.st_mode))
 		return fail(error, "%s is neither a file nor a folder; send a stream with lkvm exec -i",
 		            from);
-	if (guest_open(guest, open_home_or_die(), AGENT_PUT, request, size, error) < 0)
+	if (guest_open(guest, open_home_or_die(), owner ? AGENT_PUT_AS : AGENT_PUT, request, size, error) < 0)
 		return -1;
 	return cp_send(&guest->agent, from, error);
 }
@@ -86,9 +90,15 @@ static int copy_out(struct guest *guest, const char *from, const char *to, struc
 
 int command_cp(int argc, char **argv)
 {
-	const struct flag flags[] = { { 0 } };
-	const struct syntax syntax = { "cp", "(SOURCE NAME:DESTINATION | NAME:SOURCE DESTINATION)", flags,
-		                       NULL };
+	const char *owner = NULL;
+	const struct flag flags[] = {
+		{ 0, "chown", "USER[:GROUP]", "the guest's user who is to own the copy (default root)",
+		  .text = &owner },
+		{ 0 },
+	};
+	const struct syntax syntax = { "cp",
+		                       "([--chown USER] SOURCE NAME:DESTINATION | NAME:SOURCE DESTINATION)",
+		                       flags, NULL };
 	char **words = options_parse_leading(&syntax, argc, argv);
 	struct place from, to;
 	struct guest guest;
@@ -101,8 +111,13 @@ int command_cp(int argc, char **argv)
 	if (!from.vm == !to.vm)
 		usage_error(&syntax,
 		            "give one path as NAME:PATH, and start the host's with ./ if it has a colon");
+	if (owner && from.vm)
+		usage_error(&syntax, "--chown is for a copy into a guest; one out of it is yours");
+	if (owner && strlen(owner) > OWNER_MAX)
+		usage_error(&syntax, "--chown takes at most %d bytes", OWNER_MAX);
 	guest = (struct guest){ { -1, from.vm ? from.vm : to.vm, AGENT_NO_DEADLINE }, -1 };
-	if ((from.vm ? copy_out : copy_in)(&guest, from.path, to.path, &error) < 0)
+	if ((from.vm ? copy_out(&guest, from.path, to.path, &error)
+	             : copy_in(&guest, from.path, to.path, owner, &error)) < 0)
 		return guest_complain(&guest, &error);
 	return 0;
 }

@@ -8,7 +8,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/fd.h"
 #include "base/util.h"
 #include "cli/commands.h"
 #include "cli/guest.h"
@@ -16,31 +15,22 @@
 
 enum { RETRY_MS = 10, TAIL_BYTES = 8192, TAIL_LINES = 40 };
 
-static int ping(struct agent *agent, int home, struct error *error)
+/* A guest that is still booting may lose a request, so each is bounded. */
+int daemon_await_agent(const struct run_settings *settings, int owner)
 {
-	struct agent_message answer;
-	uint32_t version;
-	bool failed = agent_open(agent, home, AGENT_PING, NULL, 0, error) < 0 ||
-	              agent_receive(agent, &answer, error) < 0 ||
-	              agent_result(agent, &answer, &version, error) < 0;
-
-	fd_close(&agent->fd);
-	return failed ? -1 : 0;
-}
-
-/* Returns 0, or the status to exit with. A guest that is still booting may lose a request, so each is
- * bounded. */
-static int await_agent(const char *name, int owner, int64_t deadline)
-{
+	const enum agent_frame request = settings->mounts.count ? AGENT_CHECK_MOUNTS : AGENT_PING;
+	const int64_t deadline = now_ns() + settings->ready_timeout_ns;
 	int64_t patience = NS_PER_SECOND;
 	int home = open_home_or_die();
 	struct error error;
 
 	do {
-		struct agent agent = { -1, name, MIN(deadline, now_ns() + patience) };
+		struct agent agent = { -1, settings->boot.name, MIN(deadline, now_ns() + patience) };
 
-		if (ping(&agent, home, &error) == 0)
+		if (agent_call(&agent, home, request, NULL, 0, &error) == 0)
 			return 0;
+		if (error.code == EOPNOTSUPP)
+			return EXIT_FATAL;
 		if (poll(&(struct pollfd){ owner, POLLIN, 0 }, 1, RETRY_MS) > 0)
 			return EXIT_VM_ENDED;
 		if (now_ns() >= agent.deadline)
@@ -114,7 +104,7 @@ static int see_off_migrated(const char *name)
 static int see_off_booted(const struct run_settings *settings, int owner, int record)
 {
 	const char *name = settings->boot.name;
-	int status = await_agent(name, owner, now_ns() + settings->ready_timeout_ns);
+	int status = daemon_await_agent(settings, owner);
 	struct record ended;
 	struct error error;
 
@@ -123,6 +113,8 @@ static int see_off_booted(const struct run_settings *settings, int owner, int re
 	tell_vm(owner, OWNER_STOPS);
 	if (record_wait(record, &ended, &error) < 0)
 		die_of(&error);
+	if (status == EXIT_FATAL)
+		die(EXIT_FATAL, OLD_AGENT_CANNOT_MOUNT);
 	if (status == EXIT_TIMEOUT)
 		diag(DIAG_ERROR, DIAG_ERROR,
 		     "no agent answered in '%s' within %g s; boot an image that has one, or raise --ready-timeout",

@@ -10,7 +10,7 @@
 #include "cli/throwaway.h"
 
 struct job {
-	const char *name, *folder, *timeout;
+	const char *name, *folder, *user, *timeout;
 	struct texts variables;
 	struct streams_config streams;
 	bool fork, detach;
@@ -49,6 +49,8 @@ static void make_request(struct job *job)
 		add_record(request, "env", job->variables.items[i]);
 	if (job->folder)
 		add_record(request, "cwd", job->folder);
+	if (job->user)
+		add_record(request, "user", job->user);
 	if (job->streams.tty)
 		describe_terminal(request, &job->variables);
 	if (job->detach)
@@ -69,7 +71,9 @@ static void parse(struct job *job, int argc, char **argv)
 		{ 't', "tty", NULL, "give the command a terminal", .on = &job->streams.tty },
 		{ 'e', "env", "KEY=VALUE", "set a variable; repeatable", .texts = &job->variables },
 		{ 'w', "workdir", "DIR", "the guest's folder to run in", .text = &job->folder },
-		{ 0, "timeout", "SECONDS", "then kill the command, and exit with 124",
+		{ 'u', "user", "USER[:GROUP]", "the guest's user to run as (default the image's)",
+		  .text = &job->user },
+		{ 0, "timeout", "SECONDS", "then kill all it started, and exit with 124",
 		  .text = &job->timeout },
 		{ 0, "fork", NULL, "run in a clone that is then thrown away", .on = &job->fork },
 		{ 0, "detach", NULL, "return once it has started; it writes to the log", .on = &job->detach },

@@ -144,6 +144,19 @@ static void send_window_size(struct streams *streams)
 	send_urgent(streams, AGENT_RESIZE, size, sizeof(size));
 }
 
+/* Hanging up kills it too, but later, and the caller's next command could find its processes alive. */
+static void kill_command(struct streams *streams)
+{
+	const int32_t signal = SIGKILL;
+	const struct timespec patience = as_timespec(SIGNAL_GRACE_NS);
+	sigset_t finished;
+
+	sigemptyset(&finished);
+	sigaddset(&finished, SIGNAL_FINISHED);
+	if (send_urgent(streams, AGENT_SIGNAL, &signal, sizeof(signal)) == 0)
+		sigtimedwait(&finished, NULL, &patience);
+}
+
 /* Nothing tells us whether a signal has arrived. A user who asks again, after a while, must get out anyway.
  */
 static bool insists(struct streams *streams, int signal)
@@ -162,8 +175,10 @@ static struct streams_outcome pass_signals(struct streams *streams, const sigset
 		struct timespec timeout = as_timespec(MIN(left, 3600 * NS_PER_SECOND));
 		int32_t signal;
 
-		if (left <= 0)
+		if (left <= 0) {
+			kill_command(streams);
 			return (struct streams_outcome){ .end = STREAMS_TIMED_OUT };
+		}
 		signal = sigtimedwait(signals, NULL, &timeout);
 		if (signal < 0 || signal == SIGNAL_FINISHED)
 			continue;

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
 #include <pty.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,7 +19,9 @@
 #include "base/util.h"
 #include "cli/commands.h"
 #include "cli/daemon.h"
+#include "cli/guest.h"
 #include "cli/relay.h"
+#include "cli/sync.h"
 #include "devices/disk/disk.h"
 #include "family/keeper.h"
 #include "vm/vm.h"
@@ -155,13 +158,48 @@ static int start(struct run_settings *settings, struct relay *relay)
 	return owner[0];
 }
 
+struct mount_check {
+	struct run_settings settings;
+	int owner;
+};
+
+static void *check_mounts(void *context)
+{
+	const struct mount_check *check = context;
+	const int status = daemon_await_agent(&check->settings, check->owner);
+
+	if (status == EXIT_FATAL || status == EXIT_TIMEOUT)
+		diag(check->settings.boot.verbosity, DIAG_WARNING, "%s",
+		     status == EXIT_FATAL
+		             ? OLD_AGENT_CANNOT_MOUNT
+		             : "no agent has answered, and --mount needs one; use --9p with this image");
+	free(context);
+	return NULL;
+}
+
+/* The console cannot wait for the agent, so a thread does. It has a copy, since it may outlast the caller. */
+static void check_mounts_meanwhile(const struct run_settings *settings, int owner)
+{
+	struct mount_check *check = malloc(sizeof(*check));
+	pthread_t thread;
+
+	if (check)
+		*check = (struct mount_check){ *settings, owner };
+	if (check && pthread_create(&thread, NULL, check_mounts, check) != 0)
+		free(check);
+}
+
 static int see_it_through(struct relay *relay, int owner, const struct boot_config *boot)
 {
 	const enum diag_level verbosity = boot->verbosity;
 	enum relay_end end = relay_run(relay);
 	struct record record;
 	struct error error;
+	int home;
 
+	if (end != RELAY_VM_ENDED && record_read(relay->record, &record, &error) == 0 && record.needs_sync &&
+	    (home = home_open(&error)) >= 0)
+		sync_before_end(home, &record, 1);
 	if (end != RELAY_VM_ENDED)
 		send(owner, &(uint8_t){ relay->signal }, 1, MSG_NOSIGNAL);
 	if (record_wait(relay->record, &record, &error) < 0)
@@ -198,6 +236,9 @@ int launch(struct run_settings *settings, const char *banner)
 	sigprocmask(SIG_BLOCK, &signals, NULL);
 	owner = start(settings, &relay);
 	diag(boot->verbosity, DIAG_INFO, "# lkvm %s --name %s", banner, boot->name);
+	if (!boot->daemon && !boot->restoring && settings->mounts.count && settings->vsock_cid &&
+	    !boot->is_job)
+		check_mounts_meanwhile(settings, owner);
 	if (!boot->daemon)
 		return see_it_through(&relay, owner, boot);
 	sigprocmask(SIG_UNBLOCK, &signals, NULL);

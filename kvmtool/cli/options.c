@@ -57,7 +57,7 @@ static noreturn void print_help(const struct syntax *syntax)
 		char letter[] = { '-', flag->letter, ',', '\0' }, form[64];
 
 		snprintf(form, sizeof(form), "--%s %s", flag->name, flag->value ? flag->value : "");
-		if (!flag->refusal)
+		if (flag->help)
 			printf("  %3s %-32s %s\n", flag->letter ? letter : "", form, flag->help);
 	}
 	print_refused(syntax->flags);

@@ -17,7 +17,7 @@ struct flag {
 	char letter;
 	const char *name;
 	const char *value; /* what the help calls its value; NULL if it takes none */
-	const char *help;
+	const char *help;  /* NULL for an abbreviation that a newer flag would have made ambiguous */
 	long min, max;
 
 	bool *on; /* --no-NAME turns it off */

@@ -43,6 +43,7 @@ static void open_saved_vm(struct run_settings *settings, const char *path)
 	struct grants grants = {
 		.disks = { settings->disks.items, settings->disks.count },
 		.shares = { settings->shares.items, settings->shares.count },
+		.mounts = { settings->mounts.items, settings->mounts.count },
 		.networks = { settings->networks.items, settings->networks.count },
 	};
 	struct input input = open_input(path);
@@ -90,9 +91,12 @@ int command_restore(int argc, char **argv)
 		{ 'd', "disk", "FILE,ro", "the next read-only disk; repeatable", .texts = &settings.disks },
 		{ 0, "9p", "DIR[,TAG][,ro]", "the next shared folder; repeatable",
 		  .texts = &settings.shares },
+		{ 0, "mount", "HOST:GUEST[:ro|:overlay]", "a folder that it had mounted; repeatable",
+		  .texts = &settings.mounts },
 		{ 'n', "network", "KEY=VALUE,...", "the next card's network; repeatable",
 		  .texts = &settings.networks },
 		FAMILY_FLAGS(&settings),
+		{ 0, "m", "N", NULL, 0, CLONES_MAX, .integer = &settings.max_clones },
 		{ 0 },
 	};
 	const struct syntax syntax = { "restore", "FILE|- [FLAGS]", flags, &path };

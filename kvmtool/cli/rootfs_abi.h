@@ -21,3 +21,5 @@
 #define INPUT_TERMINAL "terminal"
 #define INPUT_STREAM "stream"
 #define INPUT_NONE "none"
+#define START_AGENT                                                                                          \
+	"agent" /* in place of the input; the folder is followed by the agent's own flag, if any */

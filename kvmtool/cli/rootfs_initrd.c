@@ -62,15 +62,16 @@ static void put_record(FILE *records, const char *start, const char *text)
 }
 
 /* Records where the guest finds a host path, or `otherwise` if the host has no such thing of that type. */
-static void put_host_path(FILE *records, const char *path, mode_t type, const char *otherwise)
+static void put_host_path(FILE *records, const char *key, const char *path, mode_t type,
+                          const char *otherwise)
 {
 	char real[PATH_MAX];
 	struct stat file;
 
 	if (realpath(path, real) && stat(real, &file) == 0 && (file.st_mode & S_IFMT) == type)
-		put_record(records, "arg=" HOST_FOLDER, real);
+		fprintf(records, "%s" HOST_FOLDER "%s%c", key, real, 0);
 	else
-		put_record(records, "arg=", otherwise);
+		put_record(records, key, otherwise);
 }
 
 static const char *kind_of_input(void)
@@ -93,12 +94,15 @@ static void put_arguments(FILE *records, const struct run_settings *settings)
 
 	put_record(records, "arg=", RUN_STARTER);
 	put_record(records, "arg=", has_job && !settings->boot.daemon ? kind_of_input() : INPUT_TERMINAL);
+	put_host_path(records, "arg=", has_job ? "." : "", S_IFDIR, GUEST_HOME);
+	put_record(records, "agent=", RUN_STARTER);
+	put_record(records, "agent=", START_AGENT);
+	put_host_path(records, "agent=", has_job ? "." : "", S_IFDIR, GUEST_HOME);
 	if (!has_job) {
-		put_record(records, "arg=", GUEST_HOME);
+		put_record(records, "option=", "default-shell");
 		return;
 	}
-	put_host_path(records, ".", S_IFDIR, GUEST_HOME);
-	put_host_path(records, settings->command ? settings->command[0] : "", S_IFREG, "");
+	put_host_path(records, "arg=", settings->command ? settings->command[0] : "", S_IFREG, "");
 	for (char *const *word = settings->command ? settings->command : script; *word; word++)
 		put_record(records, "arg=", *word);
 }
@@ -115,6 +119,9 @@ static int add_command(FILE *archive, const struct run_settings *settings, struc
 	put_record(records, "env=", "PATH=" SEARCH_PATH);
 	put_record(records, "env=", "HOME=" GUEST_HOME);
 	put_record(records, "env=", "TERM=linux");
+	put_record(records, "option=", "tmp-in-ram");
+	put_record(records, "option=", "keep-resolv.conf");
+	put_record(records, "option=", "keep-hostname");
 	put_record(records, "cwd=", "/");
 	if (fclose(records) != 0)
 		return fail_errno(error, "cannot store the command");

@@ -3,6 +3,7 @@
 #include "cli/run_flags.h"
 #include "devices/disk/disk.h"
 #include "devices/net/net.h"
+#include "devices/share/mount.h"
 #include "devices/share/share.h"
 #include "devices/virtio/balloon.h"
 #include "devices/virtio/hvc.h"
@@ -20,7 +21,8 @@ static int create_all(struct run_settings *settings, struct error *error)
 	for (unsigned int i = 0; i < settings->shares.count; i++)
 		if (share_create(bus, settings->shares.items[i], error) < 0)
 			return -1;
-	if (networks_create(bus, settings->networks.items, settings->networks.count, !settings->no_dhcp,
+	if (mounts_create(bus, (struct specs){ settings->mounts.items, settings->mounts.count }, error) < 0 ||
+	    networks_create(bus, settings->networks.items, settings->networks.count, !settings->no_dhcp,
 	                    error) < 0 ||
 	    (settings->vsock_cid && vsock_create(bus, settings->vsock_cid, error) < 0))
 		return -1;

@@ -116,6 +116,8 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 		{ 'd', "disk", "FILE[,ro][,cow][,direct]", "a raw image, or a folder as the root; repeatable",
 		  .texts = &settings->disks },
 		{ 0, "9p", "DIR[,TAG][,ro]", "share a folder; repeatable", .texts = &settings->shares },
+		{ 0, "mount", "HOST:GUEST[:ro|:overlay]", "share a folder, and mount it; repeatable",
+		  .texts = &settings->mounts },
 		{ 'n', "network", "KEY=VALUE,...",
 		  "a card in place of the user-mode one, or mode=none; repeatable",
 		  .texts = &settings->networks },
@@ -174,6 +176,9 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 	if (boot->daemon && no_vsock)
 		usage_error(&syntax,
 		            "--daemon waits for the guest's agent, which --no-vsock cuts off; give one");
+	if (settings->mounts.count && boot->image.no_defaults)
+		usage_error(&syntax,
+		            "--mount needs the kernel's command line, which --nodefaults takes; give one");
 	if (ready_timeout && !boot->daemon)
 		usage_error(&syntax, "--ready-timeout goes with --daemon");
 	settings->ready_timeout_ns =

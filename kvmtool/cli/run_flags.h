@@ -50,7 +50,7 @@ struct run_settings {
 	bool ram_may_grow;        /* to fit the initrd, since no size was given */
 	int64_t ready_timeout_ns; /* with boot.daemon */
 
-	struct texts disks, shares, networks;
+	struct texts disks, shares, mounts, networks;
 	long vsock_cid; /* 0 for no vsock */
 	bool rng, balloon, virtio_console, no_dhcp;
 	const char *sandbox_script;

@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "cli/commands.h"
 #include "cli/export_disk.h"
+#include "cli/sync.h"
 #include "control/client.h"
 #include "family/keeper.h"
 #include "family/lineage.h"
@@ -13,7 +14,7 @@
 struct stopping {
 	int home;
 	const char *name, *except;
-	bool tree;
+	bool tree, force;
 	bool holding_spared; /* it was running, and we have paused it */
 	struct record top;
 	json_t *targets;  /* the names still to stop, as an object's keys */
@@ -144,6 +145,33 @@ static void await_merges(const struct stopping *stopping)
 	free(all.items);
 }
 
+static void sync_many(const struct stopping *stopping)
+{
+	struct record_list list;
+	struct error error;
+
+	if ((stopping->tree ? lineage_list_tree(stopping->home, &stopping->top, &list, &error)
+	                    : record_list_all(stopping->home, &list, &error)) < 0)
+		die_of(&error);
+	for (size_t i = 0; stopping->except && i < list.count; i++)
+		list.items[i].needs_sync &= strcmp(list.items[i].name, stopping->except) != 0;
+	sync_before_end(stopping->home, list.items, list.count);
+	free(list.items);
+}
+
+static void sync_one(const struct stopping *stopping, bool keeps_disks)
+{
+	struct record record;
+	struct error ignored;
+	int fd = record_open(stopping->home, stopping->name, &record, &ignored);
+
+	if (keeps_disks)
+		sync_before_copy(stopping->home, stopping->name, true);
+	else if (fd >= 0)
+		sync_before_end(stopping->home, &record, 1);
+	fd_close(&fd);
+}
+
 /*
  * A guest that keeps forking would refill each place that a stop frees. So all are paused first, until no new
  * one turns up; and a fork that was under way even then is caught by the next round.
@@ -155,6 +183,8 @@ static int stop_many(struct stopping *stopping)
 	json_t *unused;
 	size_t known, searches = 0;
 
+	if (!stopping->force)
+		sync_many(stopping);
 	stopping->targets = json_object();
 	stopping->given_up = json_object();
 	do {
@@ -191,11 +221,12 @@ int command_stop(int argc, char **argv)
 		{ 0, "keep-disk", "FILE",
 		  "first write its disk out as a plain image; repeat for further disks",
 		  .texts = &kept_disks },
+		FORCE_FLAG(&stopping.force),
 		{ 0 },
 	};
-	const struct syntax syntax = { "stop",
-		                       "(-n NAME [--tree | --keep-disk FILE] | --all) [--except NAME]", flags,
-		                       NULL };
+	const struct syntax syntax = {
+		"stop", "(-n NAME [--tree | --keep-disk FILE] | --all) [--except NAME] [--force]", flags, NULL
+	};
 	struct record spared;
 	struct error error;
 
@@ -215,6 +246,8 @@ int command_stop(int argc, char **argv)
 		close(open_record_or_die(stopping.home, stopping.name, &stopping.top));
 	if (all || stopping.tree)
 		return stop_many(&stopping);
+	if (!stopping.force)
+		sync_one(&stopping, kept_disks.count);
 	if ((kept_disks.count && keep_disks(stopping.home, stopping.name, &kept_disks, &error) < 0) ||
 	    stop_one(stopping.home, stopping.name, &error) < 0)
 		die_of(&error);

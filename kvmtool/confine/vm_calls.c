@@ -69,7 +69,7 @@ static void allow_files(struct filter *filter)
 		SCMP_SYS(ftruncate),    SCMP_SYS(fallocate),       SCMP_SYS(fsync),      SCMP_SYS(fdatasync),
 		SCMP_SYS(syncfs),       SCMP_SYS(sync_file_range), SCMP_SYS(sendfile),   SCMP_SYS(renameat),
 		SCMP_SYS(renameat2),    SCMP_SYS(unlink),          SCMP_SYS(unlinkat),   SCMP_SYS(chdir),
-		SCMP_SYS(memfd_create),
+		SCMP_SYS(memfd_create), SCMP_SYS(fgetxattr),
 	};
 	static const uint64_t commands[] = { F_GETFD,     F_SETFD,         F_GETFL,
 		                             F_SETFL,     F_DUPFD_CLOEXEC, F_ADD_SEALS,
@@ -110,7 +110,7 @@ int calls_limit_to_vm(struct vm_needs needs, struct error *error)
 	allow_events(&filter);
 	if (needs.changes_files)
 		filter_allow(&filter, changes);
-	if (needs.marks_images)
+	if (needs.changes_files || needs.marks_images)
 		filter_allow(&filter, (const int[]){ SCMP_SYS(fsetxattr) });
 	filter_add(&filter, SCMP_ACT_ERRNO(ENOSYS), absent, ARRAY_SIZE(absent));
 	filter_allow_bits(&filter, SCMP_SYS(mmap), 2, PROT_EXEC, 0);

@@ -11,6 +11,12 @@
 
 enum { AGENT_PORT = 4846, AGENT_VERSION = 1, AGENT_MAX_FRAME = 256 << 10 };
 
+/*
+ * On the kernel's command line, once for each shared folder that the agent is to mount. It is followed by
+ * TAG:MODE:PATH. The mode is "rw", "ro" or "overlay", and in the path %XX stands for a byte.
+ */
+#define MOUNT_PARAMETER "hyperfork.mount="
+
 struct agent_header {
 	uint32_t type, size;
 };
@@ -22,11 +28,11 @@ enum agent_frame {
 
 	/*
 	 * Records, each ended by a NUL: "arg=WORD" (at least one), "env=NAME=VALUE", "cwd=PATH",
-	 * "tty=ROWS,COLUMNS" and "detach=". The client then sends AGENT_DATA as stdin, AGENT_SIGNAL and
-	 * AGENT_RESIZE. The agent sends AGENT_DATA as stdout, AGENT_STDERR, and last AGENT_DONE with the exit
-	 * status, or 128 plus the signal. A command that cannot start gives AGENT_ERROR. If the client goes,
-	 * the command's process group is killed. With "detach=", AGENT_DONE holds 0 and comes at once, and
-	 * the command's output goes to the console.
+	 * "user=USER[:GROUP]", "tty=ROWS,COLUMNS" and "detach=". The client then sends AGENT_DATA as stdin,
+	 * AGENT_SIGNAL and AGENT_RESIZE. The agent sends AGENT_DATA as stdout, AGENT_STDERR, and last
+	 * AGENT_DONE with the exit status, or 128 plus the signal. A command that cannot start gives
+	 * AGENT_ERROR. If the client goes, all that the command started is killed. With "detach=", AGENT_DONE
+	 * holds 0 and comes at once, and the command's output goes to the console.
 	 */
 	AGENT_EXEC = 2,
 
@@ -55,6 +61,20 @@ enum agent_frame {
 	 * queued, comes AGENT_DONE.
 	 */
 	AGENT_TUNNEL = 6,
+
+	/* An older agent refuses the requests from here on with EOPNOTSUPP. */
+
+	/* USER[:GROUP] and a NUL, and then as AGENT_PUT. All that it writes gets that owner. */
+	AGENT_PUT_AS = 7,
+
+	/* Empty. Answered with AGENT_DONE once the guest has written out its caches. */
+	AGENT_SYNC = 8,
+
+	/* Empty. Answered with AGENT_DONE, which tells that the folders of MOUNT_PARAMETER are mounted. */
+	AGENT_CHECK_MOUNTS = 9,
+
+	/* Empty. Has the agent check the date, as every request does, and nothing else. Then AGENT_DONE. */
+	AGENT_CHECK_DATE = 10,
 
 	AGENT_DATA = 16, /* an empty one ends stdin, or what a server sends */
 	AGENT_STDERR = 17,

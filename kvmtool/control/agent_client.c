@@ -25,6 +25,11 @@ static int fail_closed(const struct agent *agent, struct error *error)
 	return fail_with(agent, ECONNRESET, "closed the connection early; see lkvm logs", error);
 }
 
+static int fail_late(const struct agent *agent, struct error *error)
+{
+	return fail_with(agent, ETIMEDOUT, "does not answer; see lkvm logs", error);
+}
+
 static int fail_nonsense(const struct agent *agent, struct error *error)
 {
 	return fail_with(agent, EPROTO, "sent what makes no sense; rebuild its image with this lkvm", error);
@@ -38,7 +43,7 @@ static int await(const struct agent *agent, short events, struct error *error)
 	if (errno != EAGAIN && errno != EINTR)
 		return fail_closed(agent, error);
 	if (left <= 0)
-		return fail_with(agent, ETIMEDOUT, "does not answer; see lkvm logs", error);
+		return fail_late(agent, error);
 	poll(&(struct pollfd){ agent->fd, events, 0 }, 1, (int)MIN(left / 1000000 + 1, INT_MAX));
 	return 0;
 }
@@ -149,9 +154,35 @@ int agent_reject(const struct agent *agent, const struct agent_message *message,
 	if (message->type != AGENT_ERROR || message->size < sizeof(code))
 		return fail_nonsense(agent, error);
 	memcpy(&code, message->bytes, sizeof(code));
+	if (strstr(message->bytes + sizeof(code), "does not know the record 'user="))
+		return fail_with(agent, EOPNOTSUPP, "is too old for this; build its image again", error);
 	error_set(error, "in '%s': %s", agent->name, message->bytes + sizeof(code));
 	error->code = code;
 	return -1;
+}
+
+static int await_result(const struct agent *agent, struct error *error)
+{
+	struct agent_message answer;
+	uint32_t unused;
+
+	while (agent_receive(agent, &answer, error) == 0) {
+		if (answer.type != AGENT_DATA && answer.type != AGENT_STDERR)
+			return agent_result(agent, &answer, &unused, error);
+		if (now_ns() > agent->deadline)
+			return fail_late(agent, error);
+	}
+	return -1;
+}
+
+int agent_call(struct agent *agent, int home, enum agent_frame type, const void *request, size_t size,
+               struct error *error)
+{
+	const int result =
+		agent_open(agent, home, type, request, size, error) < 0 ? -1 : await_result(agent, error);
+
+	fd_close(&agent->fd);
+	return result;
 }
 
 int agent_result(const struct agent *agent, const struct agent_message *message, uint32_t *result,

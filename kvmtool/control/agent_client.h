@@ -33,6 +33,11 @@ struct agent_message {
 int agent_open(struct agent *agent, int home, enum agent_frame type, const void *request, size_t size,
                struct error *error);
 
+/* The whole of a request whose answer is of no interest if it is AGENT_DONE. A command's output is dropped.
+ */
+int agent_call(struct agent *agent, int home, enum agent_frame type, const void *request, size_t size,
+               struct error *error);
+
 int agent_send(const struct agent *agent, enum agent_frame type, const void *bytes, size_t size,
                struct error *error);
 int agent_receive(const struct agent *agent, struct agent_message *message, struct error *error);

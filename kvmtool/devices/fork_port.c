@@ -8,6 +8,7 @@
 
 #include "base/util.h"
 #include "devices/fork_port_abi.h"
+#include "devices/lasting.h"
 #include "vm/vm.h"
 
 static void note_access(struct vm *vm)
@@ -64,6 +65,15 @@ static int32_t name_piece(const char *name, size_t offset)
 	return piece;
 }
 
+static int32_t date_piece(uint32_t piece)
+{
+	const int64_t milliseconds = clock_ns(CLOCK_REALTIME) / 1000000;
+
+	if (piece > 1)
+		return -EINVAL;
+	return (int32_t)(milliseconds >> piece * DATE_PIECE_BITS & ((1 << DATE_PIECE_BITS) - 1));
+}
+
 /* A fork is answered with the source's 0 here. The answer is changed later, in a clone or after a failure. */
 static int32_t answer(struct vcpu *vcpu, uint32_t request, uint32_t argument)
 {
@@ -90,6 +100,10 @@ static int32_t answer(struct vcpu *vcpu, uint32_t request, uint32_t argument)
 		return rewind_ask_as_guest(vcpu, STEP_CHECKPOINT);
 	case REQUEST_REWIND:
 		return rewind_ask_as_guest(vcpu, STEP_REWIND);
+	case REQUEST_DATE:
+		return date_piece(argument);
+	case REQUEST_NEEDS_SYNC:
+		return devices_keep_writes(&vcpu->vm->virtio, true);
 	default:
 		return -EOPNOTSUPP;
 	}

@@ -29,12 +29,14 @@ enum {
 	/* An older monitor answers these with -EOPNOTSUPP. Ask again after -EAGAIN. */
 	REQUEST_CHECKPOINT = 5, /* 0 at once, and after each rewind how many there have been */
 	REQUEST_REWIND = 6,
+	REQUEST_DATE = 7,       /* that piece of the host's date in milliseconds: 0 for the low bits, or 1 */
+	REQUEST_NEEDS_SYNC = 8, /* 1 if some of what this VM writes outlasts it, and otherwise 0 */
 };
 
 /* REQUEST_VERSION is answered with the signature in the high half and the version in the low. */
 enum { REQUEST_SIGNATURE = 0x4846, REQUEST_CURRENT_VERSION = 2 };
 
-enum { NAME_PIECE = 3 };
+enum { NAME_PIECE = 3, DATE_PIECE_BITS = 30 };
 
 /* Every read gives fresh random bytes from the host. */
 enum { SEED_PORT = 0x123c };

@@ -17,6 +17,7 @@ struct specs {
 struct grants {
 	/* As `run` takes them, each for the next device of its kind. `disks` are for the read-only ones. */
 	struct specs disks, shares, networks;
+	struct specs mounts; /* in any order */
 
 	/* Writable disk N starts at disk_at[N] in this file, which the disk only reads. It stays the
 	 * caller's. */

@@ -7,6 +7,7 @@
 #include "devices/disk/plan.h"
 #include "devices/net/card.h"
 #include "devices/net/plan.h"
+#include "devices/share/mount.h"
 #include "devices/share/share.h"
 #include "devices/virtio/balloon.h"
 #include "devices/virtio/hvc.h"
@@ -50,8 +51,9 @@ static size_t count_devices(const struct virtio_bus *bus, const struct virtio_ty
 
 static void refuse_surplus(const struct virtio_bus *bus, const struct grants *grants, struct archive *archive)
 {
-	const size_t disks = disks_count_read_only(bus), shares = count_devices(bus, &share_type);
+	const size_t disks = disks_count_read_only(bus), shares = share_count_unmounted(bus);
 	const char *network = card_grant(grants, count_devices(bus, &card_type));
+	struct error error;
 
 	if (grants->disks.count > disks)
 		archive_fail(archive, "the saved VM has no read-only disk for -d %.200s; leave that out",
@@ -59,6 +61,8 @@ static void refuse_surplus(const struct virtio_bus *bus, const struct grants *gr
 	if (grants->shares.count > shares)
 		archive_fail(archive, "the saved VM has no shared folder for --9p %.200s; leave that out",
 		             grants->shares.items[shares]);
+	if (mounts_check_granted(bus, grants->mounts, &error) < 0)
+		archive_fail(archive, "%s", error.text);
 	if (network)
 		archive_fail(archive, "the saved VM has no card for --network %.200s; leave that out",
 		             network);

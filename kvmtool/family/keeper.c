@@ -17,6 +17,7 @@
 #include "base/util.h"
 #include "devices/disk/disk.h"
 #include "devices/net/tap_maker.h"
+#include "family/clock_steps.h"
 #include "family/errands.h"
 #include "family/prune.h"
 
@@ -40,13 +41,17 @@ static int time_to_wait_ms(struct keeper *keeper)
 static noreturn void keep(struct keeper *keeper, int signals)
 {
 	for (;;) {
-		struct pollfd watched[] = { { keeper->line, POLLIN, 0 }, { signals, POLLIN, 0 } };
+		struct pollfd watched[] = { { keeper->line, POLLIN, 0 },
+			                    { signals, POLLIN, 0 },
+			                    { keeper->clock_steps, POLLIN, 0 } };
 		struct signalfd_siginfo signal;
 		int32_t status;
 		pid_t child;
 
 		poll(watched, ARRAY_SIZE(watched), time_to_wait_ms(keeper));
 		errands_serve(keeper);
+		if (watched[2].revents)
+			clock_steps_announce(keeper, keeper->clock_steps);
 		if (!watched[1].revents || read(signals, &signal, sizeof(signal)) < 0)
 			continue;
 		while ((child = peek_dead_child(&status)) > 0) {
@@ -75,13 +80,10 @@ static bool has_vsock(const struct virtio_bus *bus)
 static void let_go_of_caller(const struct keeper *keeper, int signals)
 {
 	const struct keeper_config *config = &keeper->config;
-	const int needed[] = { config->home,
-		               config->anchor,
-		               config->cgroups->folder,
-		               config->confinement->scratch_lock,
-		               keeper->line,
-		               keeper->tap_maker,
-		               signals };
+	const int needed[] = {
+		config->home, config->anchor,    config->cgroups->folder, config->confinement->scratch_lock,
+		keeper->line, keeper->tap_maker, keeper->clock_steps,     signals
+	};
 	struct fd_list held = { 0 };
 
 	prctl(PR_SET_NAME, "lkvm-keeper");
@@ -140,9 +142,10 @@ int keeper_start(const struct keeper_config *config, struct error *error)
 
 	keeper.line = line[0];
 	keeper.wards = calloc((size_t)config->max_clones + 1, sizeof(*keeper.wards));
-	if (!keeper.wards)
+	keeper.clock_steps = clock_steps_watch();
+	if (!keeper.wards || keeper.clock_steps < 0)
 		error_set_errno(error, "cannot start the family's keeper");
-	if (!keeper.wards || confine_keeper_calls(config->confinement, error) < 0) {
+	if (!keeper.wards || keeper.clock_steps < 0 || confine_keeper_calls(config->confinement, error) < 0) {
 		kill(first, SIGKILL);
 		free(keeper.wards);
 		return -1;

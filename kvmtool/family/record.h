@@ -35,6 +35,7 @@ struct record {
 	int32_t pid;
 	char name[NAME_SIZE];
 	char source[NAME_SIZE]; /* empty for a booted VM */
+	uint8_t needs_sync;     /* some of what its guest writes outlasts it */
 	struct timing timing;
 	struct template_status template;
 	struct ending ending;

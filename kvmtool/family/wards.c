@@ -12,6 +12,7 @@
 #include "base/fd.h"
 #include "base/util.h"
 #include "devices/disk/disk.h"
+#include "devices/lasting.h"
 #include "family/lineage.h"
 #include "family/prune.h"
 
@@ -113,6 +114,7 @@ int wards_admit(struct keeper *keeper, pid_t pid, const struct line_message *mes
 	int result;
 
 	copy_text(record.source, message->source);
+	record.needs_sync = !message->template && devices_keep_writes(keeper->config.devices, !record.serial);
 	if (*message->name)
 		copy_text(record.name, message->name);
 	else

@@ -21,7 +21,7 @@ struct ward {
 
 struct keeper {
 	struct keeper_config config;
-	int line, lineage, tap_maker;
+	int line, lineage, tap_maker, clock_steps;
 	bool has_vsock;
 	uint64_t family;
 	uint32_t next_serial, endings, clones;

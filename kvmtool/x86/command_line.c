@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "control/agent_abi.h"
 #include "devices/virtio/hvc.h"
 #include "vm/vm.h"
 
@@ -100,7 +101,8 @@ int command_line_make(struct vm *vm, const struct boot_image *image, char *line,
 		         hvc_find(vm) ? "hvc0" : "ttyS0", vm->machine.tsc_khz, vm->virtio.params,
 		         *params ? " " : "");
 	if ((size_t)snprintf(line, limit + 1, "%s%s", defaults, params) > limit)
-		return fail(error, "the kernel command line is over %zu bytes; shorten -p", limit);
+		return fail(error, "the kernel command line is over %zu bytes; shorten -p%s", limit,
+		            strstr(defaults, MOUNT_PARAMETER) ? ", or the paths in --mount" : "");
 	vm->devices.power = expected_resets(line);
 	return check_words(line, vm->machine.tsc_khz, error);
 }

@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "../../guest-tools/agent/descendants.h"
 #include "../../guest-tools/agent/server.h"
 #include "../../guest-tools/agent/spawn.h"
 #include "../../guest-tools/agent/worker.h"
@@ -27,7 +28,7 @@ enum { RAW = 255, FRAMES_MAX = 200, STREAM_MAX = 1 << 16 };
 
 static int connection, tcp_server;
 static int command_end; /* a byte written here ends the command */
-static bool is_clone;
+static bool is_clone, command_runs;
 
 /* The agent trusts its client with the whole guest, so here each path has to stay in the current folder. */
 static void keep_paths_inside(char *bytes, size_t size)
@@ -75,9 +76,27 @@ bool identity_postdates(const struct client *client)
 	return is_clone;
 }
 
-/* The command prints its name on both streams, never reads, and ends once the agent has nothing to do. */
-pid_t spawn(char *const argv[], const int streams[3], const char *terminal)
+void date_follow_host(boot_date *booted)
 {
+	(void)booted;
+}
+
+void descendants_adopt(void)
+{
+}
+
+void descendants_kill(void)
+{
+}
+
+STAND_IN(void, sync, void)
+{
+}
+
+/* The command prints its name on both streams, never reads, and ends once the agent has nothing to do. */
+pid_t spawn(char *const argv[], const int streams[3], const char *terminal, const struct account *account)
+{
+	(void)account;
 	require(!terminal);
 	errno = ENOENT;
 	if (!*argv[0])
@@ -85,6 +104,7 @@ pid_t spawn(char *const argv[], const int streams[3], const char *terminal)
 	(void)fcntl(streams[STDIN_FILENO], F_DUPFD_CLOEXEC, 0);
 	for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++)
 		(void)!write(streams[stream], argv[0], strlen(argv[0]));
+	command_runs = true;
 	return INT32_MAX;
 }
 
@@ -105,9 +125,12 @@ WRAP(int, signalfd, int fd, const sigset_t *set, int flags)
 
 WRAP(pid_t, waitpid, pid_t pid, int *status, int options)
 {
-	(void)options;
+	const bool was_running = command_runs;
+
+	(void)pid, (void)options;
 	*status = 0;
-	return pid;
+	command_runs = false;
+	return was_running ? INT32_MAX : -1;
 }
 
 static bool answer_tunnel(void)
@@ -178,7 +201,8 @@ static void run_agent(struct feed *input)
 	connection = fuzz_connect("agent");
 	send_frames(connection, input, true);
 	require(chdir("place") == 0);
-	server_run(-1, listener, &(struct identity){ 0 });
+	server_run(-1, listener, &(struct identity){ .lasting = &(struct lasting_state){ .generation = 0 } },
+	           NULL);
 }
 
 static int run_client(enum reader reader, struct feed *input, struct error *error)

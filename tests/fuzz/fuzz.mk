@@ -40,12 +40,15 @@ $(FUZZ)/obj/%.o: tests/fuzz/%.c | setup-test
 $(FUZZ)/obj/guest/%.o: guest-tools/agent/%.c | setup-test
 	$(call sanitize,-fsanitize=fuzzer-no-link -Dcomplain=agent_complain)
 
+$(FUZZ)/obj/guest/%.o: guest-tools/system/%.c | setup-test
+	$(call sanitize,-fsanitize=fuzzer-no-link)
+
 $(FUZZERS): $(FUZZ)/%: $(patsubst %,$(FUZZ)/obj/%.o,% canary fuzz leftovers scratch) $(SANITIZED)/monitor.a
 	@echo "LD $@"
 	@$(SANITIZE_LINK) -fsanitize=fuzzer -o $@ $(filter %.o,$^) $(filter %.a,$^) $(MONITOR_LIBRARIES) \
 		$$(nm $(filter %.o,$^) | sed -n 's/.* T __wrap_/-Wl,--wrap=/p')
 
-$(FUZZ)/agent: $(patsubst %,$(FUZZ)/obj/guest/%.o,exec frame get hand_over put relay server tunnel)
+$(FUZZ)/agent: $(patsubst %,$(FUZZ)/obj/guest/%.o,account exec frame get hand_over parameters put relay server settings tunnel)
 $(FUZZ)/saved: $(FUZZ)/obj/parts.o
 $(FUZZ)/control $(FUZZ)/machine $(FUZZ)/saved: $(patsubst %,$(FUZZ)/obj/%.o,driver keeper kvm peers stage)
 

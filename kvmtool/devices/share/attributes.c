@@ -12,25 +12,12 @@ enum { GET_BASIC = 0x7ff, UNKNOWN_FIELDS = 4, V9FS_TYPE = 0x01021997, BLOCK_SIZE
 enum { SET_MODE = 0x1, SET_USER = 0x2, SET_GROUP = 0x4, SET_SIZE = 0x8 };
 enum { SET_ACCESSED = 0x10, SET_MODIFIED = 0x20, ACCESSED_IS_GIVEN = 0x80, MODIFIED_IS_GIVEN = 0x100 };
 
-#define UNCHANGED UINT32_MAX
-
 struct change {
-	uint32_t fields, mode, user, group;
+	uint32_t fields, mode;
+	struct owner owner;
 	off_t size;
 	struct timespec times[2];
 };
-
-static uint32_t to_guest(uint32_t id, uint32_t ours)
-{
-	return id == ours ? 0 : id;
-}
-
-static uint32_t to_host(uint32_t id, uint32_t current, uint32_t ours)
-{
-	if (id == to_guest(current, ours))
-		return UNCHANGED;
-	return id ? id : ours;
-}
 
 /* On a folder the set-group-ID bit grants nothing. */
 static int set_mode(int fd, const struct stat *file, mode_t mode)
@@ -40,25 +27,23 @@ static int set_mode(int fd, const struct stat *file, mode_t mode)
 	return S_ISLNK(file->st_mode) ? -EOPNOTSUPP : result_of(chmod(fd_path(fd).text, mode & allowed));
 }
 
-static int set_owner(const struct session *session, int fd, const struct stat *file, uint32_t user,
-                     uint32_t group)
+static int change_mode(struct session *session, int fd, const struct stat *file, mode_t mode)
 {
-	user = to_host(user, file->st_uid, session->user);
-	group = to_host(group, file->st_gid, session->group);
-	if (user == UNCHANGED && group == UNCHANGED)
-		return 0;
-	return result_of(fchownat(fd, "", user, group, AT_EMPTY_PATH));
+	if (!(mode & S_IRUSR))
+		owners_remember(session, fd, file);
+	return set_mode(fd, file, mode);
 }
 
-/* Only root can give files away, and some file systems have no modes. The file is made all the same. */
-void attributes_set_first(const struct session *session, int fd, uint32_t user, uint32_t group, mode_t mode)
+/* Some file systems have no owners or modes. The file is made all the same. */
+void attributes_set_first(struct session *session, int fd, uint32_t user, uint32_t group, mode_t mode)
 {
 	struct stat file;
 
 	if (fstat(fd, &file) < 0)
 		return;
-	set_owner(session, fd, &file, user, group);
-	set_mode(fd, &file, mode);
+	owners_forget(session, &file);
+	owners_set(session, fd, &file, (struct owner){ user, group });
+	change_mode(session, fd, &file, mode);
 }
 
 void attributes_disarm(int fd, const struct stat *file)
@@ -75,17 +60,19 @@ static void put_time(struct exchange *exchange, struct timespec time)
 
 int serve_getattr(struct session *session, struct exchange *exchange, struct fid *fid)
 {
+	struct owner owner;
 	struct stat file;
 	int fd = fid_reach(session, fid, &file);
 
 	if (fd < 0)
 		return fd;
+	owner = owners_get(session, fd, &file);
 	close(fd);
 	put64(exchange, GET_BASIC);
 	put_qid(exchange, tree_qid(&session->tree, fid->node->identity, &file));
 	put32(exchange, file.st_mode);
-	put32(exchange, to_guest(file.st_uid, session->user));
-	put32(exchange, to_guest(file.st_gid, session->group));
+	put32(exchange, owner.user);
+	put32(exchange, owner.group);
 	put64(exchange, file.st_nlink);
 	put64(exchange, file.st_rdev);
 	put64(exchange, file.st_size);
@@ -119,8 +106,8 @@ static void take_change(struct exchange *exchange, struct change *change)
 		fields &= ~SET_MODIFIED;
 	change->fields = fields;
 	change->mode = take32(exchange);
-	change->user = take32(exchange) | (fields & SET_USER ? 0 : UNCHANGED);
-	change->group = take32(exchange) | (fields & SET_GROUP ? 0 : UNCHANGED);
+	change->owner.user = take32(exchange) | (fields & SET_USER ? 0 : OWNER_UNCHANGED);
+	change->owner.group = take32(exchange) | (fields & SET_GROUP ? 0 : OWNER_UNCHANGED);
 	change->size = (off_t)take64(exchange);
 	change->times[0] = take_time(exchange, fields & SET_ACCESSED, fields & ACCESSED_IS_GIVEN);
 	change->times[1] = take_time(exchange, fields & SET_MODIFIED, fields & MODIFIED_IS_GIVEN);
@@ -143,18 +130,18 @@ static int set_size(const struct fid *fid, int fd, const struct stat *file, off_
 	return result;
 }
 
-static int apply(const struct session *session, const struct fid *fid, int fd, const struct stat *file,
+static int apply(struct session *session, const struct fid *fid, int fd, const struct stat *file,
                  const struct change *change)
 {
 	int result;
 
 	if (fid->node->sealed || S_ISCHR(file->st_mode) || S_ISBLK(file->st_mode))
 		return -EPERM;
-	result = set_owner(session, fd, file, change->user, change->group);
+	result = owners_set(session, fd, file, change->owner);
 	if (result == 0 && change->fields & SET_SIZE)
 		result = set_size(fid, fd, file, change->size);
 	if (result == 0 && change->fields & SET_MODE)
-		result = set_mode(fd, file, change->mode);
+		result = change_mode(session, fd, file, change->mode);
 	if (result == 0 && change->fields & (SET_ACCESSED | SET_MODIFIED))
 		result = result_of(utimensat(fd, "", change->times, AT_EMPTY_PATH));
 	return result;

@@ -25,7 +25,7 @@ request_handler serve_walk, serve_mkdir, serve_mknod, serve_symlink, serve_link,
 request_handler serve_getattr, serve_setattr, serve_readlink, serve_statfs;
 
 /* Gives a file that has just been made the guest's owner and mode, whatever our umask is. */
-void attributes_set_first(const struct session *session, int fd, uint32_t user, uint32_t group, mode_t mode);
+void attributes_set_first(struct session *session, int fd, uint32_t user, uint32_t group, mode_t mode);
 
 /* Takes the set-ID bits from a file that is about to be written, which the host would not do for root. */
 void attributes_disarm(int fd, const struct stat *file);

@@ -19,6 +19,7 @@ int session_open(struct session *session, const char *path, bool read_only, cons
 void session_reset(struct session *session)
 {
 	fid_remove_all(session);
+	owners_forget_all(session);
 	session->message_size = 0;
 }
 
@@ -68,24 +69,26 @@ static int serve_version(struct session *session, struct exchange *exchange)
 	return 0;
 }
 
-/* There is one tree, so its name is of no interest, and users are known by number. */
+/* There is one tree, whatever its name, and users are known by number. */
 static int serve_attach(struct session *session, struct exchange *exchange)
 {
 	uint32_t number = take32(exchange), user;
 	struct tree *tree = &session->tree;
-	char unused[PATH_MAX];
+	char name[PATH_MAX];
 	struct stat file;
+	int result;
 
 	(void)take32(exchange);
-	take_text(exchange, unused, sizeof(unused));
-	take_text(exchange, unused, sizeof(unused));
+	take_text(exchange, name, sizeof(name)); /* the user's, and then the tree's */
+	take_text(exchange, name, sizeof(name));
 	user = take32(exchange);
 	if (exchange->problem)
 		return -exchange->problem;
 	if (fstat(tree->fd, &file) < 0)
 		return -errno;
 	put_qid(exchange, tree_qid(tree, tree->top.identity, &file));
-	return fid_add(session, number, user, &tree->top);
+	result = owners_attach(session, name);
+	return result < 0 ? result : fid_add(session, number, user, &tree->top);
 }
 
 static int serve_clunk(struct session *session, struct exchange *exchange, struct fid *fid)

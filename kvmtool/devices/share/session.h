@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/fd.h"
+#include "devices/share/owners.h"
 #include "devices/share/tree.h"
 
 enum { SESSION_MIN_MESSAGE = 4096, SESSION_MAX_MESSAGE = 1 << 20 };
@@ -10,8 +11,9 @@ enum { SESSION_MIN_MESSAGE = 4096, SESSION_MAX_MESSAGE = 1 << 20 };
 struct session {
 	struct tree tree;
 	bool read_only;
-	uid_t user; /* the guest sees our files as root's */
+	uid_t user; /* the monitor's */
 	gid_t group;
+	struct remembered_owners owners;
 	uint32_t message_size; /* 0 until a version is agreed */
 
 	void *fids; /* for tsearch(3) */

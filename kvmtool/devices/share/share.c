@@ -8,25 +8,26 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "devices/share/mount.h"
 #include "devices/share/saved.h"
 #include "family/home.h"
 
 #define DEFAULT_TAG "kvm_9p"
 
-enum { TAG_MAX = 32, SHOWN_PATH = 256 };
+enum { SHOWN_PATH = 256 };
 
 struct share {
 	struct virtio virtio;
 	struct {
 		uint16_t tag_length;
-		char tag[TAG_MAX + 1];
+		char tag[SHARE_TAG_MAX + 1];
 	} config;
 	struct session session;
 	char path[SHOWN_PATH]; /* only for messages */
 };
 
 struct folder {
-	char path[PATH_MAX + 2 * TAG_MAX];
+	char path[PATH_MAX + 2 * SHARE_TAG_MAX];
 	const char *tag;
 	bool read_only;
 };
@@ -80,19 +81,35 @@ static int share_rewind(struct vm *vm, struct virtio *device, struct error *erro
 	return errno ? fail_errno(error, "cannot rewind a shared folder") : 0;
 }
 
+bool share_has_tag(const struct virtio_bus *bus, const char *tag)
+{
+	struct virtio *device;
+
+	for (size_t i = 0; (device = virtio_find(bus, &share_type, i)); i++)
+		if (!strcmp(share_of(device)->config.tag, tag))
+			return true;
+	return false;
+}
+
+size_t share_count_unmounted(const struct virtio_bus *bus)
+{
+	struct virtio *device;
+	size_t count = 0;
+
+	for (size_t i = 0; (device = virtio_find(bus, &share_type, i)); i++)
+		count += !mount_has_tag(share_of(device)->config.tag);
+	return count;
+}
+
 static int check_tag(const struct virtio_bus *bus, const char *tag, struct error *error)
 {
-	struct virtio *other;
-
-	if (!*tag || strlen(tag) > TAG_MAX)
+	if (!*tag || strlen(tag) > SHARE_TAG_MAX)
 		return fail(error, "a shared folder's tag cannot have %zu bytes; give one of 1 to %d",
-		            strlen(tag), TAG_MAX);
-	for (size_t i = 0; (other = virtio_find(bus, &share_type, i)); i++)
-		if (!strcmp(share_of(other)->config.tag, tag))
-			return fail(
-				error,
-				"two shared folders have the tag '%s'; give each its own, as in --9p DIR,TAG",
-				tag);
+		            strlen(tag), SHARE_TAG_MAX);
+	if (share_has_tag(bus, tag))
+		return fail(error,
+		            "two shared folders have the tag '%s'; give each its own, as in --9p DIR,TAG",
+		            tag);
 	return 0;
 }
 
@@ -173,10 +190,10 @@ const struct session *share_session(const struct virtio_bus *bus, size_t number)
 	return device ? &share_of(device)->session : NULL;
 }
 
-static void archive_plan(struct archive *archive, char tag[TAG_MAX + 1], bool *read_only,
+static void archive_plan(struct archive *archive, char tag[SHARE_TAG_MAX + 1], bool *read_only,
                          char path[SHOWN_PATH])
 {
-	archive_text(archive, tag, TAG_MAX + 1);
+	archive_text(archive, tag, SHARE_TAG_MAX + 1);
 	archive_bool(archive, read_only);
 	archive_text(archive, path, SHOWN_PATH);
 	archive_expect(archive, *tag, "tag");
@@ -205,16 +222,19 @@ static int add_granted(struct virtio_bus *bus, const char *spec, const char *tag
 
 static void share_load_plan(struct virtio_bus *bus, const struct grants *grants, struct archive *archive)
 {
-	char tag[TAG_MAX + 1], path[SHOWN_PATH];
+	char tag[SHARE_TAG_MAX + 1], path[SHOWN_PATH];
 	bool read_only = false;
+	const size_t next = share_count_unmounted(bus);
 	struct error error;
-	size_t next = 0;
 
 	archive_plan(archive, tag, &read_only, path);
 	if (archive->failed)
 		return;
-	while (virtio_find(bus, &share_type, next))
-		next++;
+	if (mount_has_tag(tag)) {
+		if (mounts_grant(bus, grants->mounts, tag, path, &error) < 0)
+			archive_fail(archive, "%s", error.text);
+		return;
+	}
 	if (next >= grants->shares.count)
 		archive_fail(
 			archive,

@@ -3,6 +3,8 @@
 
 #include "devices/virtio/virtio.h"
 
+enum { SHARE_TAG_MAX = 32 };
+
 struct session;
 
 /* `spec` is DIR[,TAG][,ro]. */
@@ -12,5 +14,10 @@ int share_create(struct virtio_bus *bus, const char *spec, struct error *error);
 const struct session *share_session(const struct virtio_bus *bus, size_t number);
 
 int share_add(struct virtio_bus *bus, const char *path, const char *tag, bool read_only, struct error *error);
+
+bool share_has_tag(const struct virtio_bus *bus, const char *tag);
+
+/* How many there are that --mount did not make. */
+size_t share_count_unmounted(const struct virtio_bus *bus);
 
 extern const struct virtio_type share_type;

@@ -102,6 +102,7 @@ int unlinked_make_private(struct session *session, const struct fid *fid)
 {
 	const struct node *node = fid->node;
 	const struct fid *open = LIST_FIRST(&node->open_fids);
+	struct owner owner;
 	struct stat file;
 	int copy, result;
 
@@ -114,9 +115,9 @@ int unlinked_make_private(struct session *session, const struct fid *fid)
 	copy = make_copy(session, open->fd, &file);
 	if (copy < 0)
 		return copy;
+	owner = owners_get(session, open->fd, &file);
 	result = move_fids(session, node, &file, copy);
-	(void)!fchown(copy, file.st_uid, file.st_gid);
-	fchmod(copy, file.st_mode & ACCESSPERMS);
+	attributes_set_first(session, copy, owner.user, owner.group, file.st_mode & ACCESSPERMS);
 	futimens(copy, (struct timespec[]){ file.st_atim, file.st_mtim });
 	close(copy);
 	return result;

@@ -95,7 +95,10 @@ struct virtio {
 struct virtio_bus {
 	struct virtio *devices[VIRTIO_MAX_DEVICES];
 	size_t count;
-	char params[512]; /* for the kernel command line, unless --nodefaults is given */
+
+	/* For the kernel's command line, unless --nodefaults is given. What is cut off would not fit there.
+	 */
+	char params[4096];
 };
 
 /* Adds a device, and returns its zeroed struct of `size` bytes, whose first member is the struct virtio. */

@@ -1,7 +1,5 @@
-/* Files that differ from one run or one clone to the next, whatever the root is and without changing it. */
-#pragma once
+#include "cover.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <stdio.h>
@@ -12,10 +10,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-/* /dev is the one place that is in RAM and writable in every guest. */
-#define RUNTIME_FOLDER "/dev/hyperfork"
-
-static inline int cover_with_copy(const char *path)
+static int cover_with_copy(const char *path)
 {
 	char copy_path[64], bytes[4096];
 	int original = open(path, O_RDONLY | O_CLOEXEC), copy;
@@ -35,11 +30,7 @@ static inline int cover_with_copy(const char *path)
 	return mount(copy_path, path, NULL, MS_BIND, NULL);
 }
 
-/*
- * Opens the file at an absolute path to read and write. Unless it is in RAM already, a copy that is gets
- * mounted over it first. A missing file is made, empty, if the root allows. Returns -1 with errno set.
- */
-static inline int cover_open(const char *path, int flags)
+int cover_open(const char *path, int flags)
 {
 	struct statfs place;
 
