@@ -2,20 +2,41 @@
 
 from pathlib import Path
 
-from . import bytecode, command, debian, libraries, local, oci, pypi, python, trim
+from . import (
+    accounts,
+    bytecode,
+    command,
+    debian,
+    libraries,
+    local,
+    oci,
+    pypi,
+    python,
+    services,
+    skeleton,
+    trim,
+)
 from .guest import GuestFiles
 from .recipe import Item, Recipe
-from .report import BuildError
+from .report import BuildError, warn
 from .tree import Tree
 
 
 def assemble(recipe: Recipe, guest: GuestFiles, init_path: str, work: Path, *, refresh: bool) -> Tree:
     tree = Tree()
     inherited = oci.unpack(tree, recipe.base, recipe.tag, work) if recipe.base else command.Command()
+    if inherited.user and not recipe.user:
+        warn(
+            f"the image asks for the user '{inherited.user}', but its command runs as root; "
+            "to change that, set 'user' in the recipe"
+        )
     start = command.combine(inherited, recipe)
     incidental = _add_packages(tree, recipe, work, refresh=refresh)
     _add_requirements(tree, recipe, start.env["PATH"], work, refresh=refresh)
-    kept = _add_files_and_trim(tree, recipe)
+    own = _add_files(tree, recipe)
+    kept = own | _trim(tree, recipe, own)
+    start.options += skeleton.complete(tree, own)
+    owner = accounts.prepare(tree, recipe.user)
 
     pythons = python.find(tree, start.env["PATH"])
     guest.add_tools(tree, pythons)
@@ -23,8 +44,9 @@ def assemble(recipe: Recipe, guest: GuestFiles, init_path: str, work: Path, *, r
     if pythons:
         bytecode.compile_all(tree, pythons, work)
     command.check(tree, start, recipe)
+    start.options += services.prepare(tree, command.locate(tree, start) if recipe.init else None)
     guest.add_init(tree, init_path, start)
-    command.store(tree, start)
+    command.store(tree, start, owner)
     return tree
 
 
@@ -49,14 +71,18 @@ def _add_requirements(tree: Tree, recipe: Recipe, search_path: str, work: Path, 
     pypi.install(tree, pythons[0], recipe.requirements, work, refresh=refresh)
 
 
-def _add_files_and_trim(tree: Tree, recipe: Recipe) -> set[str]:
-    """Returns the paths that have to stay. Only the recipe's own `drop` applies to its local files."""
+def _add_files(tree: Tree, recipe: Recipe) -> set[str]:
     own: set[str] = set()
     for copy in recipe.files:
         try:
             own |= local.add(tree, copy.source, copy.destination)
         except BuildError as error:
             raise BuildError(f"{copy.place}: {error}") from error
+    return own
+
+
+def _trim(tree: Tree, recipe: Recipe, own: set[str]) -> set[str]:
+    """Returns the paths that `keep` protects. Only the recipe's own `drop` applies to its local files."""
     kept = trim.with_targets(tree, trim.listed(tree, recipe.keep))
     trim.remove(tree, (trim.matches(tree, trim.DEFAULT_DROP) - own) | trim.listed(tree, recipe.drop), kept)
-    return kept | own
+    return kept

@@ -3,13 +3,14 @@
 import posixpath
 from dataclasses import dataclass, field
 
+from .accounts import Owner
 from .recipe import Recipe
 from .report import BuildError
 from .tree import Tree, encode, file, folder
 
-# guest-tools/init/command.c reads this file.
+# guest-tools/system/settings.c reads this file.
 COMMAND_FILE = "/etc/hyperfork/command"
-DEFAULT_ENV = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root"}
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 @dataclass
@@ -17,13 +18,20 @@ class Command:
     argv: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     cwd: str = "/"
+    user: str | None = None
+    options: list[str] = field(default_factory=list)
 
 
 def combine(inherited: Command, recipe: Recipe) -> Command:
     """The recipe overrides what its base image says."""
+    argv = [recipe.init.text] if recipe.init else [item.text for item in recipe.command] or inherited.argv
+    # Init takes a user's home from /etc/passwd.
+    defaults = {"PATH": DEFAULT_PATH} | ({} if recipe.user else {"HOME": "/root"})
     return Command(
-        argv=[item.text for item in recipe.command] or inherited.argv or ["/bin/sh"],
-        env=DEFAULT_ENV | inherited.env | recipe.env,
+        argv=argv or ["/bin/sh"],
+        env=defaults | inherited.env | recipe.env,
+        user=recipe.user.text if recipe.user else None,
+        options=[] if argv else ["default-shell"],
         cwd=recipe.workdir.text if recipe.workdir else inherited.cwd,
     )
 
@@ -42,6 +50,11 @@ def check(tree: Tree, command: Command, recipe: Recipe) -> None:
     """Fails now, rather than at boot, if the command cannot start."""
     place = recipe.command[0].place if recipe.command else recipe.path
     path = locate(tree, command)
+    if recipe.init and not path:
+        raise BuildError(
+            f"{recipe.init.place}: the image has no {recipe.init.text}; install one, such as systemd-sysv, "
+            "or give 'init' its path"
+        )
     if not (path and (program := tree.get(path))):
         raise BuildError(
             f"{place}: the image has no program '{command.argv[0]}'; add it, or name another in 'command', "
@@ -60,13 +73,15 @@ def check(tree: Tree, command: Command, recipe: Recipe) -> None:
             raise BuildError(f"{place}: {path} runs under {words[0]}, which the image lacks; add its package")
 
 
-def store(tree: Tree, command: Command) -> None:
+def store(tree: Tree, command: Command, owner: Owner) -> None:
     directory = tree.get(command.cwd)
     if not directory:
-        tree.add(tree.resolve(command.cwd) or command.cwd, folder())
+        tree.add(tree.resolve(command.cwd) or command.cwd, owner.own(folder()))
     elif not directory.is_folder:
         raise BuildError(f"the working directory {command.cwd} is a file; set 'workdir' to a folder")
     records = [f"arg={word}" for word in command.argv]
     records += [f"env={name}={value}" for name, value in sorted(command.env.items())]
+    records += [f"user={command.user}"] if command.user else []
+    records += [f"option={option}" for option in command.options]
     records.append(f"cwd={command.cwd}")
     tree.add(COMMAND_FILE, file(encode("".join(f"{record}\0" for record in records)), 0o600))

@@ -1,4 +1,4 @@
-"""Adds what every image has: init, the guest tools and the bare bones of a system."""
+"""Adds what every image has: init and the guest tools."""
 
 from pathlib import Path
 
@@ -6,18 +6,11 @@ from . import local
 from .command import Command, locate
 from .python import Python
 from .report import BuildError, warn
-from .tree import Tree, file, folder
+from .tree import Tree, link
 
 PYTHON_FILES = ("python/hyperfork_guest.py", "python/libhyperfork-guest.so")
-FOLDERS = {"/dev": 0o755, "/proc": 0o555, "/sys": 0o555, "/run": 0o755, "/root": 0o700, "/tmp": 0o1777}
-FILES = {
-    "/etc/passwd": b"root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n",
-    "/etc/group": b"root:x:0:\nnogroup:x:65534:\n",
-    "/etc/hosts": b"127.0.0.1 localhost hyperfork\n::1 localhost\n",
-    # Filled in at boot. On a read-only root that takes a file to mount over.
-    "/etc/machine-id": b"",
-    "/etc/resolv.conf": b"",
-}
+# A program such as busybox goes by the name that it is started under.
+OWN_INIT = "/etc/hyperfork/init"
 
 
 class GuestFiles:
@@ -27,10 +20,6 @@ class GuestFiles:
         self.path = path
 
     def add_tools(self, tree: Tree, pythons: list[Python]) -> None:
-        for path, permissions in FOLDERS.items():
-            tree.add_default(path, folder(permissions))
-        for path, text in FILES.items():
-            tree.add_default(path, file(text))
         local.add(tree, self._source("overlay"), "/")
         for python in pythons:
             for source in map(self._source, PYTHON_FILES):
@@ -42,11 +31,14 @@ class GuestFiles:
             program = locate(tree, command)
             if program and tree.resolve(program, follow=False) == tree.resolve(path, follow=False):
                 command.argv[0] = f"{path}.image"
+                if "init" in command.options:
+                    command.argv[0] = tree.add(OWN_INIT, link(command.argv[0]))
             if own.is_folder:
                 raise BuildError(
                     f"the kernel starts {path}, which is a folder in this image; drop or move it"
                 )
-            warn(f"the image's own {path} is now {path}.image")
+            if "init" not in command.options:
+                warn(f"the image's own {path} is now {path}.image")
             tree.add(f"{path}.image", own)
             tree.remove(path)
         local.add(tree, self._source("init"), path)

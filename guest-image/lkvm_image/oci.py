@@ -1,4 +1,7 @@
-"""Reads a container image: an OCI layout or a `docker save` archive, as a folder or a tar file."""
+"""Reads a container image: an OCI layout or a `docker save` archive, as a folder or a tar file.
+
+A tar file of a root, as mmdebstrap and `docker export` write, is taken as an image with no settings.
+"""
 
 import hashlib
 import json
@@ -11,7 +14,7 @@ from . import archive, local
 from .command import Command
 from .compression import Expander
 from .recipe import Item
-from .report import MIB, BuildError, info, warn
+from .report import MIB, BuildError, info
 from .tree import Extent, Node, Tree, file
 
 MAX_JSON = 4 * MIB
@@ -37,6 +40,9 @@ def unpack(tree: Tree, source: Path, tag: Item | None, work: Path) -> Command:
     expander = Expander(work)
     try:
         store = _Store(source, expander)
+        if source.is_file() and store.is_root() and not tag:
+            tree.root.children = store.files.root.children
+            return Command()
         image = _choose(store.images(), tag)
         config = store.json(image.config, dict)
         platform = _platform(config)
@@ -66,6 +72,9 @@ class _Store:
         else:
             archive.add_package(self.files, expander.expand(_whole(source), "the archive"))
 
+    def is_root(self) -> bool:
+        return any(self.files.get(name) for name in ("bin", "usr"))
+
     def file(self, name: str) -> Node:
         node = self.files.get(name)
         if not (node and node.is_file):
@@ -92,7 +101,10 @@ class _Store:
             ]
         if self.files.get("index.json"):
             return self._listed(self.json("index.json", dict), [])
-        raise BuildError("no index.json or manifest.json; name an OCI layout or the output of docker save")
+        raise BuildError(
+            "no index.json or manifest.json; "
+            "name an OCI layout, the output of docker save, or a tar file of a root"
+        )
 
     def _listed(self, index: dict[str, Any], inherited: list[str]) -> list[_Image]:
         """Follows an index, and any within it, to the manifests for our platform."""
@@ -128,13 +140,12 @@ def _choose(images: list[_Image], tag: Item | None) -> _Image:
 
 def _command(config: dict[str, Any]) -> Command:
     user = _field(config, "User", str)
-    if user.partition(":")[0] not in ("", "0", "root"):
-        warn(f"the image asks for the user '{user}', but its command runs as root, which forking needs")
     variables = (entry.partition("=") for entry in _strings(config, "Env"))
     return Command(
         argv=_strings(config, "Entrypoint") + _strings(config, "Cmd"),
         env={name: value for name, equals, value in variables if name and equals},
         cwd="/" + _field(config, "WorkingDir", str).lstrip("/"),
+        user=None if user.partition(":")[0] in ("", "0", "root") else user,
     )
 
 

@@ -8,7 +8,22 @@ from pathlib import Path
 
 from .report import MIB, BuildError
 
-KEYS = ("from", "tag", "packages", "requirements", "files", "command", "env", "workdir", "keep", "drop")
+KEYS = (
+    "from",
+    "tag",
+    "packages",
+    "requirements",
+    "files",
+    "command",
+    "init",
+    "user",
+    "env",
+    "workdir",
+    "keep",
+    "drop",
+)
+# Inside [env], these keys are taken for variables and not for slips.
+LIKELY_VARIABLES = ("init", "user")
 MAX_TEXT = MIB
 PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+](=[0-9][A-Za-z0-9.+:~-]*)?")
 # A name, extras, versions, a marker and hashes. Paths, URLs and options could make pip run code on the host.
@@ -43,6 +58,8 @@ class Recipe:
     requirements: list[Item]
     files: list[Copy]
     command: list[Item]
+    init: Item | None
+    user: Item | None
     env: dict[str, str]
     workdir: Item | None
     keep: list[Item]
@@ -61,6 +78,8 @@ def load(path: Path) -> Recipe:
         requirements=[_requirement(item) for item in _requirements(document)],
         files=[_copy(path, name, item) for name, item in document.table("files").items()],
         command=document.strings("command"),
+        init=_init(document),
+        user=document.string("user"),
         env=dict(_variable(name, item) for name, item in document.table("env").items()),
         workdir=_absolute(workdir) if workdir else None,
         keep=[_absolute(item) for item in document.strings("keep")],
@@ -68,6 +87,8 @@ def load(path: Path) -> Recipe:
     )
     if tag and not base:
         raise BuildError(f"{tag.place}: 'tag' picks an image in the archive that 'from' names; add 'from'")
+    if recipe.init and recipe.command:
+        raise BuildError(f"{recipe.init.place}: 'init' runs in place of 'command'; give one of them")
     if base and recipe.packages:
         raise BuildError(
             f"{document.place('packages')}: the host's Debian packages may not match the libraries of the "
@@ -143,7 +164,7 @@ class _Document:
                 f'{self.place(key)}: \'{key}\' must be a table; write [{key}], then lines of "name" = "value"'
             )
         for name in KEYS:
-            if name in values:
+            if name in values and not (key == "env" and name in LIKELY_VARIABLES):
                 raise BuildError(f"{self.place(key, name)}: '{name}' is inside [{key}]; move it above")
         return {name: _item(value, self.place(key, name), f"'{name}'") for name, value in values.items()}
 
@@ -160,6 +181,13 @@ def _absolute(item: Item) -> Item:
     if not item.text.startswith("/"):
         raise BuildError(f"{item.place}: '{item.text}' is a path in the image; start it with /")
     return item
+
+
+def _init(document: _Document) -> Item | None:
+    value = document.values.get("init", False)
+    if isinstance(value, bool):
+        return Item("/sbin/init", document.place("init")) if value else None
+    return _absolute(_item(value, document.place("init"), "'init', unless it is true,"))
 
 
 def _existing(recipe: Path, item: Item) -> Path:
