@@ -1,7 +1,7 @@
 """Boot a KVM guest, warm it, and run work in forks of it. `hyperfork.aio` has the same calls for asyncio."""
 
 from ._blocking import Clones, Vm, attach, boot, restore
-from ._boot import Disk
+from ._boot import Disk, Mount
 from ._errors import (
     BootError,
     CommandError,
@@ -30,6 +30,7 @@ __all__ = [
     "ExecResult",
     "GuestOSError",
     "InterpreterDied",
+    "Mount",
     "NoSuchVm",
     "NotInstalled",
     "Opaque",

@@ -20,6 +20,7 @@ from ._steps import Deadline, Steps
 
 T = TypeVar("T")
 Word: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+User: TypeAlias = str | int | None  # "USER[:GROUP]", a number, or the default
 
 SOCKET = ".vsock"
 CONNECT = b"CONNECT 4846\n"
@@ -109,6 +110,10 @@ def _collect(channel: Channel, limits: Mapping[int, int]) -> Steps[tuple[int, di
         kind, payload = yield from channel.read_frame()
         if kind == wire.DONE and len(payload) == 4:
             return int.from_bytes(payload, "little"), {kind: bytes(data) for kind, data in received.items()}
+        if kind == wire.ERROR and b"does not know the record 'user=" in payload:
+            raise GuestOSError(
+                f"the agent in '{channel.name}' is too old for this; build its image again", errno.EOPNOTSUPP
+            )
         if kind == wire.ERROR and len(payload) >= 4:
             raise GuestOSError(
                 f"in '{channel.name}': {excerpt(payload[4:])}", int.from_bytes(payload[:4], "little")
@@ -157,11 +162,21 @@ def explained(link: Link, deadline: Deadline, steps: Steps[T], otherwise: Error 
     )
 
 
-def ping(link: Link, deadline: Deadline) -> Steps[None]:
-    yield from exchange(link, deadline, wire.frame(wire.PING), (), {})
+def ping(link: Link, deadline: Deadline, request: int = wire.PING) -> Steps[None]:
+    yield from exchange(link, deadline, wire.frame(request), (), {})
 
 
-def _command(argv: Sequence[Word], env: Mapping[str, str], *others: bytes) -> bytes:
+def sync(link: Link, deadline: Deadline) -> Steps[None]:
+    """An older agent has no request for it."""
+    try:
+        yield from ping(link, deadline, wire.SYNC)
+    except GuestOSError as error:
+        if error.errno != errno.EOPNOTSUPP:
+            raise
+        yield from execute(link, deadline, ["sync"], b"", {}, None, wire.MAX_OUTPUT)
+
+
+def _command(argv: Sequence[Word], env: Mapping[str, str], user: User, *others: bytes) -> bytes:
     if isinstance(argv, str | bytes):
         raise TypeError('a command is a list of words; for a shell, give ["sh", "-c", TEXT]')
     if not argv:
@@ -170,11 +185,12 @@ def _command(argv: Sequence[Word], env: Mapping[str, str], *others: bytes) -> by
         raise ValueError("the name of an environment variable cannot be empty or have '='")
     records = [b"arg=" + _encode(word) for word in argv]
     records += [b"env=%b=%b" % (_encode(key), _encode(value)) for key, value in env.items()]
+    records += [] if user is None else [b"user=" + _encode(str(user))]
     return _request(wire.EXEC, b"".join(record + b"\0" for record in (*records, *others)))
 
 
-def start(link: Link, deadline: Deadline, argv: Sequence[Word]) -> Steps[None]:
-    yield from exchange(link, deadline, _command(argv, {}, b"detach="), (), {})
+def start(link: Link, deadline: Deadline, argv: Sequence[Word], user: User) -> Steps[None]:
+    yield from exchange(link, deadline, _command(argv, {}, user, b"detach="), (), {})
 
 
 def execute(
@@ -185,8 +201,9 @@ def execute(
     env: Mapping[str, str],
     cwd: Word | None,
     limit: int,
+    user: User = None,
 ) -> Steps[ExecResult]:
-    request = _command(argv, env, *([] if cwd is None else [b"cwd=" + _encode(cwd)]))
+    request = _command(argv, env, user, *([] if cwd is None else [b"cwd=" + _encode(cwd)]))
     more = itertools.chain(wire.frames(wire.DATA, _bytes(stdin)), [wire.frame(wire.DATA)])
     status, output = yield from exchange(
         link, deadline, request, more, {wire.DATA: limit, wire.STDERR: limit}, kill=True
@@ -200,10 +217,13 @@ def read_file(link: Link, deadline: Deadline, path: Word, limit: int) -> Steps[b
     return received[wire.DATA]
 
 
-def write_file(link: Link, deadline: Deadline, path: Word, data: bytes | str, mode: int) -> Steps[None]:
+def write_file(
+    link: Link, deadline: Deadline, path: Word, data: bytes | str, mode: int, user: User
+) -> Steps[None]:
     if not 0 <= mode <= 0o7777:
         raise ValueError(f"the mode must be from 0 to 0o7777, not {mode:#o}")
     seconds, nanoseconds = divmod(time.time_ns(), 10**9)
     entry = wire.frame(wire.ENTRY, ENTRY.pack(stat.S_IFREG | mode, nanoseconds, seconds))
     more = itertools.chain([entry], wire.frames(wire.DATA, _bytes(data)), [wire.done(0)])
-    yield from exchange(link, deadline, _request(wire.PUT, _encode(path) + b"\0"), more, {})
+    kind, owner = (wire.PUT, b"") if user is None else (wire.PUT_AS, _encode(str(user)) + b"\0")
+    yield from exchange(link, deadline, _request(kind, owner + _encode(path) + b"\0"), more, {})

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Literal
 
 from . import _agent as agent
+from . import _frames as wire
 from . import _program as program
 from ._channel import Closed
-from ._errors import BootError, Error, Timeout, excerpt
+from ._errors import BootError, Error, GuestOSError, Timeout, excerpt
 from ._home import Home, check_name, new_name
 from ._ledger import ledgers
 from ._link import Link
@@ -34,6 +35,24 @@ class Disk:
 
     path: File
     mode: Literal["cow", "ro", "rw"] = "cow"
+
+
+@dataclass(frozen=True)
+class Mount:
+    """A folder of the host's, at a path in the guest. With "overlay", each VM's changes are its own."""
+
+    host: File
+    guest: str
+    mode: Literal["rw", "ro", "overlay"] = "rw"
+
+
+def _mount_flag(mount: str | Mount) -> str:
+    """A string is as --mount takes it."""
+    if isinstance(mount, str):
+        return f"--mount={mount}"
+    if not mount.guest.startswith("/") or ":/" in mount.guest:
+        raise ValueError(f"the guest's path must start with / and cannot hold ':/', unlike {mount.guest!r}")
+    return f"--mount={os.fspath(mount.host)}:{mount.guest}:{mount.mode}"
 
 
 def _disk_flag(disk: File | Disk) -> str:
@@ -113,13 +132,15 @@ def _launch(
             raise
 
 
-def _await_agent(link: Link, deadline: Deadline) -> Steps[None]:
+def _await_agent(link: Link, deadline: Deadline, request: int) -> Steps[None]:
     """A guest that is still booting may lose a request, so each is bounded."""
     patience = FIRST_PING_PATIENCE
     for nap in naps(deadline, 0.1):
         try:
             with contextlib.suppress(Closed):
-                return (yield from agent.ping(link, deadline.within(patience)))
+                return (yield from agent.ping(link, deadline.within(patience), request))
+        except GuestOSError as error:
+            raise BootError("the image's agent is too old for mounts; build the image again") from error
         except Timeout:
             patience *= 2
         if not link.is_live():
@@ -139,7 +160,7 @@ def _await_agent(link: Link, deadline: Deadline) -> Steps[None]:
 
 def _checked_name(name: str | None, *lists: object) -> str:
     if any(isinstance(words, str) for words in lists):
-        raise TypeError("disks and flags are lists; put even a single one in brackets")
+        raise TypeError("disks, mounts and flags are lists; put even a single one in brackets")
     name = new_name() if name is None else name
     check_name(name)
     return name
@@ -154,6 +175,7 @@ def boot(
     kernel: File | None = None,
     params: str = "",
     disks: Sequence[File | Disk] = (),
+    mounts: Sequence[str | Mount] = (),
     network: str | None = None,
     flags: Sequence[str] = (),
     timeout: float | None = 300,
@@ -164,7 +186,7 @@ def boot(
     MiB. `params`, `network` and `flags` go to `lkvm run` as -p, as --network and as they are.
     """
     deadline, home = Deadline(timeout), Home()
-    name = _checked_name(name, disks, flags)
+    name = _checked_name(name, disks, mounts, flags)
     initrd = None if image is None else _image_path(image)
     argv = [
         str(program.find()),
@@ -175,13 +197,15 @@ def boot(
         f"--cpus={operator.index(cpus)}",
         f"--params=quiet {params}",
         *map(_disk_flag, disks),
+        *map(_mount_flag, mounts),
         *([f"--network={network}"] if network else []),
         *flags,
         "--loglevel=info",
         f"--name={name}",
     ]
     machine = yield from _launch(home, argv, name, deadline)
-    yield from on_failure(_await_agent(machine.link, deadline), lambda: leave([machine]))
+    request = wire.CHECK_MOUNTS if mounts else wire.PING
+    yield from on_failure(_await_agent(machine.link, deadline, request), lambda: leave([machine]))
     return machine
 
 
@@ -191,14 +215,15 @@ def restore(
     name: str | None = None,
     template: bool = False,
     pool: int = 0,
+    mounts: Sequence[str | Mount] = (),
     flags: Sequence[str] = (),
     timeout: float | None = 300,
 ) -> Steps[Machine]:
     """Starts a VM from a file that `save` wrote, or with `template` a template with `pool` clones ready.
 
-    `flags` go to `lkvm restore` as they are.
+    `mounts` are those that it was booted with. `flags` go to `lkvm restore` as they are.
     """
-    deadline, name = Deadline(timeout), _checked_name(name, flags)
+    deadline, name = Deadline(timeout), _checked_name(name, mounts, flags)
     if pool and not template:
         raise ValueError("only a template has a pool; add template=True")
     argv = [
@@ -206,6 +231,7 @@ def restore(
         "restore",
         *(["--template"] if template else []),
         *([f"--pool={operator.index(pool)}"] if pool else []),
+        *map(_mount_flag, mounts),
         *flags,
         f"--name={name}",
         program.operand(path),

@@ -9,6 +9,7 @@ HEADER = struct.Struct("<II")
 MAX_FRAME = 256 << 10
 
 PING, EXEC, GET, PUT, HAND_OVER = 1, 2, 3, 4, 5
+PUT_AS, SYNC, CHECK_MOUNTS = 7, 8, 9
 DATA, STDERR, SIGNAL, ENTRY, DONE, ERROR = 16, 17, 18, 20, 21, 22
 
 # The interpreter takes one CALL of any size: an id, and `dumps([vm, code, variables])`. It answers with DATA,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ._errors import Error
 
-RECORD_HEAD = struct.Struct("<8sQIi")
+RECORD_HEAD = struct.Struct("<8sQIi130x?")
 RECORD_MAGIC = b"lkvmrec1"
 MAX_NAME = 64
 MAX_SOCKET_PATH = 107
@@ -27,6 +27,7 @@ class Member(NamedTuple):
     identity: Identity
     pid: int
     live: bool
+    needs_sync: bool  # some of what its guest writes outlasts it
 
 
 def check_name(name: str) -> None:
@@ -78,7 +79,7 @@ class Home:
         except FileNotFoundError:
             return None
         try:
-            magic, family, serial, pid = RECORD_HEAD.unpack(
+            magic, family, serial, pid, needs_sync = RECORD_HEAD.unpack(
                 os.read(fd, RECORD_HEAD.size).ljust(RECORD_HEAD.size)
             )
             try:
@@ -88,7 +89,9 @@ class Home:
                 live = True
         finally:
             os.close(fd)
-        return Member(name, Identity(family, serial), pid, live) if magic == RECORD_MAGIC else None
+        return (
+            Member(name, Identity(family, serial), pid, live, needs_sync) if magic == RECORD_MAGIC else None
+        )
 
     def is_live(self, member: Member) -> bool:
         now = self.member(member.name)

@@ -22,6 +22,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from . import _control as control
+from . import _sync as sync
 from ._errors import Error
 from ._home import Home, Identity, Lineage, Member, clone_names, new_name
 from ._steps import Deadline, Steps, naps, run
@@ -95,9 +96,10 @@ class Ledger:
                 if nearest in tops or nearest not in kept:
                     yield member
 
-    def end_trees(self, tops: Collection[Identity]) -> Steps[None]:
+    def end_trees(self, tops: Collection[Identity], force: bool = False) -> Steps[None]:
         """Ends these VMs, live or not, and their descendants that are not kept."""
         doomed: set[Member] = set()
+        yield from sync.before_end(self.home, () if force else self._doomed(tops))
         while True:
             # A guest that keeps forking would refill each place that a stop frees.
             while found := set(self._doomed(tops)) - doomed:

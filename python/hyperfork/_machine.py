@@ -12,7 +12,8 @@ from typing import Any, Literal, TypeAlias
 from . import _agent as agent
 from . import _control as control
 from . import _interpreter as interpreter
-from ._agent import DEFAULT_LIMIT, Word
+from . import _sync as sync
+from ._agent import DEFAULT_LIMIT, User, Word
 from ._errors import CommandError, NoSuchVm, PythonError, Refused, VmEnded, excerpt
 from ._home import Home, Identity, Lineage, check_name, clone_names, new_name
 from ._ledger import ledgers
@@ -106,14 +107,16 @@ class Machine:
         code: str,
         variables: Mapping[str, object] | None = None,
         *,
+        user: User = None,
         timeout: float | None = None,
         check: bool = True,
     ) -> Steps[PythonResult]:
         """Runs code in the guest's interpreter, whose globals last from call to call and into clones.
 
         `variables` are added to them first. An exception raises PythonError, unless `check` is false.
+        Each `user` has an interpreter of its own.
         """
-        result = yield from interpreter.call(self.link, Deadline(timeout), code, variables or {})
+        result = yield from interpreter.call(self.link, Deadline(timeout), code, variables or {}, user)
         if check and result.traceback is not None:
             raise PythonError(f"in '{self.link.name}':\n{excerpt(result.traceback)}", result)
         return result
@@ -125,16 +128,17 @@ class Machine:
         input: bytes | str = b"",
         env: Mapping[str, str] | None = None,
         cwd: Word | None = None,
+        user: User = None,
         timeout: float | None = None,
         check: bool = True,
         limit: int = DEFAULT_LIMIT,
     ) -> Steps[ExecResult]:
         """Runs a command with no shell. A status other than 0 raises CommandError, unless `check` is false.
 
-        The command is killed at the timeout, or when it has written over `limit` bytes to one stream.
+        It and all that it started are killed at the timeout, or after over `limit` bytes on one stream.
         """
         deadline = Deadline(timeout)
-        steps = agent.execute(self.link, deadline, argv, input, env or {}, cwd, limit)
+        steps = agent.execute(self.link, deadline, argv, input, env or {}, cwd, limit, user)
         result = yield from agent.explained(self.link, deadline, steps)
         if check and result.status:
             message = f"{os.fsdecode(argv[0])} exited with {result.status} in '{self.link.name}'"
@@ -149,11 +153,18 @@ class Machine:
         return agent.explained(self.link, deadline, agent.read_file(self.link, deadline, path, limit))
 
     def write_file(
-        self, path: Word, data: bytes | str, *, mode: int = 0o644, timeout: float | None = None
+        self,
+        path: Word,
+        data: bytes | str,
+        *,
+        mode: int = 0o644,
+        user: User = None,
+        timeout: float | None = None,
     ) -> Steps[None]:
-        """Makes or replaces a file in the guest. Text is written as UTF-8."""
+        """Makes or replaces a file in the guest, which is root's or `user`'s. Text is written as UTF-8."""
         deadline = Deadline(timeout)
-        return agent.explained(self.link, deadline, agent.write_file(self.link, deadline, path, data, mode))
+        steps = agent.write_file(self.link, deadline, path, data, mode, user)
+        return agent.explained(self.link, deadline, steps)
 
     def pause(self) -> Steps[None]:
         """Returns once the vCPUs have stopped. The VM can still be forked, and its clones run."""
@@ -210,9 +221,12 @@ class Machine:
                     self._claim(line[line.index(member.identity) - 1])
         ledgers.of(self.link.home).keep(member.identity)
 
-    def stop(self, *, tree: bool = False) -> Steps[None]:
-        """Ends this VM, even a kept one. With `tree`, also its descendants that are not kept."""
-        return uninterrupted(_end(self.link.home, [self], tree, set()))
+    def stop(self, *, tree: bool = False, force: bool = False) -> Steps[None]:
+        """Ends this VM, even a kept one. With `tree`, also its descendants that are not kept.
+
+        A guest whose writes outlast it first writes out its caches, unless `force` is set.
+        """
+        return uninterrupted(_end(self.link.home, [self], tree, set(), force))
 
     def _own_claims(self) -> set[Identity]:
         kept = ledgers.of(self.link.home).kept
@@ -221,15 +235,18 @@ class Machine:
         }
 
 
-def _end(home: Home, machines: Sequence[Machine], tree: bool, tops: Set[Identity]) -> Steps[None]:
+def _end(
+    home: Home, machines: Sequence[Machine], tree: bool, tops: Set[Identity], force: bool = False
+) -> Steps[None]:
     """`tops` are further trees to end."""
     ledger = ledgers.of(home)
     members = {machine: member for machine in machines if (member := machine.link.member())}
+    yield from sync.before_end(home, () if force else members.values())
     yield from control.stop(home, members.values())
     # Only now is it certain: a VM that has ended has no fork under way.
     forked = {member.identity for member in members.values() if home.was_forked(member.identity)}
     if tree and (tops or forked):
-        yield from ledger.end_trees(forked | tops)
+        yield from ledger.end_trees(forked | tops, force)
     for top in tops:
         ledger.forget(top)
     for machine, member in members.items():

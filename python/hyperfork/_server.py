@@ -20,6 +20,7 @@ import sys
 import traceback
 import types
 
+from hyperfork import _children as children
 from hyperfork import _frames as wire
 from hyperfork import _values as values
 
@@ -29,12 +30,12 @@ REMEMBERED = 1000  # calls whose source tracebacks can show, and interrupts that
 SYS_MEMFD_CREATE = 319
 
 
-def memory_file() -> int:
+def memory_file(name: str = "output") -> int:
     if hasattr(os, "memfd_create"):
-        return os.memfd_create("output")
+        return os.memfd_create(name)
     import ctypes
 
-    return int(ctypes.CDLL(None).syscall(SYS_MEMFD_CREATE, b"output", 0))
+    return int(ctypes.CDLL(None).syscall(SYS_MEMFD_CREATE, name.encode(), 0))
 
 
 class Capture(io.FileIO):
@@ -108,12 +109,12 @@ def write(fd: int, data: bytes) -> None:
         rest = rest[os.write(fd, rest) :]
 
 
-def open_boot_id() -> int:
-    """The agent renews it after each fork and reset, before it hands a call over."""
-    try:
-        return os.open("/proc/sys/kernel/random/boot_id", os.O_RDONLY)
-    except OSError:
-        return memory_file()
+def open_token() -> int:
+    """The agent renews its first bytes after each fork and reset. An older agent has only the second file."""
+    for path in ("/dev/hyperfork/state", "/proc/sys/kernel/random/boot_id"):
+        with contextlib.suppress(OSError):
+            return os.open(path, os.O_RDONLY)
+    return memory_file()
 
 
 def reseed() -> None:
@@ -140,7 +141,9 @@ class Interpreter:
         self.pid = os.getpid()
         self.client: int | None = None
         self.vm = ("", b"")  # where the last call ran; any other is a clone, or this VM after a reset
-        self.boot_id = open_boot_id()
+        self.token = open_token()
+        self.load_average = os.open("/proc/loadavg", os.O_RDONLY)
+        self.mark = memory_file(children.MARK_FILE)  # of the latest call, where another process can read it
         self.count = 0
         self.running: bytes | None = None
         self.cancelled: collections.deque[bytes] = collections.deque(maxlen=REMEMBERED)
@@ -170,7 +173,9 @@ class Interpreter:
         while True:
             try:
                 with open(take_client(self.interrupts), "rb", buffering=0) as client:
-                    self.cancelled.append(read(client.fileno(), wire.ID_SIZE))
+                    self.cancelled.append(call_id := read(client.fileno(), wire.ID_SIZE))
+                    if (mark := os.pread(self.mark, children.MARK.size, 0)).startswith(call_id):
+                        children.kill(self.pid, mark)
                     write(client.fileno(), wire.done(0))
             except ConnectionError:
                 continue
@@ -203,9 +208,10 @@ class Interpreter:
         try:
             try:
                 self.running = request[: wire.ID_SIZE]
+                os.pwrite(self.mark, children.mark(request[: wire.ID_SIZE], self.load_average), 0)
                 self.stop_if_cancelled()
                 vm, code, variables = values.loads(request[wire.ID_SIZE :])
-                if (here := (vm, os.pread(self.boot_id, 64, 0))) != self.vm:
+                if (here := (vm, os.pread(self.token, 8, 0))) != self.vm:
                     reseed()
                     self.vm = here
                 vars(self.main).update(variables)

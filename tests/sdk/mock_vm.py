@@ -102,7 +102,12 @@ class MockVm:
             words = [record[4:] for record in payload.split(b"\0") if record.startswith(b"arg=")]
             argv = [self._socket if word == SOCKET.encode() else word for word in words[1:]]
             self.interpreters.append(
-                subprocess.Popen([sys.executable, *argv], stdin=subprocess.DEVNULL, cwd=self.folder.parent)
+                subprocess.Popen(
+                    [sys.executable, *argv],
+                    stdin=subprocess.DEVNULL,
+                    cwd=self.folder.parent,
+                    start_new_session=True,
+                )
             )
             connection.sendall(wire.done(0))
 
