@@ -4,7 +4,22 @@ import json
 
 from harness import backend
 
-from . import confine, copy, crowds, devices, disk, live, net, reset, saved, sdk, serve, stalls, templates
+from . import (
+    confine,
+    copy,
+    crowds,
+    devices,
+    disk,
+    kernels,
+    live,
+    net,
+    reset,
+    saved,
+    sdk,
+    serve,
+    stalls,
+    templates,
+)
 from .measure import OUTPUT
 from .table import markdown
 
@@ -25,6 +40,7 @@ USUAL = {
     "confine": confine.run,
     "sdk": sdk.run,
     "copy": copy.run,
+    "kernels": kernels.run,
 }
 ALL = {**USUAL, "backings": crowds.run_other_backings, "stalls": stalls.run}
 

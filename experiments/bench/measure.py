@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from harness import BUILD, PATIENCE, Argument, GuestError, Home, Vm
+from harness import BUILD, KERNEL, PATIENCE, Argument, GuestError, Home, Vm
 from tqdm import tqdm
 
 from .table import Baseline
@@ -36,8 +36,8 @@ def floor_ms(recipe: str, mib: int, runs: int) -> float:
     return float(json.loads(subprocess.run(argv, check=True, capture_output=True).stdout)["total"]) / 1000
 
 
-def boot(home: Home, mib: int, *flags: Argument, image: str = "guest") -> Vm:
-    return home.boot("-m", mib, *flags, image=OUTPUT / f"{image}.cpio")
+def boot(home: Home, mib: int, *flags: Argument, image: str = "guest", kernel: Path = KERNEL) -> Vm:
+    return home.boot("-m", mib, *flags, kernel=kernel, image=OUTPUT / f"{image}.cpio")
 
 
 def fill_size(meminfo: str, mib: int, spare: int) -> int:
@@ -45,9 +45,11 @@ def fill_size(meminfo: str, mib: int, spare: int) -> int:
     return min(round(mib * FILLED), (int(meminfo.split()[1]) >> 10) - spare)
 
 
-def filled(home: Home, mib: int, *flags: Argument, pillow: bool = False, prepare: str = ":") -> Vm:
+def filled(
+    home: Home, mib: int, *flags: Argument, pillow: bool = False, prepare: str = ":", kernel: Path = KERNEL
+) -> Vm:
     """A filled guest that awaits jobs."""
-    vm = boot(home, mib, *flags, image="pillow" if pillow else "guest")
+    vm = boot(home, mib, *flags, image="pillow" if pillow else "guest", kernel=kernel)
     vm.sh(prepare)
     size = fill_size(vm.sh("grep MemAvailable /proc/meminfo"), mib, 48 if pillow else 16)
     vm.send(f"{'python3 /resize.py' if pillow else 'probe'} {size}\n")

@@ -26,7 +26,11 @@ from puppet_guest import until
 
 IMAGE = BUILD / "tests/agent/peer.cpio"
 IDENTITY = "hostname; cat /etc/machine-id /proc/sys/kernel/random/boot_id"
-KILL_AGENT = "kill $(pidof hyperfork-agent); while pidof hyperfork-agent; do :; done >/dev/null"
+# Init gives up on an agent that it cannot find, and then holds its socket no longer.
+KILL_AGENT = (
+    "mv /bin/hyperfork-agent /tmp; kill $(pidof hyperfork-agent); "
+    "while ls -l /proc/1/fd | grep -q socket; do :; done; mv /tmp/hyperfork-agent /bin"
+)
 HOOKS = "/etc/hyperfork/fork.d"
 
 
