@@ -116,7 +116,7 @@ def test_usage():
         (struct.pack("<II", EXEC, MAX_FRAME + 1), errno.EMSGSIZE, f"limit of {MAX_FRAME}"),
         (frame(EXEC), errno.EINVAL, "no words"),
         (frame(EXEC, b"arg=true"), errno.EPROTO, "no NUL"),
-        (command("true", user="me"), errno.EINVAL, "user=me"),
+        (command("true", colour="me"), errno.EINVAL, "colour=me"),
         (command("true", tty="24"), errno.EINVAL, "tty=24"),
         (command("true", tty="65536,1"), errno.EINVAL, "tty=65536"),
         (command("true", tty="1,1", detach=""), errno.EINVAL, "terminal"),

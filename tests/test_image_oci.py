@@ -190,9 +190,13 @@ def test_bad_index(shop, index, message):
     assert message in shop.refusal('from = "oci"')
 
 
-def test_root_file_system_tar_is_not_mistaken_for_an_image(shop):
-    shop.write("export.tar", SHELL)
-    assert "name an OCI layout or the output of docker save" in shop.refusal('from = "export.tar"')
+def test_tar_file_is_taken_for_a_root_only_if_it_looks_like_one(shop):
+    shop.write("export.tar", gzip.compress(SHELL))
+    assert shop.build('from = "export.tar"')["/bin/sh"].data == b"program"
+    shop.write("export.tar", tar(entry("notes")))
+    assert "name an OCI layout, the output of docker save, or a tar file of a root" in shop.refusal(
+        'from = "export.tar"'
+    )
 
 
 def test_other_architecture(shop):

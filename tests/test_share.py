@@ -30,9 +30,9 @@ def test_guests_root_is_the_user_who_runs_the_monitor(folder):
     with serving(".", "state", cwd=folder, user=user) as client:
         fid = client.create("new")
         client.change(fid, user=0, group=0)
-        with refusal("EPERM"):
-            client.change(fid, user=user + 1)
         assert (client.stat(fid).user, (folder / "new").stat().st_uid) == (0, user)
+        client.change(fid, user=user + 1)
+        assert (client.stat(fid).user, (folder / "new").stat().st_uid) == (user + 1, user)
 
 
 def test_create_opens_a_file_that_exists_unless_exclusive(client, folder):

@@ -1,5 +1,6 @@
 """Who owns a shared file when the monitor cannot give it away."""
 
+import itertools
 import os
 import shutil
 import stat
@@ -74,6 +75,6 @@ def test_shares_owner_has_the_monitors_files_and_is_saved(serve):
         client.create("roots")
         saved = client.save()
     with serve() as client:
-        client.call("clunk", "I", ROOT)
+        client.numbers = itertools.count(200)
         client.load(saved)
         assert (owner(client)[0], owner(client, "roots")[0]) == (7, 0)

@@ -52,7 +52,7 @@ static void choose_user(int client, struct frame *request, const char *default_u
 		worker_fail(client, errno, "cannot hold the command");
 	problem = account_find(order->account, named ?: default_user);
 	if (problem)
-		worker_fail(client, EINVAL, "%s '%s'", problem, named ?: default_user);
+		worker_fail(client, EINVAL, "%s", problem);
 	if (account_set_environment(order->account, named) < 0)
 		worker_fail(client, errno, "cannot set the user's variables");
 }

@@ -202,7 +202,7 @@ static const char *choose_owner(struct upload *upload, const struct frame *reque
 		return request->bytes;
 	problem = account_find(&account, spec);
 	if (problem || strlen(spec) == request->header.size)
-		worker_fail(upload->client, EINVAL, "%s '%s'", problem ?: "no path follows the owner", spec);
+		worker_fail(upload->client, EINVAL, "%s", problem ?: "no path follows the owner");
 	upload->user = account.user;
 	upload->group = *account.name || strchr(spec, ':') ? account.group : account.user;
 	free(account.groups);

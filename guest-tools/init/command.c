@@ -20,7 +20,7 @@ static void become_user(const char *spec)
 	const char *problem = account_find(&account, spec);
 
 	if (problem) {
-		dprintf(STDERR_FILENO, "init: %s '%s'\n", problem, spec);
+		dprintf(STDERR_FILENO, "init: %s\n", problem);
 		_exit(STATUS_CANNOT_RUN);
 	}
 	if (isatty(STDIN_FILENO))

@@ -9,8 +9,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define NO_MEMORY "there is no memory to look up"
-
 /* To the kernel, the highest number means "leave it as it is". */
 static bool parse_id(const char *text, uint32_t *id)
 {
@@ -91,6 +89,12 @@ static bool add_memberships(struct account *account)
 	return added;
 }
 
+static const char *explain(struct account *account, const char *problem, const char *word)
+{
+	snprintf(account->problem, sizeof(account->problem), "%s '%.64s'", problem, word);
+	return account->problem;
+}
+
 const char *account_find(struct account *account, const char *spec)
 {
 	const char *colon = strchrnul(spec, ':');
@@ -99,10 +103,12 @@ const char *account_find(struct account *account, const char *spec)
 	*account = (struct account){ .home = "/", .shell = "/bin/sh" };
 	if (snprintf(user, sizeof(user), "%.*s", (int)(colon - spec), spec) >= (int)sizeof(user) ||
 	    !find_user(account, user))
-		return "/etc/passwd lacks the user in";
+		return explain(account, "/etc/passwd has no user", user);
 	if (*colon && !find_group(account, colon + 1))
-		return "/etc/group lacks the group in";
-	return add_group(account, account->group) && (*colon || add_memberships(account)) ? NULL : NO_MEMORY;
+		return explain(account, "/etc/group has no group", colon + 1);
+	if (!add_group(account, account->group) || (!*colon && !add_memberships(account)))
+		return explain(account, "there is no memory for the groups of", user);
+	return NULL;
 }
 
 int account_set_environment(const struct account *account, bool replace)

@@ -15,11 +15,12 @@ struct account {
 	size_t group_count;
 	char name[LOGIN_NAME_MAX]; /* empty for a number that /etc/passwd lacks */
 	char home[PATH_MAX], shell[PATH_MAX];
+	char problem[128];
 };
 
 /*
  * `spec` is USER[:GROUP], each a name or a number. A user number that is not listed has group 0, and / as its
- * home. Returns NULL, or what is wrong as the start of a sentence that ends in `spec`.
+ * home. Returns NULL, or what is wrong.
  */
 const char *account_find(struct account *account, const char *spec);
 

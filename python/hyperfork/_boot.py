@@ -132,7 +132,7 @@ def _launch(
             raise
 
 
-def _await_agent(link: Link, deadline: Deadline, request: int) -> Steps[None]:
+def _await_agent(link: Link, deadline: Deadline, request: int = wire.PING) -> Steps[None]:
     """A guest that is still booting may lose a request, so each is bounded."""
     patience = FIRST_PING_PATIENCE
     for nap in naps(deadline, 0.1):

@@ -31,16 +31,9 @@ def test_limits_fit_real_programs(source):
     assert sh(source, "ulimit -Sn; ulimit -Hn; ulimit -u").split() == ["65536", "1048576", "unlimited"]
 
 
-@pytest.mark.parametrize("flags", [[], ["-d", f"{IMAGES / 'user.ext4'},ro"]], ids=["ram", "disk"])
-def test_names_resolve_whatever_the_hosts_file_holds(home, tmp_path, flags):
-    (tmp_path / "hosts").write_text("# nothing, and no line end")
-    (tmp_path / "hostname").write_text("mine\r\n")
-    (tmp_path / "r.toml").write_text(
-        'packages = ["busybox-static"]\n[files]\n"/etc/hosts" = "hosts"\n"/etc/hostname" = "hostname"\n'
-    )
-    image = tmp_path / ("r.ext4" if flags else "r.cpio")
-    home.lkvm("image", "build", tmp_path / "r.toml", "-o", image, *(["--free", 1] if flags else []))
-    booted = start(home, *(["-d", f"{image},ro"] if flags else ["-i", image]))
+@pytest.mark.parametrize("flags", [["-i", IMAGES / "names.cpio"], ["-d", f"{IMAGES / 'names.ext4'},ro"]])
+def test_names_resolve_whatever_the_hosts_file_holds(home, flags):
+    booted = start(home, *flags)
     for vm, name in ((booted, "mine"), (booted.fork(name="copy"), "copy")):
         script = "ping -c1 localhost >/dev/null; hostname; hostname -i; cat /etc/hostname"
         assert sh(vm, script).split() == [name, "127.0.0.1", name]
@@ -124,14 +117,14 @@ def test_recipes_user_has_its_folders_and_runs_the_images_command(with_user):
     assert attempt(with_user, "kill -9 $PPID").returncode == 1
 
 
-@pytest.mark.parametrize(("user", "cause"), [("nemo", "/etc/passwd lacks"), ("app:x", "/etc/group lacks")])
+@pytest.mark.parametrize(("user", "cause"), [("nemo", "has no user 'nemo'"), ("app:x", "has no group 'x'")])
 def test_unknown_user_is_named(with_user, user, cause):
     for words in (
         ["exec", "-n", with_user.name, "-u", user, "true"],
         ["cp", "--chown", user, __file__, f"{with_user.name}:/"],
     ):
         result = with_user.home.lkvm(*words, check=False)
-        assert result.returncode and cause in result.stderr and f"'{user}'" in result.stderr
+        assert result.returncode and cause in result.stderr
 
 
 def test_copy_gets_the_owner_given_and_otherwise_root(with_user, tmp_path):

@@ -96,7 +96,7 @@ def test_sdk_mounts_users_and_timeouts(home, folder):
         assert vm.exec(["cat", "/view/mine"], user=65534).stdout == b"text"
         who = "import os; os.getuid()"
         assert [vm.python(who, user=user).value for user in (None, "nobody")] == [0, 65534]
-        with pytest.raises(hyperfork.GuestOSError, match="lacks the user in 'nemo'$"):
+        with pytest.raises(hyperfork.GuestOSError, match="has no user 'nemo'"):
             vm.python(who, user="nemo")
 
         vm.python("import subprocess; earlier = subprocess.Popen(['sleep', '300'])")

@@ -78,7 +78,7 @@ def test_systemd_restarts_the_agent_and_powers_off(systemd):
     sh(clone, "kill -9 $(systemctl show -P MainPID hyperfork-agent)")
     assert sh(clone, "hostname") == clone.name
     clone.expect("the agent ended; restarting it")
-    attempt(clone, "systemctl poweroff --force")
+    attempt(clone, "systemctl poweroff --force --force")
     assert clone.wait() == 0
 
 
@@ -137,9 +137,9 @@ FEATURES = {
         "masquerade",
     ),
     "links": (
-        "ip link add b type bridge; ip link add v type veth peer w; ip tuntap add t mode tap; "
-        "ip link set v master b; ip link set t master b; ls /sys/class/net/b/brif",
-        "t v",
+        "ip link add br0 type bridge; ip link add v0 type veth peer v1; ip tuntap add t0 mode tap; "
+        "ip link set v0 master br0; ip link set t0 master br0; ls /sys/class/net/br0/brif",
+        "t0 v0",
     ),
     "loop, squashfs and fuse": (
         "mkdir /srv/d /srv/e; echo packed >/srv/d/f; mksquashfs /srv/d /srv/s -quiet -no-progress; "

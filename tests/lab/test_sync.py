@@ -72,6 +72,6 @@ def test_export_leaves_a_paused_vm_paused_and_says_what_is_missing(source, tmp_p
 
 def test_guest_that_never_answers_is_stopped_with_a_warning(home, disk):
     vm = start(home, "-m", 128, "-d", disk)
-    sh(vm, "killall -STOP hyperfork-agent & wait", "-u", "root", "--detach")
+    sh(vm, "kill -STOP $(cut -d' ' -f4 /proc/$PPID/stat)", "-u", "root")
     assert "does not answer" in home.lkvm("stop", "-n", vm.name).stderr
     assert vm.info()["state"] == "ended"

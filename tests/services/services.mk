@@ -1,6 +1,7 @@
 # Debian's own software under systemd and under our init, and small images with a user or with busybox's init.
 SERVICES := build/tests/services
-TEST_INPUTS += $(addprefix $(SERVICES)/,systemd.ext4 plain.ext4 user.cpio user.ext4 busybox-init.ext4)
+TEST_INPUTS += $(addprefix $(SERVICES)/,systemd.ext4 plain.ext4 user.cpio user.ext4 \
+	names.cpio names.ext4 busybox-init.ext4)
 
 $(SERVICES)/root.tar: FORCE | setup-test
 	@tests/services/build-root $@
@@ -12,6 +13,7 @@ $(SERVICES)/features: tests/services/features.c | setup-build
 $(SERVICES)/systemd.ext4 $(SERVICES)/plain.ext4: $(SERVICES)/root.tar
 $(SERVICES)/plain.ext4: $(SERVICES)/features
 $(SERVICES)/busybox-init.ext4: tests/services/inittab
+$(SERVICES)/names.cpio $(SERVICES)/names.ext4: tests/services/hostname
 
 $(SERVICES)/%.cpio: tests/services/%.toml $(BUILDER)
 	@mkdir -p $(@D)
