@@ -7,32 +7,32 @@ from pathlib import Path
 
 from harness import KERNEL, Home, Vm
 
-from .crowds import end_all, host_memory_in_use
-from .measure import OUTPUT, boot, filled, job, now_ms, progress, sample
+from .crowds import host_memory_in_use
+from .measure import OUTPUT, boot, dispose, filled, job, now_ms, progress, sample
 from .table import Baseline, Row, row
 from .templates import settle, trained
 
 BASELINE = OUTPUT / "baseline/bzImage"
-KERNELS = {"default": KERNEL}
+KERNELS = (BASELINE, KERNEL)
 MIB = 256
 # Two families of one kernel differ by as much as the target allows, so each kernel has several.
 FAMILIES = 3
-CROWD = 30
+# The host's count of free memory is off by some MiB, which has to be small beside a crowd.
+CROWD = 120
 
 Sources = dict[Path, list[Vm]]
 
 
 def compare(
     figure: str, measure: Callable[[Path, int], float], runs: int, target: float, unit: str = "ms"
-) -> Iterator[Row]:
+) -> Row:
     """`measure` is given a kernel, and which of its families is to serve."""
-    samples: dict[Path, list[float]] = {kernel: [] for kernel in (BASELINE, *KERNELS.values())}
+    samples: dict[Path, list[float]] = {kernel: [] for kernel in KERNELS}
     for index in progress(range(runs), f"kernels, {figure}"):
         for kernel in random.sample(list(samples), len(samples)):
             samples[kernel].append(measure(kernel, index % FAMILIES))
     baseline = Baseline("kernel without", statistics.median(samples[BASELINE]))
-    for name, kernel in KERNELS.items():
-        yield row(f"{name} kernel: {figure}", samples[kernel], baseline, target, unit)
+    return row(f"our kernel: {figure}", samples[KERNEL], baseline, target, unit)
 
 
 def boot_ms(home: Home, kernel: Path) -> float:
@@ -56,14 +56,15 @@ def footprint_mib(template: Vm) -> float:
         job(clones[-1])
         clones[-1].pause()
     footprint = (host_memory_in_use() - before) / CROWD
-    end_all(clones)
+    for clone in clones:
+        dispose(clone)
     return footprint
 
 
 def run(runs: int) -> Iterator[Row]:
     with Home() as home:
-        yield from compare("boot", lambda kernel, _: boot_ms(home, kernel), runs // 3 + 1, 1.5)
-        sources: Sources = {kernel: [] for kernel in (BASELINE, *KERNELS.values())}
+        yield compare("boot", lambda kernel, _: boot_ms(home, kernel), runs // 3 + 1, 1.5)
+        sources: Sources = {kernel: [] for kernel in KERNELS}
         for kernel, families in sources.items():
             for _ in range(FAMILIES):
                 families.append(filled(home, MIB, kernel=kernel))
@@ -74,8 +75,8 @@ def run(runs: int) -> Iterator[Row]:
             return {kernel: [trained(vm, kind) for vm in families] for kernel, families in sources.items()}
 
         turns = runs * FAMILIES
-        yield from compare("first result, live", lambda k, i: sample(sources[k][i]).first_result, turns, 1.1)
+        yield compare("first result, live", lambda k, i: sample(sources[k][i]).first_result, turns, 1.1)
         pools = copies("pool")
-        yield from compare("first result, pool", lambda k, i: pooled_result_ms(pools[k][i]), turns, 1.1)
+        yield compare("first result, pool", lambda k, i: pooled_result_ms(pools[k][i]), turns, 1.1)
         plain = copies("no working set")
-        yield from compare("footprint", lambda k, i: footprint_mib(plain[k][i]), 2 * FAMILIES, 1.1, "MiB")
+        yield compare("footprint", lambda k, i: footprint_mib(plain[k][i]), FAMILIES, 1.1, "MiB")
