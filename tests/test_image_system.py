@@ -53,6 +53,7 @@ def test_only_the_recipes_own_resolver_and_host_name_are_kept(shop):
     ("entries", "user", "owner"),
     [
         ([], "app", (1000, 1000)),
+        ([], "app:nogroup", (1000, 65534)),
         (ACCOUNTS, "web", (33, 44)),
         (ACCOUNTS, "web:mail", (33, 8)),
         (ACCOUNTS, "5", (5, 0)),
@@ -62,6 +63,12 @@ def test_user_owns_the_working_folder_that_is_made(shop, entries, user, owner):
     image = shop.build(on_root(shop, entries, f'user = "{user}"\nworkdir = "/new"'))
     assert (image["/new"].uid, image["/new"].gid) == owner
     assert f"user={user}" in command_of(image) and "env=HOME=/root" not in command_of(image)
+
+
+def test_temporary_folders_are_everyones_although_a_file_made_them(shop):
+    shop.write("data", "")
+    image = shop.build(on_root(shop, [], 'files = { "/tmp/data" = "data", "/var/tmp/" = "data" }'))
+    assert image["/tmp"].mode == image["/var/tmp"].mode == stat.S_IFDIR | 0o1777
 
 
 def test_variables_may_be_called_user_and_init(shop):

@@ -40,14 +40,14 @@ def prepare(tree: Tree, user: Item | None) -> Owner:
         _create(tree, name, group if group and not group.isdigit() else name)
     uid = _number(tree, PASSWD, name, user)
     entry = _find(tree, PASSWD, name)
-    return Owner(uid, _number(tree, GROUP, group or (entry[3] if entry else "0"), user))
+    return Owner(uid, _number(tree, GROUP, group or (entry[3] if entry and len(entry) > 3 else "0"), user))
 
 
 def _find(tree: Tree, path: str, word: str) -> list[str] | None:
     node = tree.get(path)
     for line in node.read().decode(errors="replace").splitlines() if node else []:
         fields = line.split(":")
-        if len(fields) >= 4 and fields[2].isdecimal() and word == fields[2 if word.isdigit() else 0]:
+        if len(fields) >= 3 and fields[2].isdecimal() and word == fields[2 if word.isdigit() else 0]:
             return fields
     return None
 
@@ -63,5 +63,6 @@ def _number(tree: Tree, path: str, word: str, user: Item) -> int:
 def _create(tree: Tree, name: str, group: str) -> None:
     account = f"{name}:x:{NEW_ID}:{NEW_ID}::/home/{name}:/bin/sh\n"
     tree.add(PASSWD, file(DEFAULTS[PASSWD] + account.encode()))
-    tree.add(GROUP, file(DEFAULTS[GROUP] + f"{group}:x:{NEW_ID}:\n".encode()))
+    new_group = name if _find(tree, GROUP, group) else group
+    tree.add(GROUP, file(DEFAULTS[GROUP] + f"{new_group}:x:{NEW_ID}:\n".encode()))
     tree.add(f"/home/{name}", Owner(NEW_ID, NEW_ID).own(folder()))

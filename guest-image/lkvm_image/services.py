@@ -25,7 +25,7 @@ StartLimitIntervalSec=0
 [Service]
 ExecStart=/bin/hyperfork-agent
 Environment=HYPERFORK_LISTENER=3
-UnsetEnvironment=LISTEN_FDS LISTEN_FDNAMES LISTEN_PID INVOCATION_ID SYSTEMD_EXEC_PID
+UnsetEnvironment=LISTEN_FDS LISTEN_FDNAMES LISTEN_PID INVOCATION_ID SYSTEMD_EXEC_PID USER
 NonBlocking=yes
 Restart=always
 KillMode=process
@@ -65,6 +65,9 @@ def prepare(tree: Tree, init: str | None) -> list[str]:
         f"{UNITS}/multi-user.target.wants/hyperfork-agent.service", link("../hyperfork-agent.service")
     )
     tree.add_default("/etc/systemd/journald.conf.d/hyperfork.conf", file(JOURNAL_SETTINGS))
+    # /tmp stays a plain folder. It may be the host's, which must not be hidden or emptied.
+    tree.add_default(f"{UNITS}/tmp.mount", link("/dev/null"))
+    tree.add_default("/etc/tmpfiles.d/tmp.conf", link("/dev/null"))
     # Without udev no device is ever announced, and the boot would wait 90 s for the console's.
     if not (tree.get("/bin/udevadm") or tree.get("/usr/bin/udevadm")):
         tree.add_default(f"{UNITS}/serial-getty@.service", link("/dev/null"))

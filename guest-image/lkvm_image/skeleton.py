@@ -1,6 +1,7 @@
 """The folders and files that a container runtime supplies, whatever the image left in their place."""
 
 import re
+import stat
 
 from .tree import Tree, file, folder, link
 
@@ -20,6 +21,9 @@ def complete(tree: Tree, own: set[str]) -> list[str]:
     """`own` are the real paths of the recipe's files. Returns the options that tell init to keep those."""
     for path, permissions in FOLDERS.items():
         tree.add_default(path, folder(permissions))
+        # A file that was put in it may have made it.
+        if permissions & stat.S_ISVTX and (node := tree.get(path)) and node.is_folder:
+            node.mode = stat.S_IFDIR | permissions
     tree.add_default("/etc/mtab", link("../proc/self/mounts"))
     kept = [path for path in (HOST_NAME, RESOLVER) if tree.resolve(path, follow=False) in own]
     machine_id = _contents(tree, MACHINE_ID)

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "date.h"
+#include "../system/date.h"
 #include "frame.h"
 #include "hooks.h"
 

@@ -11,6 +11,7 @@
 #include "../system/cover.h"
 #include "../system/listener.h"
 #include "../system/names.h"
+#include "../system/parameters.h"
 #include "../system/resources.h"
 #include "../system/settings.h"
 #include "frame.h"
@@ -63,10 +64,14 @@ static int take_listener(void)
 
 static int read_settings_and_mount(struct settings *settings)
 {
-	if (settings_read(settings) == 0)
-		return mounts_make(settings->user);
-	complain("cannot hold the image's settings");
-	return -1;
+	struct parameters parameters;
+
+	if (settings_read(settings) < 0 || parameters_read(&parameters) < 0) {
+		complain("cannot hold the image's settings");
+		return -1;
+	}
+	settings->command_is_init &= !parameters.command.count;
+	return mounts_make(settings->user);
 }
 
 /* Our own init passes these on, and the image's does not. */
@@ -100,8 +105,8 @@ static int serve_guest(void)
 	apply_settings(&settings);
 	resources_raise_limits();
 	oom_protect_agent();
-	if (identity.is_guest)
-		date_follow_host(&identity.lasting->booted);
+	if (identity.is_guest && !identity.lasting->booted)
+		identity.lasting->booted = date_begin();
 	/* Another init may have named the host. */
 	names_complete_hosts();
 	unlink(OWN_SOCKET);

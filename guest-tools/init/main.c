@@ -14,6 +14,8 @@
 #include "memory.h"
 #include "system.h"
 
+enum { PUBLIC = S_ISVTX | ACCESSPERMS };
+
 struct boot_options {
 	bool read_only, keep_ramfs, has_mounts;
 	struct words command;
@@ -80,9 +82,14 @@ int main(void)
 	mount_kernel_file_systems();
 	take_console();
 	memory_mount_scratch(scratch);
-	memory_mount_public("/dev/shm");
+	memory_mount_folder("/dev/shm", PUBLIC);
 	if (!make_writable(options.read_only) || settings.tmp_is_ram)
-		memory_mount_public("/tmp");
+		memory_mount_folder("/tmp", PUBLIC);
+	/* An init would otherwise mount one of its own, which could hide a folder of --mount. */
+	if (settings.command_is_init)
+		memory_mount_folder("/run", 0755);
+	set_date();
+	limit_shared_segments();
 	admit_all_users();
 	raise_loopback();
 	name_host(settings.keeps_host_name_file);

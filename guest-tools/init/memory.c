@@ -118,12 +118,15 @@ static void walk(char *top, int (*visit)(const FTSENT *entry))
 }
 
 /* Given root=, as it is with any disk, the kernel unpacks an initramfs into a ramfs, which has no size. */
-static void move_to_tmpfs(void)
+static bool move_to_tmpfs(void)
 {
-	if (mount("rootfs", NEW_ROOT, "tmpfs", 0, "size=100%") < 0 || mkdir(LINKS, 0700) < 0)
-		fail("mount", "a tmpfs for the root");
+	if (mount("rootfs", NEW_ROOT, "tmpfs", 0, "size=100%") < 0)
+		return false;
+	if (mkdir(LINKS, 0700) < 0)
+		fail("create", LINKS);
 	walk("/", move_entry);
 	walk(LINKS, remove_entry);
+	return true;
 }
 
 /* The rest is for the kernel, which needs some for each file too, and for programs. */
@@ -152,9 +155,8 @@ int memory_settle_root(bool keep_ramfs)
 	old_root = open("/", O_PATH);
 	if (mkdir(NEW_ROOT, 0700) < 0)
 		fail("create", NEW_ROOT);
-	if (type == RAMFS_MAGIC && !keep_ramfs)
-		move_to_tmpfs();
-	else if (mount("/", NEW_ROOT, NULL, MS_BIND | MS_REC, NULL) < 0)
+	if ((type != RAMFS_MAGIC || keep_ramfs || !move_to_tmpfs()) &&
+	    mount("/", NEW_ROOT, NULL, MS_BIND | MS_REC, NULL) < 0)
 		fail("mount", "the root");
 	if (chdir(NEW_ROOT) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0)
 		fail("enter", "the root");
@@ -184,13 +186,12 @@ void memory_mount_scratch(int folder_in_root)
 	close(folder_in_root);
 }
 
-void memory_mount_public(const char *path)
+void memory_mount_folder(const char *path, mode_t mode)
 {
 	char source[64];
 
 	snprintf(source, sizeof(source), SCRATCH_FOLDER "%s", strrchr(path, '/'));
 	mkdir(path, 0755);
-	if (mkdir(source, 0) < 0 || chmod(source, S_ISVTX | ACCESSPERMS) < 0 ||
-	    mount(source, path, NULL, MS_BIND, NULL) < 0)
+	if (mkdir(source, 0) < 0 || chmod(source, mode) < 0 || mount(source, path, NULL, MS_BIND, NULL) < 0)
 		complain("mount", path);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <sys/types.h>
 
 /*
  * Makes an initramfs root a tmpfs with a parent mount, which pivot_root(2) needs, and so every container.
@@ -17,4 +18,4 @@ int memory_settle_root(bool keep_ramfs);
 void memory_mount_scratch(int folder_in_root);
 
 /* Mounts a new part of SCRATCH_FOLDER, in which every user can make files. */
-void memory_mount_public(const char *path);
+void memory_mount_folder(const char *path, mode_t mode);

@@ -15,7 +15,9 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "../port.h"
 #include "../system/cover.h"
+#include "../system/date.h"
 #include "../system/names.h"
 #include "../system/parameters.h"
 #include "ending.h"
@@ -90,6 +92,23 @@ void admit_all_users(void)
 	set_kernel_setting("/proc/sys/net/ipv4/ping_group_range", "0 2147483647");
 	set_kernel_setting("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
 	set_kernel_setting("/proc/sys/fs/file-max", "2147483647");
+}
+
+/* A segment outlasts the job that made it, so the kernel could not free its memory by killing that. */
+void limit_shared_segments(void)
+{
+	char pages[24];
+
+	snprintf(pages, sizeof(pages), "%ld", sysconf(_SC_AVPHYS_PAGES) / 4);
+	set_kernel_setting("/proc/sys/kernel/shmall", pages);
+}
+
+/* Programs must not inherit the ports. */
+void set_date(void)
+{
+	if (hyperfork_open_ports() == 0)
+		date_begin();
+	hyperfork_close_ports();
 }
 
 /* /dev/console cannot be a controlling terminal, so this opens the device behind it. */

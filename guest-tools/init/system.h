@@ -22,3 +22,9 @@ void name_host(bool from_file);
 
 /* With `keep_own`, an /etc/resolv.conf that is not empty stays. */
 void name_dns_servers(bool keep_own);
+
+/* System V shared memory may take a quarter of the RAM that is free now. */
+void limit_shared_segments(void);
+
+/* Sets the host's, before any program can set another. */
+void set_date(void);

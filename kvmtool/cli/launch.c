@@ -189,19 +189,35 @@ static void check_mounts_meanwhile(const struct run_settings *settings, int owne
 		free(check);
 }
 
+/* Ctrl-C cuts the wait short, unless that is what began it: one sent to a whole group may come twice. */
+static void sync_before_stop(const struct relay *relay)
+{
+	struct record record;
+	struct error ignored;
+	sigset_t interrupt;
+	int home;
+
+	if (record_read(relay->record, &record, &ignored) < 0 || !record.needs_sync ||
+	    (home = home_open(&ignored)) < 0)
+		return;
+	sigemptyset(&interrupt);
+	sigaddset(&interrupt, SIGINT);
+	if (relay->signal != SIGINT)
+		sigprocmask(SIG_UNBLOCK, &interrupt, NULL);
+	sync_before_end(home, &record, 1);
+}
+
 static int see_it_through(struct relay *relay, int owner, const struct boot_config *boot)
 {
 	const enum diag_level verbosity = boot->verbosity;
 	enum relay_end end = relay_run(relay);
 	struct record record;
 	struct error error;
-	int home;
 
-	if (end != RELAY_VM_ENDED && record_read(relay->record, &record, &error) == 0 && record.needs_sync &&
-	    (home = home_open(&error)) >= 0)
-		sync_before_end(home, &record, 1);
-	if (end != RELAY_VM_ENDED)
+	if (end != RELAY_VM_ENDED) {
+		sync_before_stop(relay);
 		send(owner, &(uint8_t){ relay->signal }, 1, MSG_NOSIGNAL);
+	}
 	if (record_wait(relay->record, &record, &error) < 0)
 		die_of(&error);
 	if (end == RELAY_SIGNALLED)

@@ -19,12 +19,13 @@ MARK = struct.Struct("<8sQQ")
 MARK_FILE = "hyperfork-call"
 TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
 MAX_ROUNDS = 100
+CLOCK_BOOTTIME = 7  # which a Python that was built against an old C library lacks
 
 
 def mark(call_id: bytes, load_average: int) -> bytes:
     """`load_average` is /proc/loadavg, open."""
     last_pid = int(os.pread(load_average, 128, 0).split()[-1])
-    return MARK.pack(call_id, time.clock_gettime_ns(time.CLOCK_BOOTTIME) // TICK_NS, last_pid)
+    return MARK.pack(call_id, time.clock_gettime_ns(CLOCK_BOOTTIME) // TICK_NS, last_pid)
 
 
 def members(session: int) -> dict[int, tuple[int, int]]:

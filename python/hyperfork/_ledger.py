@@ -98,8 +98,10 @@ class Ledger:
 
     def end_trees(self, tops: Collection[Identity], force: bool = False) -> Steps[None]:
         """Ends these VMs, live or not, and their descendants that are not kept."""
+        return sync.before_end(self.home, () if force else self._doomed(tops), self._stop_trees(tops))
+
+    def _stop_trees(self, tops: Collection[Identity]) -> Steps[None]:
         doomed: set[Member] = set()
-        yield from sync.before_end(self.home, () if force else self._doomed(tops))
         while True:
             # A guest that keeps forking would refill each place that a stop frees.
             while found := set(self._doomed(tops)) - doomed:

@@ -241,8 +241,7 @@ def _end(
     """`tops` are further trees to end."""
     ledger = ledgers.of(home)
     members = {machine: member for machine in machines if (member := machine.link.member())}
-    yield from sync.before_end(home, () if force else members.values())
-    yield from control.stop(home, members.values())
+    yield from sync.before_end(home, () if force else members.values(), control.stop(home, members.values()))
     # Only now is it certain: a VM that has ended has no fork under way.
     forked = {member.identity for member in members.values() if home.was_forked(member.identity)}
     if tree and (tops or forked):

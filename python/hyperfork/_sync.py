@@ -16,9 +16,12 @@ PATIENCE = 30.0
 LATER_PATIENCE = 2.0  # once one guest has used up its time
 
 
-def before_end(home: Home, members: Iterable[Member]) -> Steps[None]:
-    """One that is paused runs for the purpose. One that has ended, or has no agent, is passed over."""
-    patience = PATIENCE
+def before_end(home: Home, members: Iterable[Member], end: Steps[None]) -> Steps[None]:
+    """Syncs them, and then runs `end`. The warnings come last, since a filter may make them exceptions.
+
+    One that is paused runs for the purpose. One that has ended, or has no agent, is passed over.
+    """
+    patience, losses = PATIENCE, []
     for member in members:
         if not (member.needs_sync and home.is_live(member)):
             continue
@@ -29,4 +32,7 @@ def before_end(home: Home, members: Iterable[Member]) -> Steps[None]:
                 yield from agent.sync(link, deadline)
             except (Timeout, GuestOSError) as error:
                 patience = LATER_PATIENCE if isinstance(error, Timeout) else patience
-                warnings.warn(f"what '{member.name}' still had in its caches is lost: {error}", stacklevel=1)
+                losses.append(f"what '{member.name}' still had in its caches is lost: {error}")
+    yield from end
+    for loss in losses:
+        warnings.warn(loss, stacklevel=1)

@@ -45,8 +45,8 @@ def stepped(clock):
         yield home
 
 
-def boot(home):
-    return start(home, "-i", BASE_IMAGE, "--network", "mode=none", "--no-confine")
+def boot(home, params=""):
+    return start(home, "-i", BASE_IMAGE, "--network", "mode=none", "--no-confine", params=params)
 
 
 def test_date_that_is_wrong_after_the_boot_is_right_once_the_agent_answers(stepped, clock):
@@ -70,7 +70,7 @@ def test_guests_follow_a_step_with_no_request(stepped, clock):
 
 
 def test_date_that_the_guest_has_set_keeps_its_lead(stepped, clock):
-    vm = boot(stepped)
-    sh(vm, f"date -s @{int(time.time()) + 10 * DAY}")
+    vm = boot(stepped, f'-- sh -c "date -s @{int(time.time()) + 10 * DAY}; echo set; exec sleep 999"')
+    vm.expect("set")
     clock.set(DAY)
     assert round((int(sh(vm, "date +%s")) - time.time()) / DAY) == 11

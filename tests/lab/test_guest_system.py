@@ -29,6 +29,7 @@ def with_user(module_home):
 
 def test_limits_fit_real_programs(source):
     assert sh(source, "ulimit -Sn; ulimit -Hn; ulimit -u").split() == ["65536", "1048576", "unlimited"]
+    assert 16 << 20 < int(sh(source, "cat /proc/sys/kernel/shmall")) * 4096 < 32 << 20
 
 
 @pytest.mark.parametrize("flags", [["-i", IMAGES / "names.cpio"], ["-d", f"{IMAGES / 'names.ext4'},ro"]])

@@ -27,7 +27,11 @@ def query(vm, text):
 
 @pytest.fixture(scope="module")
 def systemd(module_home):
-    vm = start(module_home, "-m", 1024, "-d", f"{IMAGES / 'systemd.ext4'},cow")
+    (folder := module_home.path / "folder").mkdir()
+    (folder / "kept").touch()
+    mounts = [f"--mount={folder}:{place}" for place in ("/tmp:overlay", "/run/app:ro")]
+    folder.chmod(0o1777)
+    vm = start(module_home, "-m", 512, "-d", f"{IMAGES / 'systemd.ext4'},cow", *mounts)
     sh(vm, "psql -c 'create role app login' -c 'create database app owner app'", "-u", "postgres")
     query(vm, "create table seen (name text); insert into seen values ('source')")
     sh(vm, CONTAINER)
@@ -71,6 +75,13 @@ def test_systemd_manages_services_and_keeps_its_journal_in_a_clone(systemd, fork
     sh(clone, "until journalctl -o cat | grep -x 'from the job'; do sleep 1; done")
     assert sh(clone, "getent hosts $(hostname); ulimit -Hn").split() == ["127.0.0.1", clone.name, "1048576"]
     assert sh(clone, "env | grep -c 'LISTEN\\|HYPERFORK' || :; ls /proc/self/fd").split() == list("00123")
+
+
+def test_systemd_leaves_mounted_folders_alone_and_files_in_ram_have_one_limit(systemd, fork):
+    clone = fork(systemd)
+    assert sh(clone, "ls /tmp/kept /run/app/kept | wc -l") == "2"
+    fill = "fallocate -l 200M /dev/shm/a; ! fallocate -l 200M /run/a; ! fallocate -l 200M /tmp/a"
+    assert attempt(clone, fill).stderr.count("No space left") == 2
 
 
 def test_systemd_restarts_the_agent_and_powers_off(systemd):

@@ -203,6 +203,7 @@ static int remove_name(struct session *session, const struct place *place, int f
 
 	if (folder < 0)
 		return folder;
+	owners_forget_name(session, folder, place->name);
 	result = result_of(unlinkat(folder, place->name, flags));
 	close(folder);
 	if (result == 0)

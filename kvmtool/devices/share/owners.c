@@ -21,6 +21,7 @@
 
 struct remembered_owner {
 	struct identity file;
+	mode_t type;
 	struct owner owner;
 	TAILQ_ENTRY(remembered_owner) in_age;
 };
@@ -59,7 +60,9 @@ static int remember(struct remembered_owners *owners, const struct stat *file, s
 
 	if (!entry)
 		return -ENOMEM;
-	*entry = (struct remembered_owner){ .file = { file->st_dev, file->st_ino }, .owner = owner };
+	*entry = (struct remembered_owner){ .file = { file->st_dev, file->st_ino },
+		                            .type = file->st_mode & S_IFMT,
+		                            .owner = owner };
 	forget(owners, recall(owners, file));
 	if (owners->count == OWNERS_MAX_REMEMBERED)
 		forget(owners, TAILQ_FIRST(&owners->by_age));
@@ -76,6 +79,15 @@ static int remember(struct remembered_owners *owners, const struct stat *file, s
 void owners_forget(struct session *session, const struct stat *file)
 {
 	forget(&session->owners, recall(&session->owners, file));
+}
+
+void owners_forget_name(struct session *session, int folder, const char *name)
+{
+	struct stat file;
+
+	if (session->owners.count && fstatat(folder, name, &file, AT_SYMLINK_NOFOLLOW) == 0 &&
+	    !S_ISDIR(file.st_mode) && file.st_nlink == 1)
+		owners_forget(session, &file);
 }
 
 void owners_forget_all(struct session *session)
@@ -157,7 +169,8 @@ struct owner owners_get(struct session *session, int fd, const struct stat *file
 	const struct remembered_owner *entry = recall(&session->owners, file);
 	struct owner owner = by_host_ids(session, file);
 
-	if (entry && file->st_uid == session->user)
+	/* The host or another VM may have given the inode to a new file. */
+	if (entry && entry->type == (file->st_mode & S_IFMT) && file->st_uid == session->user)
 		return entry->owner;
 	if (may_have_record(session, file))
 		read_attribute(fd, file, &owner);

@@ -39,5 +39,8 @@ int owners_set(struct session *session, int fd, const struct stat *file, struct 
 void owners_forget(struct session *session, const struct stat *file);
 void owners_forget_all(struct session *session);
 
+/* Comes before a name is removed, which may be its file's last. */
+void owners_forget_name(struct session *session, int folder, const char *name);
+
 /* Comes before a change of mode that would stop the monitor from reading the attribute. */
 void owners_remember(struct session *session, int fd, const struct stat *file);

@@ -1,12 +1,18 @@
 #include "date.h"
 
+#include <fcntl.h>
+#include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/timex.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "../../kvmtool/devices/fork_port_abi.h"
 #include "../port.h"
-#include "frame.h"
+#include "cover.h"
+
+#define BOOT_DATE_FILE RUNTIME_FOLDER "/booted"
 
 /* A step backwards upsets programs, so a small error is left alone. */
 enum { TOLERANCE_MS = 250, READING_MS = 100, READINGS = 10 };
@@ -47,7 +53,7 @@ static void step(int64_t ms)
 	struct timex change = { .modes = ADJ_SETOFFSET, .time = { (ms - fraction) / 1000, fraction * 1000 } };
 
 	if (adjtimex(&change) < 0)
-		complain("cannot set the date");
+		perror("hyperfork: cannot set the date");
 }
 
 void date_follow_host(boot_date *booted)
@@ -65,4 +71,18 @@ void date_follow_host(boot_date *booted)
 	if (llabs(lag) > TOLERANCE_MS)
 		step(*booted ? hosts - *booted : lag);
 	*booted = hosts;
+}
+
+boot_date date_begin(void)
+{
+	int fd = open(BOOT_DATE_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+	boot_date booted = 0;
+
+	if (read(fd, &booted, sizeof(booted)) != sizeof(booted)) {
+		date_follow_host(&booted);
+		(void)!write(fd, &booted, sizeof(booted));
+	}
+	if (fd >= 0)
+		close(fd);
+	return booted;
 }

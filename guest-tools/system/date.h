@@ -11,3 +11,6 @@ typedef int64_t boot_date;
  * guest's uptime, so that a guest whose date was changed on purpose keeps its lead.
  */
 void date_follow_host(boot_date *booted);
+
+/* Makes that first setting, unless another program has since the boot, and returns its result either way. */
+boot_date date_begin(void);
