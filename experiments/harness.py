@@ -71,7 +71,7 @@ class Home:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.ended_first.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self.lkvm("stop", "--all", check=False)
+            self.lkvm("stop", "--all", "--force", check=False)
         for vm in self.list("--run"):
             with contextlib.suppress(ProcessLookupError):
                 if vm["pid"] > 0:

@@ -4,8 +4,10 @@
 #include <event2/event.h>
 #include <signal.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "control/json_message.h"
+#include "control/kinship.h"
 #include "control/protocol.h"
 #include "family/home.h"
 #include "memory.h"
@@ -48,6 +50,10 @@ int control_open(struct control *control, struct event_base *base, int home, con
 
 	if (fd < 0)
 		return fail_errno(error, "cannot connect to '%s'", name);
+	if (!kinship_has_process(fd, control->pid)) {
+		close(fd);
+		return fail(error, "'%s' has ended, or its source gave a pid that is not its own", name);
+	}
 	control->stream = must_have(bufferevent_socket_new(base, fd, BEV_OPT_CLOSE_ON_FREE));
 	bufferevent_setcb(control->stream, take_reply, NULL, take_end, control);
 	bufferevent_enable(control->stream, EV_READ);
@@ -82,10 +88,9 @@ void control_stop_vm(struct control *control)
 	send_now(control, &(struct message_header){ MESSAGE_STOP, 0 }, sizeof(struct message_header));
 }
 
-/* While the connection is open, the pid is still the VM's. */
 void control_kill_vm(const struct control *control)
 {
-	if (control->stream && control->pid > 1)
+	if (control->stream && kinship_has_process(bufferevent_getfd(control->stream), control->pid))
 		kill(control->pid, SIGKILL);
 }
 

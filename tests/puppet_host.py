@@ -20,7 +20,7 @@ def keeper_of(vm):
     return os.getsid(pid_of(vm))
 
 
-def family(keeper):
+def session(keeper):
     """The pids in the keeper's session, zombies included, unless that is the keeper, which init reaps."""
     pids = set()
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
@@ -28,6 +28,17 @@ def family(keeper):
             if os.getsid(pid) == keeper and (pid != keeper or process_state(pid) != "Z"):
                 pids.add(pid)
     return pids
+
+
+def is_ranker(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/comm").read_text() == "lkvm-ranker\n"
+
+
+def family(keeper):
+    """The same, without the ranker, which every keeper has. It counts only if it is left behind."""
+    pids = session(keeper)
+    return {pid for pid in pids if keeper not in pids or not is_ranker(pid)}
 
 
 def process_state(pid):

@@ -3,8 +3,9 @@
 from harness import BUILD
 
 
-def launch(home, scenario, cpus=1, memory=64):
-    return home.run("-k", BUILD / "tests/state.elf", "--nodefaults", "-p", scenario, "-c", cpus, "-m", memory)
+def launch(home, scenario, cpus=1, memory=64, flags=()):
+    guest = "-k", BUILD / "tests/state.elf", "--nodefaults", "-p", scenario
+    return home.run(*guest, "-c", cpus, "-m", memory, *flags)
 
 
 def start(home, scenario, **machine):

@@ -6,6 +6,7 @@ import random
 import signal
 import socket
 import struct
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -280,3 +281,16 @@ def test_a_guard_that_is_killed_is_replaced(world):
     world.round_trip(service)
     service.process.terminate()
     assert service.process.wait(PATIENCE) == 0 and not world.live()
+
+
+def test_strangers_pid_in_a_reply_is_never_killed(world):
+    service = world.serve()
+    with subprocess.Popen(["sleep", "999"], start_new_session=True) as stranger:
+        world.order("stranger").write_text(str(stranger.pid))
+        world.order("no-reset").touch()
+        world.round_trip(service)
+        try:
+            service.expect("gave a pid that is not its own")
+            assert stranger.poll() is None
+        finally:
+            stranger.kill()

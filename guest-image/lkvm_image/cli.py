@@ -62,6 +62,7 @@ def _check_output(output: Path, plan: recipe.Recipe) -> None:
         raise BuildError(f"the folder {output.parent} does not exist; create it, or change -o")
     if output.exists() and not output.is_file():
         raise BuildError(f"{output} is not a regular file; name a file with -o")
+    host.check_replaceable(output)
     for source in filter(None, [plan.path, plan.base, *(copy.source for copy in plan.files)]):
         if output.resolve().is_relative_to(source.resolve()):
             raise BuildError(f"{output} would become part of the input {source}; put it elsewhere with -o")

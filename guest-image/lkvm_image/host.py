@@ -1,9 +1,11 @@
 """The host's programs and the download cache."""
 
+import contextlib
 import fcntl
 import hashlib
 import os
 import shutil
+import struct
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +13,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .report import BuildError
+
+LOCKED_BYTES = 257
 
 
 class ToolError(BuildError):
@@ -68,10 +72,22 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
+def check_replaceable(path: Path) -> None:
+    """A VM locks the first bytes of each of its disks, with a lock that has no pid; see disk/image.c."""
+    lock = struct.Struct("hhqqi4x")
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        found = fcntl.fcntl(
+            file, fcntl.F_OFD_GETLK, lock.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, LOCKED_BYTES, 0)
+        )
+        if lock.unpack(found)[-1] == -1:
+            raise BuildError(f"{path} is in use by a VM; name another file, or stop that VM and its clones")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields an unused name, which becomes `path` if the block succeeds. Nobody sees half a result."""
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".lkvm-image-") as folder:
         draft = Path(folder, "draft")
         yield draft
+        check_replaceable(path)
         draft.replace(path)

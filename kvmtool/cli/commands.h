@@ -57,9 +57,6 @@ int open_record_or_die(int home, const char *name, struct record *record);
 void require_name(const struct syntax *syntax, const char *name);
 void require_name_or_all(const struct syntax *syntax, const char *name, bool all);
 
-/* Sends `request`, with `name` added unless it is NULL, and returns the reply. Exits on a failure. */
-json_t *ask_for_copy(const char *source, const char *name, json_t *request);
-
 /* Adds private_kib to an object that has the pid of a live VM. */
 void describe_memory(json_t *vm);
 

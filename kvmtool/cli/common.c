@@ -1,7 +1,6 @@
 #include <stdio.h>
 
 #include "cli/commands.h"
-#include "control/client.h"
 
 void die_of(const struct error *error)
 {
@@ -44,23 +43,6 @@ void require_name_or_all(const struct syntax *syntax, const char *name, bool all
 {
 	if (!name == !all)
 		usage_error(syntax, "give either -n NAME or --all");
-}
-
-json_t *ask_for_copy(const char *source, const char *name, json_t *request)
-{
-	struct client client;
-	struct error error;
-	json_t *reply;
-
-	if ((name && name_check(name, &error) < 0) ||
-	    client_open(&client, open_home_or_die(), source, CLIENT_WAIT_FOR_EVER, &error) < 0)
-		die_of(&error);
-	if (name)
-		json_object_set_new(request, "name", json_string(name));
-	reply = client_call(&client, request, &error);
-	if (!reply)
-		die_of(&error);
-	return reply;
 }
 
 void print_json(json_t *value)

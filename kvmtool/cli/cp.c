@@ -115,7 +115,7 @@ int command_cp(int argc, char **argv)
 		usage_error(&syntax, "--chown is for a copy into a guest; one out of it is yours");
 	if (owner && strlen(owner) > OWNER_MAX)
 		usage_error(&syntax, "--chown takes at most %d bytes", OWNER_MAX);
-	guest = (struct guest){ { -1, from.vm ? from.vm : to.vm, AGENT_NO_DEADLINE }, -1 };
+	guest = (struct guest){ { -1, from.vm ? from.vm : to.vm, AGENT_NO_DEADLINE }, -1, -1 };
 	if ((from.vm ? copy_out(&guest, from.path, to.path, &error)
 	             : copy_in(&guest, from.path, to.path, owner, &error)) < 0)
 		return guest_complain(&guest, &error);

@@ -16,6 +16,7 @@
 #include "base/fd.h"
 #include "base/util.h"
 #include "cli/cp.h"
+#include "devices/disk/image.h"
 
 /* A folder that we made. It gets its mode and time once it is full. */
 struct open_folder {
@@ -174,6 +175,8 @@ static int make(struct receiver *receiver, int parent, const char *name)
 		return make_folder(receiver, parent, name, exists);
 	if (exists && !S_ISREG(old.st_mode) && !S_ISLNK(old.st_mode))
 		return refuse(receiver, "a folder or special file is in the way; move it");
+	if (exists && image_check_replaceable(parent, name, name, receiver->error) < 0)
+		return refuse(receiver, "it is in use by a VM; stop that VM and its clones");
 	if ((S_ISLNK(mode) ? make_link : make_file)(receiver, parent, name) == 0)
 		return 0;
 	unlinkat(parent, receiver->draft, 0);

@@ -3,20 +3,25 @@
 #include <grp.h>
 #include <linux/kvm.h>
 #include <seccomp.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "base/installed.h"
 #include "base/util.h"
+#include "base/version.h"
 #include "cli/commands.h"
+#include "cli/doctor_test.h"
+#include "cli/findings.h"
 #include "cli/run_flags.h"
 #include "confine/landlock.h"
+#include "control/client.h"
+#include "control/kinship.h"
 #include "x86/machine.h"
 
 #define HUGE_PAGES "/sys/kernel/mm/transparent_hugepage/enabled"
@@ -24,29 +29,9 @@
 /* A clone with one vCPU has its loop's thread, the vCPU's and one of KVM's. */
 enum { TASKS_NEEDED = 3 * DEFAULT_MAX_CLONES, FILES_NEEDED = DEFAULT_MAX_CLONES + 64 };
 
-enum verdict { GOOD, WARNING, FAILURE };
-
 struct setting {
 	char text[128]; /* empty if the file cannot be read */
 };
-
-/* Prints one finding, and its remedy unless that is NULL or all is well. */
-__attribute__((format(printf, 4, 5))) static enum verdict say(enum verdict verdict, const char *topic,
-                                                              const char *remedy, const char *format, ...)
-{
-	static const char *const labels[] = { "ok", "warning", "failed" };
-	char finding[512];
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(finding, sizeof(finding), format, arguments);
-	va_end(arguments);
-	text_make_printable(finding);
-	printf("%-8s %-14s %s\n", labels[verdict], topic, finding);
-	if (verdict != GOOD && remedy)
-		printf("%-8s %-14s remedy: %s\n", "", "", remedy);
-	return verdict;
-}
 
 static struct setting read_setting(const char *path)
 {
@@ -255,6 +240,48 @@ static void check_cgroups(void)
 		    "/sys/fs/cgroup has no %s controller for --cgroup", memory ? "cpu" : "memory");
 }
 
+struct census {
+	int home;
+	unsigned int unkept;
+};
+
+static void count_if_unkept(const char *name, void *context)
+{
+	struct census *census = context;
+	struct client client;
+	struct error ignored;
+
+	if (client_open(&client, census->home, name, 0, &ignored) == 0 && !kinship_keeper_lives(client.fd))
+		census->unkept++;
+	client_close(&client);
+}
+
+static void check_keepers(int home)
+{
+	struct census census = { home, 0 };
+	struct error ignored;
+
+	client_scan(home, count_if_unkept, &census, &ignored);
+	if (census.unkept)
+		say(WARNING, "keepers", "lkvm list marks them; stop them, or save and restore them",
+		    "%u live VMs have lost their keeper, so they cannot fork and have no timeout",
+		    census.unkept);
+}
+
+/* What a bug report needs to say of the host. */
+static void describe_host(void)
+{
+	unsigned int brand[13] = { 0 }, *part = brand;
+	struct utsname host;
+
+	for (unsigned int leaf = 0x80000002; leaf <= 0x80000004; leaf++, part += 4)
+		__get_cpuid(leaf, &part[0], &part[1], &part[2], &part[3]);
+	uname(&host);
+	say(GOOD, "host", NULL, "lkvm " LKVM_VERSION ", Linux %s, %s, %ld CPUs, clock %s", host.release,
+	    (const char *)brand, sysconf(_SC_NPROCESSORS_ONLN),
+	    read_setting("/sys/devices/system/clocksource/clocksource0/current_clocksource").text);
+}
+
 static enum verdict check_home(void)
 {
 	struct error error;
@@ -266,6 +293,7 @@ static enum verdict check_home(void)
 		return say(FAILURE, "state",
 		           "make it yours with chown and chmod, or set HOME to another folder",
 		           "cannot write to $HOME/.lkvm: %s", strerror(errno));
+	check_keepers(home);
 	close(home);
 	return say(GOOD, "state", NULL, "%s/.lkvm", getenv("HOME"));
 }
@@ -293,9 +321,13 @@ static void check_installation(void)
 int command_doctor(int argc, char **argv)
 {
 	const char *device = DEFAULT_KVM_PATH;
-	const struct flag flags[] = { KVM_FLAG(&device), { 0 } };
-	const struct syntax syntax = { "doctor", "[--dev FILE]", flags, NULL };
-	bool failed;
+	bool test = false, failed;
+	const struct flag flags[] = {
+		KVM_FLAG(&device),
+		{ 0, "test", NULL, "also boot, fork, reset and restore a guest, and time that", .on = &test },
+		{ 0 },
+	};
+	const struct syntax syntax = { "doctor", "[--dev FILE] [--test]", flags, NULL };
 
 	options_parse(&syntax, argc, argv);
 	failed = check_kvm(device) == FAILURE;
@@ -307,5 +339,9 @@ int command_doctor(int argc, char **argv)
 	check_cgroups();
 	failed |= check_home() == FAILURE;
 	check_installation();
+	if (test)
+		describe_host();
+	if (test && !failed)
+		failed = !doctor_test(device);
 	return failed ? EXIT_FATAL : 0;
 }

@@ -132,7 +132,7 @@ int command_exec(int argc, char **argv)
 	parse(&job, argc, argv);
 	make_request(&job);
 	home = open_home_or_die();
-	guest = (struct guest){ { -1, job.fork ? clone.name : job.name, job.streams.deadline }, -1 };
+	guest = (struct guest){ { -1, job.fork ? clone.name : job.name, job.streams.deadline }, -1, -1 };
 	if ((job.fork && throwaway_make(&clone, job.name, job.streams.deadline, &error) < 0) ||
 	    guest_open(&guest, home, AGENT_EXEC, job.request, job.request_size, &error) < 0)
 		outcome = failure(&job, &error);

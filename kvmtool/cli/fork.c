@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 #include "cli/commands.h"
+#include "cli/copies.h"
 #include "clone/fork.h"
 #include "control/client.h"
 
@@ -12,13 +13,8 @@ static void print_names(json_t *reply)
 	json_t *clone;
 	size_t i;
 
-	json_array_foreach (json_object_get(reply, "clones"), i, clone) {
-		const char *name = json_string_value(json_object_get(clone, "name"));
-		struct error error;
-
-		if (name && name_check(name, &error) == 0)
-			puts(name);
-	}
+	json_array_foreach (json_object_get(reply, "clones"), i, clone)
+		puts(json_string_value(json_object_get(clone, "name")));
 	json_decref(reply);
 }
 
@@ -44,7 +40,7 @@ static void stop_clones(json_t *reply)
 		struct client client;
 		struct error error;
 
-		if (!name || client_open(&client, home, name, PATIENCE_MS, &error) < 0)
+		if (client_open(&client, home, name, PATIENCE_MS, &error) < 0)
 			continue;
 		client_stop(&client, &error);
 		client_close(&client);
@@ -69,16 +65,20 @@ int command_fork(int argc, char **argv)
 	};
 	const struct syntax syntax = { "fork", "-n SOURCE [FLAGS]", flags, NULL };
 	json_t *seconds = NULL, *reply;
+	struct error error;
 
 	options_parse(&syntax, argc, argv);
 	require_name(&syntax, source);
 	if (timeout)
 		seconds = json_real((double)MAX(options_seconds(&syntax, "timeout", timeout), 2) /
 		                    NS_PER_SECOND);
-	reply = ask_for_copy(source, name,
-	                     json_pack("{ssso*sbso*so*}", "op", "fork", "count",
-	                               count ? json_integer(count) : NULL, "detach", detach, "resettable",
-	                               resettable ? json_true() : NULL, "timeout", seconds));
+	reply = copies_ask(open_home_or_die(), source, name,
+	                   json_pack("{ssso*sbso*so*}", "op", "fork", "count",
+	                             count ? json_integer(count) : NULL, "detach", detach, "resettable",
+	                             resettable ? json_true() : NULL, "timeout", seconds),
+	                   &error);
+	if (!reply)
+		die_of(&error);
 	(json ? print_details : print_names)(json_incref(reply));
 	if (fflush(stdout) != 0 || ferror(stdout)) {
 		int code = errno;

@@ -3,12 +3,15 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/util.h"
 #include "cli/commands.h"
 #include "control/client.h"
 
 /* A killed VM's connections close before its keeper has heard of it. */
 enum { ENDING_POLLS = 50, ENDING_POLL_US = 10000 };
+
+#define GREETING_NS (5 * NS_PER_SECOND)
 
 static int check_is_running(int home, const char *name, int timeout_ms, const struct record *record,
                             struct error *error)
@@ -33,7 +36,7 @@ int guest_open(struct guest *guest, int home, enum agent_frame type, const void 
 {
 	struct agent *agent = &guest->agent;
 	int64_t deadline = agent->deadline, now = now_ns();
-	int patience_ms = (int)MAX(MIN((deadline - now) / 1000000 + 1, PATIENCE_MS), 1), result;
+	int patience_ms = (int)MAX(MIN((deadline - now) / 1000000 + 1, PATIENCE_MS), 1);
 	struct record record;
 	int fd = record_open(home, agent->name, &record, error);
 
@@ -47,9 +50,9 @@ int guest_open(struct guest *guest, int home, enum agent_frame type, const void 
 	}
 	guest->record = fd;
 	agent->deadline = now + patience_ms * INT64_C(1000000);
-	result = agent_open(agent, home, type, request, size, error);
+	guest->generation = agent_open(agent, home, type, request, size, error);
 	agent->deadline = deadline;
-	return result;
+	return guest->generation < 0 ? -1 : 0;
 }
 
 static bool has_ended(const struct guest *guest, struct record *record)
@@ -64,6 +67,18 @@ static bool has_ended(const struct guest *guest, struct record *record)
 	return false;
 }
 
+/* Nothing else raises the generation of a VM that lives on. */
+static bool was_reset(const struct guest *guest)
+{
+	struct agent agent = { -1, guest->agent.name, now_ns() + GREETING_NS };
+	struct error ignored;
+	int home = home_open(&ignored), generation = agent_open(&agent, home, AGENT_PING, NULL, 0, &ignored);
+
+	fd_close(&agent.fd);
+	fd_close(&home);
+	return generation >= 0 && generation != guest->generation;
+}
+
 int guest_complain(const struct guest *guest, const struct error *error)
 {
 	struct record record;
@@ -73,6 +88,9 @@ int guest_complain(const struct guest *guest, const struct error *error)
 	if (has_ended(guest, &record))
 		diag(DIAG_ERROR, DIAG_ERROR, "'%s' ended first, with status %d (%s); see lkvm logs",
 		     guest->agent.name, record.ending.status, record.ending.reason);
+	else if (was_reset(guest))
+		diag(DIAG_ERROR, DIAG_ERROR,
+		     "'%s' was reset meanwhile, and is back at its checkpoint; try again", guest->agent.name);
 	else
 		complain(error);
 	return EXIT_VM_ENDED;

@@ -9,12 +9,12 @@ enum { EXIT_TIMEOUT = 124, EXIT_VM_ENDED = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_
 
 struct guest {
 	struct agent agent; /* the caller sets its name and deadline */
-	int record;
+	int record, generation;
 };
 
 /* Sends a request to the agent of a running VM. */
 int guest_open(struct guest *guest, int home, enum agent_frame type, const void *request, size_t size,
                struct error *error);
 
-/* Prints the failure of a call, or the VM's end if that was the cause. Returns the exit status. */
+/* Prints the failure of a call, or the VM's end or reset if that was the cause. Returns the exit status. */
 int guest_complain(const struct guest *guest, const struct error *error);

@@ -8,6 +8,7 @@
 #include "base/util.h"
 #include "cli/commands.h"
 #include "control/client.h"
+#include "control/kinship.h"
 
 enum { LIST_PATIENCE_MS = 5000, RETRY_US = 2000 };
 
@@ -40,6 +41,8 @@ static void list_live(const char *name, void *context)
 	struct client client;
 	struct error error;
 	int32_t pid, paused;
+	bool has_keeper;
+	json_t *item;
 	int fd = record_open(listing->home, name, &record, &error);
 
 	if (fd < 0 || record.ending.at)
@@ -59,14 +62,21 @@ static void list_live(const char *name, void *context)
 	} else if (record.template.is_template && !record.template.freeze_ns) {
 		state = "template";
 	}
+	has_keeper = client.fd < 0 || kinship_keeper_lives(client.fd);
 	client_close(&client);
-	if (state)
-		json_object_set_new(listing->live, name, json_integer(record.pid));
-	if (state && listing->json)
-		json_array_append_new(listing->json, describe(&record, state));
-	else if (state)
-		printf("%5d %-20s %s%s\n", record.pid, name, state,
-		       network_status_summary(&record.network).text);
+	if (!state)
+		return;
+	json_object_set_new(listing->live, name, json_integer(record.pid));
+	if (!listing->json) {
+		printf("%5d %-20s %s%s%s\n", record.pid, name, state,
+		       network_status_summary(&record.network).text,
+		       has_keeper ? "" : " (keeper killed: no forks or timeout)");
+		return;
+	}
+	item = describe(&record, state);
+	if (!has_keeper)
+		json_object_set_new(item, "keeper_killed", json_true());
+	json_array_append_new(listing->json, item);
 }
 
 /* From the moment that a VM closes its socket until its keeper frees its name, it is in neither list. */

@@ -25,5 +25,8 @@ int command_logs(int argc, char **argv)
 	if (cursor > printed)
 		diag(DIAG_WARNING, DIAG_WARNING, "the log has dropped %" PRIu64 " older bytes",
 		     cursor - printed);
+	if (log_lost(fd))
+		diag(DIAG_WARNING, DIAG_WARNING,
+		     "the last %" PRIu64 " bytes were lost: $HOME/.lkvm had no room for them", log_lost(fd));
 	return 0;
 }

@@ -6,9 +6,8 @@
 
 #include "base/fd.h"
 #include "base/util.h"
+#include "base/version.h"
 #include "cli/commands.h"
-
-#define VERSION "0.1.0-hyperfork"
 
 static int command_help(int argc, char **argv);
 static int command_version(int argc, char **argv);
@@ -77,7 +76,7 @@ static int command_help(int argc, char **argv)
 static int command_version(int argc, char **argv)
 {
 	(void)argc, (void)argv;
-	puts("kvm tool " VERSION);
+	puts("kvm tool " LKVM_VERSION);
 	return 0;
 }
 

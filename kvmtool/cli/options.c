@@ -12,7 +12,7 @@
 #define SECONDS_MAX 1e9
 
 /* getopt_long() returns LONG_FLAG plus a flag's index, or NEGATED plus it for the --no- form. */
-enum { MAX_FLAGS = 64, LONG_FLAG = 0x100, NEGATED = 0x200 };
+enum { MAX_FLAGS = 96, LONG_FLAG = 0x100, NEGATED = 0x200 };
 enum { HELP_WIDTH = 80 };
 
 struct tables {

@@ -1,5 +1,6 @@
 /* pause and resume. */
 #include <stdio.h>
+#include <unistd.h>
 
 #include "cli/commands.h"
 #include "cli/each.h"
@@ -11,17 +12,33 @@ struct change {
 	bool all;
 };
 
+/* Another kvmtool's VM has no record, and no migrations. */
+static bool is_ours(int home, const char *name)
+{
+	struct record record;
+	struct error ignored;
+	const int fd = record_open(home, name, &record, &ignored);
+
+	return fd >= 0 && close(fd) == 0;
+}
+
 static int apply(int home, const struct client *client, void *context, struct error *error)
 {
 	const struct change *change = context;
 	int32_t before;
+	const int after = client_change_state(client, change->message, &before, error);
 
-	if (client_change_state(client, change->message, &before, error) < 0)
+	if (after < 0)
 		return -1;
 	if (change->state == STATE_RUNNING && is_template(home, client->name))
 		return change->all
 		               ? 0
 		               : fail(error, "'%s' is a template, which never runs; fork it", client->name);
+	if (after != change->state && is_ours(home, client->name))
+		return fail(
+			error,
+			"'%s' was not %s: it is in a migration's last round, or another client undid that; try again, or %s its copy",
+			client->name, change->done, change->command);
 	printf("Guest %s %s\n", client->name, before == change->state ? change->needless : change->done);
 	return 0;
 }

@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "control/client.h"
 
 static int ask(const char *operation, int argc, char **argv)
 {
@@ -10,11 +11,15 @@ static int ask(const char *operation, int argc, char **argv)
 		{ 0 },
 	};
 	const struct syntax syntax = { operation, "-n CLONE [FLAGS]", flags, NULL };
+	struct client client;
+	struct error error;
 	json_t *reply;
 
 	options_parse(&syntax, argc, argv);
 	require_name(&syntax, name);
-	reply = ask_for_copy(name, NULL, json_pack("{ss}", "op", operation));
+	if (client_open(&client, open_home_or_die(), name, CLIENT_WAIT_FOR_EVER, &error) < 0 ||
+	    !(reply = client_call(&client, json_pack("{ss}", "op", operation), &error)))
+		die_of(&error);
 	if (json)
 		print_json(reply);
 	else

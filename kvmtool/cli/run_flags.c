@@ -8,6 +8,7 @@
 #include "cli/options.h"
 #include "clone/fork.h"
 #include "vm/vcpu.h"
+#include "x86/cpu_models.h"
 
 #define RAM_MIN (2 * MIB)
 #define RAM_MAX (1000 * GIB)
@@ -91,7 +92,7 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 {
 	struct boot_config *boot = &settings->boot;
 	const char *size = NULL, *ready_timeout = NULL, *level = "info", *console = "serial",
-		   *transport = "pci";
+		   *transport = "pci", *model = "host";
 	bool debug = false, no_vsock = false;
 	long cpus = 1;
 	const struct flag flags[] = {
@@ -99,6 +100,10 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 		{ 'c', "cpus", "N", "vCPUs (default 1)", 1, VCPU_MAX, .integer = &cpus },
 		{ 'm', "mem", "SIZE", "RAM, in MiB or with K, M, G or T (default 256, or to fit -i)",
 		  .text = &size },
+		{ 0, "cpu-model", "MODEL", "host (default), or x86-64-v2, -v3 or -v4 to move among hosts",
+		  .text = &model },
+		{ 0, "cp", "N", NULL, 1, VCPU_MAX, .integer = &cpus },
+		{ 0, "cpu", "N", NULL, 1, VCPU_MAX, .integer = &cpus },
 		{ 'k', "kernel", "FILE", "a bzImage, an ELF vmlinux or a flat binary (default ours)",
 		  .text = &boot->image.kernel_path },
 		{ 'i', "initrd", "FILE", "the initial RAM disk; base and python name ours",
@@ -169,6 +174,8 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 	settings->virtio_console = !strcmp(console, "virtio");
 	if (!settings->virtio_console && strcmp(console, "serial") != 0)
 		usage_error(&syntax, "--console %s is not supported: use serial or virtio", console);
+	if (!cpu_model_parse(model, &boot->cpu_model))
+		usage_error(&syntax, "--cpu-model takes " CPU_MODEL_NAMES ", not '%s'", model);
 	if (no_vsock)
 		settings->vsock_cid = 0;
 	if (boot->ram.hugetlbfs && !boot->ram.huge_pages)

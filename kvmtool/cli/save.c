@@ -15,6 +15,7 @@
 #include "base/util.h"
 #include "cli/commands.h"
 #include "control/client.h"
+#include "devices/disk/image.h"
 #include "saved/verified.h"
 
 #define DRAFT ".lkvm-save-"
@@ -76,7 +77,8 @@ static int open_target(struct target *target, struct error *error)
 {
 	unsigned long long nonce = getpid();
 
-	if (open_folder(target, error) < 0)
+	if (open_folder(target, error) < 0 ||
+	    image_check_replaceable(target->folder, target->name, target->path, error) < 0)
 		return -1;
 	remove_dead_drafts(target->folder);
 	(void)!getrandom(&nonce, sizeof(nonce), 0);
@@ -97,6 +99,8 @@ static int publish(struct target *target, struct error *error)
 	                                                           target->draft, AT_SYMLINK_FOLLOW) < 0))
 		return fail_errno(error, "cannot write %s", target->path);
 	target->has_draft = true;
+	if (image_check_replaceable(target->folder, target->name, target->path, error) < 0)
+		return -1;
 	if (renameat(target->folder, target->draft, target->folder, target->name) < 0)
 		return fail_errno(error, "cannot write %s", target->path);
 	target->has_draft = false;

@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "cli/commands.h"
+#include "cli/copies.h"
 #include "clone/pool.h"
 
 int command_template(int argc, char **argv)
@@ -19,15 +20,19 @@ int command_template(int argc, char **argv)
 		{ 0 },
 	};
 	const struct syntax syntax = { "template", "-n SOURCE -d NAME [FLAGS]", flags, NULL };
+	struct error error;
 	json_t *reply;
 
 	options_parse(&syntax, argc, argv);
 	require_name(&syntax, source);
 	if (!name)
 		usage_error(&syntax, "name the template with -d");
-	reply = ask_for_copy(
-		source, name,
-		json_pack("{sssisb}", "op", "template", "pool", (int)pool, "working_set", working_set));
+	reply = copies_ask(
+		open_home_or_die(), source, name,
+		json_pack("{sssisb}", "op", "template", "pool", (int)pool, "working_set", working_set),
+		&error);
+	if (!reply)
+		die_of(&error);
 	if (json)
 		print_json(reply);
 	else

@@ -13,6 +13,7 @@
 #include "base/fd.h"
 #include "base/util.h"
 #include "cli/commands.h"
+#include "cli/copies.h"
 #include "control/client.h"
 
 struct report {
@@ -28,14 +29,10 @@ struct search {
 
 static int ask_for_clone(int home, const char *source, struct report *report)
 {
-	struct client client;
+	json_t *reply = copies_ask(home, source, NULL, json_pack("{sssb}", "op", "fork", "detach", true),
+	                           &report->error);
 	const char *name;
-	json_t *reply;
 
-	if (client_open(&client, home, source, CLIENT_WAIT_FOR_EVER, &report->error) < 0)
-		return -1;
-	reply = client_call(&client, json_pack("{sssb}", "op", "fork", "detach", true), &report->error);
-	client_close(&client);
 	if (!reply)
 		return -1;
 	if (json_unpack(reply, "{s[{ss}]}", "clones", "name", &name) < 0)

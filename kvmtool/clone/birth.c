@@ -29,6 +29,8 @@ void birth_leave_source(struct vm *vm, const int *keep, size_t count)
 
 	fd_list_add(&all, vm->kvm);
 	fd_list_add(&all, vm->member.line);
+	if (vm->ram.file.is_open)
+		fd_list_add(&all, vm->ram.file.fd);
 	for (size_t i = 0; i < count; i++)
 		fd_list_add(&all, keep[i]);
 	virtio_inherit_all(&vm->virtio, &all);
@@ -146,7 +148,7 @@ static void start_with_siblings(struct vm *vm, struct birth *birth, int pending)
 {
 	struct error error;
 
-	if (finish_joining(vm, pending, &error) < 0)
+	if ((!birth->timing.pooled && vcpus_prime(vm, &error) < 0) || finish_joining(vm, pending, &error) < 0)
 		birth_give_up(vm, birth->reports, birth->built, &error);
 	PERSIST(write(birth->built, "", 1));
 	fd_close(&birth->built);
@@ -165,7 +167,7 @@ static void start_alone(struct vm *vm, const struct birth *birth, int pending)
 
 	vcpus_defer_exits(vm, true);
 	vm->timing.phase_end[PHASE_RUN] = vcpus_start(vm);
-	if (finish_joining(vm, pending, &error) < 0)
+	if (vcpus_check_start(vm, &error) < 0 || finish_joining(vm, pending, &error) < 0)
 		birth_give_up(vm, birth->reports, birth->built, &error);
 	vcpus_defer_exits(vm, false);
 }
@@ -178,7 +180,9 @@ static void report_start(struct vm *vm, const struct birth *birth, uint32_t inde
 
 	copy_text(report.name, vm->member.name);
 	record_set_timing(vm->member.record, &vm->timing);
-	PERSIST(write(birth->reports, &report, sizeof(report)));
+	/* If its source has been killed, nobody would hear of it. */
+	if (PERSIST(write(birth->reports, &report, sizeof(report))) < 0 && errno == EPIPE)
+		birth_give_up(vm, birth->reports, -1, NULL);
 	close(birth->reports);
 }
 

@@ -7,7 +7,8 @@
 
 #include "base/fd.h"
 #include "base/util.h"
-#include "clone/pagemap.h"
+#include "vm/pagemap.h"
+#include "vm/ram_file.h"
 
 struct freezing {
 	const struct ram *ram;
@@ -23,7 +24,7 @@ static bool was_never_written(int pagemap, const uint8_t *chunk, size_t size)
 	size_t count = pagemap_read(pagemap, chunk, entries, size / PAGE);
 
 	for (size_t i = 0; i < count; i++)
-		if (entries[i] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED) && !(entries[i] & PAGEMAP_FILE))
+		if (pagemap_is_private(entries[i]))
 			return false;
 	return count == size / PAGE;
 }
@@ -97,6 +98,7 @@ int ram_freeze(struct ram *ram, int pagemap, uint64_t *held, struct error *error
 		result = fail_errno(error, "cannot freeze the guest's RAM");
 	fd_close(&freezing.file);
 	fd_close(&freezing.pagemap);
+	ram_file_close(ram);
 	free(ram->holes);
 	ram->hugetlbfs = false;
 	ram->holes = freezing.holes;

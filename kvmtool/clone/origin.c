@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -20,6 +21,17 @@ static void list_pages(struct iovec *parts, uint8_t *base, const uint32_t *pages
 		parts[i] = (struct iovec){ base + pages[i] * PAGE, PAGE };
 }
 
+/* A hole in a saved file cannot be read while its tmpfs is full; see vm/ram_file.h. */
+static ssize_t send_with_holes(int socket, struct msghdr *answer)
+{
+	static const uint8_t zeroes[PAGE];
+
+	for (struct iovec *part = answer->msg_iov; part < answer->msg_iov + answer->msg_iovlen; part++)
+		if (madvise(part->iov_base, PAGE, MADV_POPULATE_READ) < 0 && errno == EFAULT)
+			part->iov_base = (void *)zeroes;
+	return PERSIST(sendmsg(socket, answer, MSG_NOSIGNAL));
+}
+
 /* It ends with its clone, which has the only other end of the socket. */
 static noreturn void hand_over_pages(int socket, const struct ram *ram)
 {
@@ -32,7 +44,9 @@ static noreturn void hand_over_pages(int socket, const struct ram *ram)
 		struct msghdr answer = { .msg_iov = parts, .msg_iovlen = size / sizeof(*pages) };
 
 		list_pages(parts, ram->regions[0].host, pages, answer.msg_iovlen);
-		if (PERSIST(sendmsg(socket, &answer, MSG_NOSIGNAL)) < 0)
+		if (PERSIST(sendmsg(socket, &answer, MSG_NOSIGNAL)) < 0 &&
+		    (errno != EFAULT || !ram->file.has_holes_in_memory ||
+		     send_with_holes(socket, &answer) < 0))
 			break;
 	}
 	_exit(0);

@@ -156,7 +156,7 @@ static void wait_as_member(struct vm *vm, int socket, int lesson)
 	birth_leave_source(vm, (int[]){ socket, lesson }, 2);
 	setpgid(0, 0);
 	if (birth_build(vm, &error) == 0)
-		vcpus_prime(vm);
+		vcpus_prime(vm, &error);
 	if (fd_send(socket, &error, sizeof(error), NULL, 0) < 0 || *error.text)
 		_exit(EXIT_FATAL);
 	size = await_birth(socket, &birth, &parcel);

@@ -92,6 +92,9 @@ static void announce(struct vm *vm)
 		error_set(&report.error, "'%s' was stopped before it was ready", vm->member.name);
 		birth_give_up(vm, template->announcement, -1, &report.error);
 	}
+	/* If its source has been killed, nobody would hear of it. */
+	if (poll(&(struct pollfd){ .fd = template->announcement }, 1, 0) > 0)
+		birth_give_up(vm, template->announcement, -1, NULL);
 	if (template->pool.built < template->status.pool_size)
 		return;
 	copy_text(report.name, vm->member.name);

@@ -8,7 +8,7 @@
 
 #include "base/fd.h"
 #include "base/util.h"
-#include "clone/pagemap.h"
+#include "vm/pagemap.h"
 #include "vm/pre_fault.h"
 #include "vm/vm.h"
 

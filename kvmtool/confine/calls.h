@@ -19,7 +19,10 @@ int calls_limit_to_vm(struct vm_needs needs, struct error *error);
 int calls_limit_to_keeper(struct error *error);
 int calls_limit_to_nat(struct error *error);
 
-/* What all three have: memory, time, signals, and descriptors that are open already. */
+/* Any other call kills the process. */
+int calls_limit_to_ranker(struct error *error);
+
+/* What all of them have: memory, time, signals, and descriptors that are open already. */
 void calls_allow_basics(struct filter *filter);
 
 /* Connected ones only: a datagram socket could send to any socket file. */

@@ -159,8 +159,7 @@ int cgroups_move(const struct cgroups *cgroups, uint32_t number, pid_t pid, stru
 		strerror(errno));
 }
 
-/* The host's own lack of memory counts as "oom_kill" too, but not as "oom". */
-bool cgroups_hit_memory_limit(const struct cgroups *cgroups, uint32_t number)
+static bool has_had(const struct cgroups *cgroups, uint32_t number, const char *none)
 {
 	char events[512] = "";
 	int fd;
@@ -170,7 +169,18 @@ bool cgroups_hit_memory_limit(const struct cgroups *cgroups, uint32_t number)
 	fd = openat(cgroups->folder, path_of(cgroups, number, "memory.events").text, O_RDONLY | O_CLOEXEC);
 	(void)!read(fd, events, sizeof(events) - 1);
 	fd_close(&fd);
-	return *events && !strstr(events, "\noom 0\n");
+	return *events && !strstr(events, none);
+}
+
+/* The host's own lack of memory counts as "oom_kill" too, but not as "oom". */
+bool cgroups_hit_memory_limit(const struct cgroups *cgroups, uint32_t number)
+{
+	return has_had(cgroups, number, "\noom 0\n");
+}
+
+bool cgroups_had_oom_kill(const struct cgroups *cgroups, uint32_t number)
+{
+	return has_had(cgroups, number, "\noom_kill 0\n");
 }
 
 void cgroups_retire(struct cgroups *cgroups, uint32_t number)

@@ -37,6 +37,9 @@ int cgroups_add(struct cgroups *cgroups, pid_t pid, bool limited, uint32_t *numb
 int cgroups_move(const struct cgroups *cgroups, uint32_t number, pid_t pid, struct error *error);
 bool cgroups_hit_memory_limit(const struct cgroups *cgroups, uint32_t number);
 
+/* For any lack of memory. It is known only under --clone-memory. */
+bool cgroups_had_oom_kill(const struct cgroups *cgroups, uint32_t number);
+
 /* The first marks a cgroup as spent. The second removes those that are empty, so it follows each death. */
 void cgroups_retire(struct cgroups *cgroups, uint32_t number);
 void cgroups_sweep(struct cgroups *cgroups);

@@ -157,6 +157,21 @@ int confinement_grant_journals(struct confinement *confinement, const struct vir
 	return 0;
 }
 
+/* It keeps its user, since the files in /proc of a VM that has changed user are root's. */
+int confine_ranker(const struct confinement *confinement, struct error *error)
+{
+	struct ruleset ruleset;
+
+	if (!confinement->on)
+		return 0;
+	if (capabilities_limit(1 << CAP_DAC_OVERRIDE, error) < 0 ||
+	    ruleset_open(&ruleset, RULESET_ALL, error) < 0 ||
+	    ruleset_grant(&ruleset, AT_FDCWD, "/proc", LANDLOCK_ACCESS_FS_WRITE_FILE, error) < 0 ||
+	    ruleset_enforce(&ruleset, error) < 0)
+		return -1;
+	return calls_limit_to_ranker(error);
+}
+
 int confine_keeper_files(struct confinement *confinement, struct error *error)
 {
 	return ruleset_enforce(&confinement->keeper, error);

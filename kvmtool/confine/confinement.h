@@ -29,6 +29,8 @@ int confinement_prepare(struct confinement *confinement, const struct virtio_bus
 int confinement_grant_journals(struct confinement *confinement, const struct virtio_bus *devices,
                                struct error *error);
 
+int confine_ranker(const struct confinement *confinement, struct error *error);
+
 /* In the keeper, before and after it forks. Landlock lets it into /proc/PID only for those it has bound. */
 int confine_keeper_files(struct confinement *confinement, struct error *error);
 int confine_keeper_calls(const struct confinement *confinement, struct error *error);

@@ -29,6 +29,15 @@ int calls_limit_to_nat(struct error *error)
 	return filter_enforce(&filter, error);
 }
 
+int calls_limit_to_ranker(struct error *error)
+{
+	struct filter filter = filter_begin(SCMP_ACT_KILL_PROCESS);
+
+	calls_allow_basics(&filter);
+	filter_allow(&filter, (const int[]){ SCMP_SYS(getsid) });
+	return filter_enforce(&filter, error);
+}
+
 /* lkvm-nat inherits this list, and is loaded and confines itself under it. */
 int calls_limit_to_keeper(struct error *error)
 {

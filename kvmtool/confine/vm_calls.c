@@ -1,3 +1,4 @@
+#include <asm/termbits.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/fs.h>
@@ -51,7 +52,7 @@ static void allow_requests(struct filter *filter)
 		KVM_SET_DEVICE_ATTR,
 	};
 	static const uint64_t others[] = {
-		FIONREAD, TCGETS, FICLONE, TUNGETIFF, TUNSETOFFLOAD, TUNSETVNETHDRSZ, SIOCGIFHWADDR,
+		FIONREAD, TCGETS, TCGETS2, FICLONE, TUNGETIFF, TUNSETOFFLOAD, TUNSETVNETHDRSZ, SIOCGIFHWADDR,
 	};
 
 	filter_allow_values(filter, SCMP_SYS(ioctl), 1, machine);

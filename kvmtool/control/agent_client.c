@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -11,7 +12,7 @@
 #include "base/util.h"
 #include "family/home.h"
 
-enum { GREETING_MAX = 32 };
+enum { GREETING_MAX = 32, GENERATION_SHIFT = 20, GENERATION_MASK = 1023 };
 
 static int fail_with(const struct agent *agent, int code, const char *what, struct error *error)
 {
@@ -80,13 +81,13 @@ static int receive_all(const struct agent *agent, void *bytes, size_t size, stru
 
 static int receive_greeting(const struct agent *agent, struct error *error)
 {
-	char line[GREETING_MAX];
+	char line[GREETING_MAX + 1] = "";
 
-	for (size_t size = 0; size < sizeof(line); size++) {
+	for (size_t size = 0; size < GREETING_MAX; size++) {
 		if (receive_all(agent, &line[size], 1, error) < 0)
 			return -1;
 		if (line[size] == '\n' && size > 3 && !memcmp(line, "OK ", 3))
-			return 0;
+			return (int)(strtoul(line + 3, NULL, 10) >> GENERATION_SHIFT & GENERATION_MASK);
 	}
 	return fail_nonsense(agent, error);
 }
@@ -110,12 +111,14 @@ int agent_open(struct agent *agent, int home, enum agent_frame type, const void 
 		{ &header, sizeof(header) },
 		{ (void *)request, size },
 	};
+	int generation;
 
 	agent->fd = home_connect(home, agent->name, VSOCK_SUFFIX);
 	if (agent->fd < 0)
 		return fail_to_connect(agent, error);
-	if (send_parts(agent, parts, ARRAY_SIZE(parts), error) == 0 && receive_greeting(agent, error) == 0)
-		return 0;
+	if (send_parts(agent, parts, ARRAY_SIZE(parts), error) == 0 &&
+	    (generation = receive_greeting(agent, error)) >= 0)
+		return generation;
 	fd_close(&agent->fd);
 	if (error->code == ECONNRESET)
 		fail_with(agent, ECONNREFUSED,

@@ -131,7 +131,9 @@ int client_change_state(const struct client *client, enum message_type type, int
 
 	if (client_ask(client, MESSAGE_STATE, before, error) < 0 || client_tell(client, type, error) < 0)
 		return -1;
-	return client_ask(client, MESSAGE_STATE, &after, error);
+	if (client_ask(client, MESSAGE_STATE, &after, error) < 0)
+		return -1;
+	return after == STATE_PAUSED ? STATE_PAUSED : STATE_RUNNING;
 }
 
 static json_t *receive_json(const struct client *client, struct error *error)

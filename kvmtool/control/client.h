@@ -31,7 +31,7 @@ void client_close(struct client *client);
 int client_tell(const struct client *client, enum message_type type, struct error *error);
 int client_ask(const struct client *client, enum message_type type, int32_t *reply, struct error *error);
 
-/* Pauses or resumes the VM, and returns once that has taken effect. */
+/* Pauses or resumes the VM, and returns the state that it is in once it has heard that. */
 int client_change_state(const struct client *client, enum message_type type, int32_t *before,
                         struct error *error);
 

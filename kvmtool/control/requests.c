@@ -232,11 +232,14 @@ void request_serve(struct vm *vm, struct connection *connection, const struct me
 		inspect_classic_stat(vm, connection);
 		return;
 	case MESSAGE_PAUSE:
+		if (migration_is_settled(vm))
+			break;
 		vcpus_hold(vm, HOLD_PAUSED);
 		vcpus_await_parked(vm);
 		break;
 	case MESSAGE_RESUME:
-		vcpus_release(vm, HOLD_PAUSED);
+		if (!migration_is_settled(vm))
+			vcpus_release(vm, HOLD_PAUSED);
 		break;
 	case MESSAGE_STOP:
 		vm_end_by_signal(vm, 0);

@@ -122,7 +122,7 @@ static void log_and_tell(struct vm *vm, const void *bytes, size_t size)
 {
 	struct console_peer *peer;
 
-	log_append(vm->member.record, &vm->console.log_end, bytes, size);
+	log_append(vm->member.record, &vm->console.log, bytes, size);
 	vm->console.mid_line = ((const char *)bytes)[size - 1] != '\n';
 	LIST_FOREACH (peer, &vm->console.peers, link)
 		if (!peer->is_pty)

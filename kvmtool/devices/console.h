@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/log_writer.h"
 #include "devices/uart.h"
 #include "vm/loop.h"
 
@@ -27,7 +28,7 @@ struct console {
 	bool input_waiting; /* a peer is not being read for lack of room */
 	bool mid_line;
 	int notices; /* where they go besides the log, or -1 */
-	uint64_t log_end;
+	struct log_writer log;
 };
 
 /* Gives a booted VM its `run` process as a client, unless that is -1, and the ptys that --tty asked for. */

@@ -202,6 +202,7 @@ void errands_serve(struct keeper *keeper)
 		if (size == 0 && !parcel.sender) {
 			fd_close(&keeper->line);
 			fd_close(&keeper->tap_maker);
+			fd_close(&keeper->ranker);
 			return;
 		}
 		terminate_text(errand.message.name);

@@ -20,6 +20,7 @@
 #include "family/clock_steps.h"
 #include "family/errands.h"
 #include "family/prune.h"
+#include "family/ranker.h"
 
 enum { SETTLE_RETRY_MS = 10 };
 
@@ -35,7 +36,10 @@ pid_t peek_dead_child(int32_t *status)
 
 static int time_to_wait_ms(struct keeper *keeper)
 {
-	return keeper->last_record < 0 || wards_settle(keeper) ? wards_end_overdue(keeper) : SETTLE_RETRY_MS;
+	const int ms =
+		keeper->last_record < 0 || wards_settle(keeper) ? wards_end_overdue(keeper) : SETTLE_RETRY_MS;
+
+	return ms < 0 ? OOM_KILLS_EXPIRY_MS : MIN(ms, OOM_KILLS_EXPIRY_MS);
 }
 
 static noreturn void keep(struct keeper *keeper, int signals)
@@ -49,6 +53,8 @@ static noreturn void keep(struct keeper *keeper, int signals)
 		pid_t child;
 
 		poll(watched, ARRAY_SIZE(watched), time_to_wait_ms(keeper));
+		oom_kills_expire(&keeper->own_kills);
+		oom_kills_expire(&keeper->clone_kills);
 		errands_serve(keeper);
 		if (watched[2].revents)
 			clock_steps_announce(keeper, keeper->clock_steps);
@@ -80,10 +86,17 @@ static bool has_vsock(const struct virtio_bus *bus)
 static void let_go_of_caller(const struct keeper *keeper, int signals)
 {
 	const struct keeper_config *config = &keeper->config;
-	const int needed[] = {
-		config->home, config->anchor,    config->cgroups->folder, config->confinement->scratch_lock,
-		keeper->line, keeper->tap_maker, keeper->clock_steps,     signals
-	};
+	const int needed[] = { config->home,
+		               config->anchor,
+		               config->cgroups->folder,
+		               config->confinement->scratch_lock,
+		               keeper->line,
+		               keeper->tap_maker,
+		               keeper->clock_steps,
+		               keeper->ranker,
+		               keeper->own_kills.counts,
+		               keeper->clone_kills.counts,
+		               signals };
 	struct fd_list held = { 0 };
 
 	prctl(PR_SET_NAME, "lkvm-keeper");
@@ -97,7 +110,7 @@ static void let_go_of_caller(const struct keeper *keeper, int signals)
 		fd_silence(fd);
 }
 
-/* The tap maker comes before the keeper's confinement, which the user's scripts must not inherit. */
+/* The ranker and the tap maker come before the keeper's confinement, which they must not inherit. */
 static pid_t fork_first_member(struct keeper *keeper, int line[2], int *signals, struct error *error)
 {
 	const int yes = 1;
@@ -109,7 +122,8 @@ static pid_t fork_first_member(struct keeper *keeper, int line[2], int *signals,
 	if (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 ||
 	    getrandom(&keeper->family, sizeof(keeper->family), 0) < 0)
 		return fail_errno(error, "cannot start the family's keeper");
-	if (tap_maker_start(keeper->config.devices, &keeper->tap_maker, error) < 0 ||
+	if ((keeper->ranker = ranker_start(keeper->config.confinement, error)) < 0 ||
+	    tap_maker_start(keeper->config.devices, &keeper->tap_maker, error) < 0 ||
 	    confine_keeper_files(keeper->config.confinement, error) < 0)
 		return -1;
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, line) < 0 ||
@@ -123,6 +137,7 @@ int keeper_start(const struct keeper_config *config, struct error *error)
 {
 	struct keeper keeper = { .config = *config,
 		                 .lineage = -1,
+		                 .clone_kills.counts = -1,
 		                 .has_vsock = has_vsock(config->devices),
 		                 .next_deadline = NO_DEADLINE,
 		                 .last_record = -1 };
@@ -132,7 +147,7 @@ int keeper_start(const struct keeper_config *config, struct error *error)
 	if (first < 0)
 		return -1;
 	if (first == 0) {
-		int keepers[] = { line[0],      signals,        keeper.tap_maker,
+		int keepers[] = { line[0],      signals,        keeper.tap_maker,       keeper.ranker,
 			          config->home, config->anchor, config->cgroups->folder };
 
 		for (size_t i = 0; i < ARRAY_SIZE(keepers); i++)
@@ -142,6 +157,9 @@ int keeper_start(const struct keeper_config *config, struct error *error)
 
 	keeper.line = line[0];
 	keeper.wards = calloc((size_t)config->max_clones + 1, sizeof(*keeper.wards));
+	oom_kills_watch(&keeper.own_kills, -1);
+	if (config->cgroups->folder >= 0)
+		oom_kills_watch(&keeper.clone_kills, config->cgroups->folder);
 	keeper.clock_steps = clock_steps_watch();
 	if (!keeper.wards || keeper.clock_steps < 0)
 		error_set_errno(error, "cannot start the family's keeper");

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/util.h"
@@ -28,6 +29,13 @@ int lineage_add(int home, int *fd, const struct record *clone, uint32_t source, 
 	if (*fd < 0 || pwrite(*fd, &source, sizeof(source), (off_t)(clone->serial * sizeof(source))) < 0)
 		return fail_errno(error, "cannot write $HOME/.lkvm/%s", lineage_file(clone->family).text);
 	return 0;
+}
+
+uint32_t lineage_count(int home, uint64_t family)
+{
+	struct stat file;
+
+	return fstatat(home, lineage_file(family).text, &file, 0) < 0 ? 1 : file.st_size / sizeof(uint32_t);
 }
 
 /* Sets in_tree[i] for each of the first `count` serials that is `top` or descends from it. */

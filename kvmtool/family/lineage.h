@@ -11,6 +11,9 @@
 /* `*fd` starts at -1; the file is made for the first clone. */
 int lineage_add(int home, int *fd, const struct record *clone, uint32_t source, struct error *error);
 
+/* How many VMs the family has had. */
+uint32_t lineage_count(int home, uint64_t family);
+
 /* Lists the records of `top` and its descendants, oldest first. The caller frees `list->items`. */
 int lineage_list_tree(int home, const struct record *top, struct record_list *list, struct error *error);
 

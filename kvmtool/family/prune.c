@@ -23,8 +23,7 @@ static int latest_ending_first(const void *a, const void *b)
 	return (left < right) - (left > right);
 }
 
-/* The name may have gone to a new VM since it was listed. */
-static void delete_record(int home, const struct record *listed)
+void prune_record(int home, const struct record *listed)
 {
 	struct record current;
 	struct error ignored;
@@ -70,7 +69,7 @@ static void prune_home(int home)
 		const struct record *record = &records->items[i];
 
 		if (record->ending.at && (i >= RECORD_KEEP_COUNT || record->ending.at < oldest))
-			delete_record(home, record);
+			prune_record(home, record);
 	}
 	home_scan(home, LINEAGE_SUFFIX, prune_lineage, &pruning, &ignored);
 	free(records->items);

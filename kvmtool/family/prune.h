@@ -7,3 +7,8 @@ enum { RECORD_KEEP_DAYS = 7, RECORD_KEEP_COUNT = 10000 };
  * does it, since reading thousands of records would hold up forks.
  */
 void prune_in_background(int home);
+
+struct record;
+
+/* Removes the record of one ended VM, unless its name has gone to another. */
+void prune_record(int home, const struct record *listed);

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +20,10 @@
 /* Readers stay this far clear of the writer, which moves log_end only after it has written. */
 enum { LOG_MARGIN = 4096 };
 
-static_assert(sizeof(struct record) <= LOG_OFFSET, "the header runs into the log");
+/* The count of lost bytes lies apart, since a record of an earlier release may end before it. */
+enum { LOST_OFFSET = LOG_OFFSET - sizeof(uint64_t) };
+
+static_assert(sizeof(struct record) <= LOST_OFFSET, "the header runs into the log");
 
 static int set_lock(int fd, int command, short type)
 {
@@ -173,9 +177,12 @@ int record_list_all(int home, struct record_list *list, struct error *error)
 	return home_scan(home, RECORD_SUFFIX, add_to_listing, &listing, error);
 }
 
-void log_append(int fd, uint64_t *end, const void *bytes, size_t size)
+/* Returns how many bytes it could not write. */
+static size_t append(int fd, uint64_t *end, const void *bytes, size_t size)
 {
-	for (size_t done = 0; done < size;) {
+	size_t done = 0;
+
+	while (done < size) {
 		size_t at = *end % LOG_CAPACITY;
 		ssize_t written = pwrite(fd, (const char *)bytes + done, MIN(size - done, LOG_CAPACITY - at),
 		                         (off_t)(LOG_OFFSET + at));
@@ -187,6 +194,40 @@ void log_append(int fd, uint64_t *end, const void *bytes, size_t size)
 	}
 	if (*end > LOG_CAPACITY)
 		set_field(fd, offsetof(struct record, log_end), end, sizeof(*end));
+	return size - done;
+}
+
+/* The room for the mark is taken first, so that it is written whole or not at all. */
+static bool mark_gap(int fd, struct log_writer *writer)
+{
+	char mark[96];
+	const int size =
+		snprintf(mark, sizeof(mark),
+	                 "\r\n[lkvm: %" PRIu64 " bytes were lost: no room for the log]\r\n", writer->lost);
+
+	if (fallocate(fd, FALLOC_FL_KEEP_SIZE, (off_t)(LOG_OFFSET + writer->end % LOG_CAPACITY), size) < 0 &&
+	    errno != EOPNOTSUPP)
+		return false;
+	return append(fd, &writer->end, mark, size) == 0;
+}
+
+void log_append(int fd, struct log_writer *writer, const void *bytes, size_t size)
+{
+	const uint64_t before = writer->lost;
+
+	if (before && !mark_gap(fd, writer))
+		writer->lost += size;
+	else
+		writer->lost = append(fd, &writer->end, bytes, size);
+	if (writer->lost != before)
+		set_field(fd, LOST_OFFSET, &writer->lost, sizeof(writer->lost));
+}
+
+uint64_t log_lost(int fd)
+{
+	uint64_t lost;
+
+	return pread(fd, &lost, sizeof(lost), LOST_OFFSET) == sizeof(lost) ? lost : 0;
 }
 
 uint64_t log_end(int fd)

@@ -8,6 +8,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "base/log_writer.h"
 #include "clone/template_status.h"
 #include "clone/timing.h"
 #include "devices/net/status.h"
@@ -69,8 +70,11 @@ int record_wait(int fd, struct record *record, struct error *error);
 /* Reads every valid record, in the natural order of their names. The caller frees `list->items`. */
 int record_list_all(int home, struct record_list *list, struct error *error);
 
-/* Appends at `*end`, which counts all bytes ever logged. What a full disk refuses is dropped. */
-void log_append(int fd, uint64_t *end, const void *bytes, size_t size);
+/* What a full disk refuses is dropped, and a line in the log says so once there is room again. */
+void log_append(int fd, struct log_writer *writer, const void *bytes, size_t size);
+
+/* How many bytes have been dropped at the end, for which there is no such line yet. */
+uint64_t log_lost(int fd);
 uint64_t log_end(int fd);
 
 /* Reads from `*cursor` and advances it, skipping what has been overwritten. Returns 0 when up to date. */

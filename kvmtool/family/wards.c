@@ -15,6 +15,7 @@
 #include "devices/lasting.h"
 #include "family/lineage.h"
 #include "family/prune.h"
+#include "family/ranker.h"
 
 #define CORPSE_CHECK_NS (NS_PER_SECOND / 10)
 
@@ -104,6 +105,22 @@ static int check_newcomer(const struct keeper *keeper, pid_t pid, const struct l
 	return check_limit(keeper, 1, error);
 }
 
+static void rank_newcomer(struct keeper *keeper, struct ward *ward, const struct line_message *message)
+{
+	ward->is_source = !ward->serial || message->template;
+	if (!ward->serial)
+		return;
+	ranker_order(keeper->ranker, ward->pid, ward->is_source ? RANK_SOURCE : RANK_CLONE);
+	for (struct ward *source = keeper->wards; source < keeper->wards + keeper->ward_count; source++) {
+		if (source->serial != message->source_serial)
+			continue;
+		if (!source->is_source)
+			ranker_order(keeper->ranker, source->pid, RANK_SOURCE);
+		source->is_source = true;
+		return;
+	}
+}
+
 int wards_admit(struct keeper *keeper, pid_t pid, const struct line_message *message,
                 struct line_answer *answer, int fds[MEMBER_FILES])
 {
@@ -121,8 +138,12 @@ int wards_admit(struct keeper *keeper, pid_t pid, const struct line_message *mes
 		snprintf(record.name, sizeof(record.name), "guest-%d", pid);
 	if (check_newcomer(keeper, pid, message, error) < 0 ||
 	    (record.serial &&
-	     (lineage_add(home, &keeper->lineage, &record, message->source_serial, error) < 0 ||
-	      cgroups_add(keeper->config.cgroups, pid, !message->template, &ward.cgroup, error) < 0)))
+	     lineage_add(home, &keeper->lineage, &record, message->source_serial, error) < 0))
+		return -1;
+	/* Clients count the lineage, so a clone that is refused from here on has used up its number. */
+	keeper->next_serial += record.serial > 0;
+	if (record.serial &&
+	    cgroups_add(keeper->config.cgroups, pid, !message->template, &ward.cgroup, error) < 0)
 		return -1;
 	home_lock(home);
 	result = name_claim(home, &record, keeper->has_vsock && !message->template, fds, error);
@@ -140,8 +161,10 @@ int wards_admit(struct keeper *keeper, pid_t pid, const struct line_message *mes
 	answer->deadline = ward.deadline;
 	copy_text(ward.name, record.name);
 	copy_text(answer->name, record.name);
-	answer->serial = keeper->next_serial++;
+	answer->serial = record.serial;
+	keeper->next_serial = record.serial + 1;
 	answer->has_cgroups = keeper->config.cgroups->folder >= 0;
+	rank_newcomer(keeper, &ward, message);
 	keeper->wards[keeper->ward_count++] = ward;
 	keeper->clones += record.serial > 0;
 	return 0;
@@ -178,12 +201,26 @@ void wards_release(struct keeper *keeper, struct ward *ward, bool keep_record)
 		prune_in_background(home);
 }
 
-static struct ending explain_death(const struct keeper *keeper, const struct ward *ward, int status)
+/* A clone with --clone-memory has a count of its own, and its kill may be counted twice in the others. */
+static bool was_killed_for_memory(struct keeper *keeper, const struct ward *ward)
+{
+	const struct cgroups *cgroups = keeper->config.cgroups;
+
+	if (!ward->cgroup || !cgroups->limits.memory)
+		return oom_kills_take(ward->cgroup ? &keeper->clone_kills : &keeper->own_kills);
+	if (!cgroups_had_oom_kill(cgroups, ward->cgroup))
+		return false;
+	oom_kills_catch_up(&keeper->own_kills);
+	return true;
+}
+
+static struct ending explain_death(struct keeper *keeper, const struct ward *ward, int status)
 {
 	const struct cgroups *cgroups = keeper->config.cgroups;
 	const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
 	struct ending ending = { clock_ns(CLOCK_REALTIME), signal ? EXIT_SIGNAL_BASE + signal : EXIT_FATAL,
 		                 "the monitor failed" };
+	const bool lacked_memory = signal == SIGKILL && !ward->overdue && was_killed_for_memory(keeper, ward);
 
 	if (ward->overdue) {
 		ending.status = STATUS_OUT_OF_TIME;
@@ -192,6 +229,12 @@ static struct ending explain_death(const struct keeper *keeper, const struct war
 		snprintf(ending.reason, sizeof(ending.reason),
 		         REASON_LIMIT "it needed more than its --clone-memory of %g MiB",
 		         (double)cgroups->limits.memory / MIB);
+	} else if (lacked_memory) {
+		copy_text(ending.reason, REASON_LIMIT "the host or a cgroup ran out of memory");
+	} else if (signal == SIGBUS) {
+		copy_text(
+			ending.reason, REASON_LIMIT
+			"a page of its RAM could not be had; its saved file was truncated or is on a full tmpfs, or hugetlbfs has run out");
 	} else if (signal == SIGSYS) {
 		copy_text(ending.reason, REASON_LIMIT
 		          "its monitor made a forbidden system call, which the kernel's log names");

@@ -1,6 +1,7 @@
 /* Inside the keeper: the family's live members, from their admission to their end. */
 #pragma once
 
+#include "confine/oom_kills.h"
 #include "family/keeper.h"
 #include "family/line.h"
 #include "family/names.h"
@@ -12,6 +13,7 @@ struct ward {
 	struct allowance allowance;
 	int64_t deadline; /* once it is overdue, when to see whether it has gone */
 	bool overdue;     /* and killed for it */
+	bool is_source;
 	char name[NAME_SIZE];
 
 	/* What it has been given, since it may have each only once */
@@ -21,7 +23,8 @@ struct ward {
 
 struct keeper {
 	struct keeper_config config;
-	int line, lineage, tap_maker, clock_steps;
+	int line, lineage, tap_maker, ranker, clock_steps;
+	struct oom_kills own_kills, clone_kills; /* the second is for those in --cgroup */
 	bool has_vsock;
 	uint64_t family;
 	uint32_t next_serial, endings, clones;

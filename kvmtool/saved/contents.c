@@ -1,8 +1,8 @@
 #include "saved/contents.h"
 
 #include "base/util.h"
-#include "clone/pagemap.h"
 #include "devices/disk/contents.h"
+#include "vm/pagemap.h"
 #include "vm/vm.h"
 
 enum { CHUNK_PAGES = HUGE_PAGE_SIZE / PAGE, WORD_BITS = 64 };

@@ -239,6 +239,11 @@ int migrate_serve_request(struct vm *vm, struct connection *connection, json_t *
 	return 0;
 }
 
+bool migration_is_settled(const struct vm *vm)
+{
+	return vm->saving.migration && vm->saving.migration->stage >= STAGE_STOPPED;
+}
+
 void saving_forget(struct vm *vm)
 {
 	free(vm->saving.migration);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include "base/error.h"
@@ -19,6 +20,9 @@ struct saving {
 
 int save_serve_request(struct vm *vm, struct connection *connection, json_t *request, struct error *error);
 int migrate_serve_request(struct vm *vm, struct connection *connection, json_t *request, struct error *error);
+
+/* Whether a migration has sent the last of the state, which says whether the copy is to be paused. */
+bool migration_is_settled(const struct vm *vm);
 
 /* For each child that has been reaped. */
 void saving_note_death(struct vm *vm, pid_t child);

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "saved/restoring.h"
+#include "vm/ram_file.h"
 #include "vm/vm.h"
 
 static int map_file(struct vm *vm, struct restoring *restoring, struct error *error)
@@ -19,6 +20,8 @@ static int map_file(struct vm *vm, struct restoring *restoring, struct error *er
 	for (const struct page_run *run = set->runs; run < set->runs + set->count; run++)
 		if (run->written > 1 || !ram_at(&vm->ram, run->first * PAGE, run->count * PAGE))
 			return fail(error, "%s is damaged: it has an impossible working set", file->label);
+	if (ram_file_adopt(&vm->ram, file->fd, file->layout.at[SECTION_RAM], error) < 0)
+		return -1;
 	vm->ram.holes = restoring->holes;
 	vm->working_set = *set;
 	return 0;
@@ -40,10 +43,8 @@ int restoring_build(struct vm *vm, struct restoring *restoring, struct error *er
 	    (!restoring->is_stream && map_file(vm, restoring, error) < 0) || vm_create(vm, error) < 0 ||
 	    plan_adopt(vm, &restoring->plan, error) < 0)
 		return -1;
-	if (restoring->is_stream) {
-		vcpus_prime(vm);
-		return 0;
-	}
+	if (restoring->is_stream)
+		return vcpus_prime(vm, error);
 	return load_state(vm, restoring, &restoring->state, error);
 }
 

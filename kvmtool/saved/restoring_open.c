@@ -7,6 +7,7 @@
 
 #include "base/util.h"
 #include "devices/disk/contents.h"
+#include "devices/disk/io.h"
 #include "saved/restoring.h"
 #include "saved/verified.h"
 #include "vm/ram.h"
@@ -95,6 +96,7 @@ static int take_file(struct restoring *restoring, const struct input *input, int
 {
 	struct saved_file *file = &restoring->file;
 	struct stat status;
+	int writer;
 
 	if (saved_file_read_header(file, input, error) < 0)
 		return -1;
@@ -105,6 +107,12 @@ static int take_file(struct restoring *restoring, const struct input *input, int
 	}
 	if (make_scratch_file(file, error) < 0 || saved_file_spool(file, input, error) < 0)
 		return -1;
+	/* Every VM of the family keeps this file open, and none may change the others' RAM. */
+	writer = file->fd;
+	file->fd = io_reopen_for_reading(writer);
+	if (file->fd < 0)
+		return fail_errno(error, "cannot open the copy of %s in TMPDIR", file->label);
+	close(writer);
 	return saved_file_verify(file, SECTIONS, error);
 }
 

@@ -48,7 +48,7 @@ static int send_record(const struct vm *vm, const struct boot_config *config, st
 static int make_guest_state(struct vm *vm, const struct boot_config *config, struct error *error)
 {
 	if (ram_create(&vm->ram, &config->ram, error) < 0 || vm_create(vm, error) < 0 ||
-	    machine_probe(vm, error) < 0 || vm_save(vm, error) < 0 ||
+	    machine_probe(vm, config->cpu_model, error) < 0 || vm_save(vm, error) < 0 ||
 	    loader_load(vm, &config->image, error) < 0)
 		return -1;
 	return vm_load(vm, error);
@@ -103,8 +103,8 @@ static void start_running(struct vm *vm, const struct boot_config *config)
 	enum attach_reason reason = config->restoring ? ATTACH_CLONE : ATTACH_BOOT;
 	struct error error;
 
-	if (join_family(vm, config->name, &error) < 0 || vm_attach(vm, reason, &error) < 0 ||
-	    vm_open(vm, reason, &error) < 0 ||
+	if (vcpus_prime(vm, &error) < 0 || join_family(vm, config->name, &error) < 0 ||
+	    vm_attach(vm, reason, &error) < 0 || vm_open(vm, reason, &error) < 0 ||
 	    console_connect_run(vm, config->console, config->ptys, &error) < 0 ||
 	    send_record(vm, config, &error) < 0)
 		withdraw(vm, config, &error);

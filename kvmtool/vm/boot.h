@@ -7,6 +7,7 @@
 #include "devices/console.h"
 #include "devices/virtio/virtio.h"
 #include "vm/ram.h"
+#include "x86/cpuid.h"
 #include "x86/loader.h"
 
 /* What `run` may send its VM, besides the number of a signal that it got. */
@@ -15,6 +16,7 @@ enum { OWNER_STOPS = 0, OWNER_LETS_GO = 255 };
 struct boot_config {
 	const char *name;
 	unsigned int cpus;
+	enum cpu_model cpu_model;
 	enum diag_level verbosity;
 	bool daemon; /* the VM is to outlive `run` */
 	struct ram_config ram;

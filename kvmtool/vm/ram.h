@@ -32,6 +32,14 @@ struct ram {
 	bool hugetlbfs; /* a fork's child then loses any page that its parent has no spare one to copy to */
 	bool *holes;    /* if it maps a template's file: for each huge page, whether the file lacks it */
 
+	/* The saved file that it maps, if any; see vm/ram_file.h */
+	struct {
+		bool is_open, has_holes_in_memory;
+		int fd;
+		uint64_t start;
+		int64_t next_check;
+	} file;
+
 	/* Written pages, for vm/dirty.h. Each is kept only while it has its bits. */
 	struct page_set touched;
 	uint64_t *watched;

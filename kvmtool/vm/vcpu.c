@@ -3,14 +3,18 @@
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
 #include "base/util.h"
+#include "vm/kvm_pages.h"
 #include "vm/vm.h"
 
 #define KICK_SIGNAL SIGUSR1
 #define STACK_SIZE (256 * KIB)
+
+enum { PRIMING_TRIES = 8 };
 
 /* The signal's only job is to end KVM_RUN. */
 static void kicked(int signal)
@@ -33,7 +37,7 @@ static int enter_guest(struct vcpu *vcpu)
 	if (first && ++vm->control.have_run == vm->vcpu_count)
 		pthread_cond_signal(&vm->control.changed);
 	pthread_mutex_unlock(&vm->lock);
-	if (first)
+	if (first && !vcpu->first_run)
 		vcpu->first_run = now_ns();
 	code = ioctl(vcpu->fd, KVM_RUN, 0) < 0 ? errno : 0;
 	pthread_mutex_lock(&vm->lock);
@@ -63,6 +67,49 @@ static void run_until_held(struct vcpu *vcpu)
 	} while (code != EINTR || !vm->control.holds);
 }
 
+/*
+ * A VM's first KVM_RUN makes a helper thread, and gives EAGAIN if it cannot. A vCPU that is woken gives that
+ * too, so the first call is one that cannot run the guest. Some kernels give ENOMEM for any failure there,
+ * even a pending signal.
+ */
+static void prime(struct vcpu *vcpu)
+{
+	struct vcpu_control *control = &vcpu->vm->control;
+	int code, tries = 0;
+
+	set_immediate_exit(vcpu, true);
+	do
+		code = ioctl(vcpu->fd, KVM_RUN, 0) < 0 ? errno : 0;
+	while (code == ENOMEM && ++tries < PRIMING_TRIES);
+	control->is_primed = true;
+	if (code == EAGAIN || code == ENOMEM)
+		control->refusal = code;
+}
+
+int vcpus_check_start(const struct vm *vm, struct error *error)
+{
+	if (!vm->control.refusal)
+		return 0;
+	error_set(
+		error,
+		"KVM cannot start the VM's helper thread: %s; raise the limit on tasks (ulimit -u, pids.max), or free some memory",
+		strerror(vm->control.refusal));
+	error->code = vm->control.refusal;
+	return -1;
+}
+
+static void prime_at_start(struct vcpu *vcpu)
+{
+	struct error error;
+
+	vcpu->first_run = now_ns();
+	prime(vcpu);
+	if (vcpus_check_start(vcpu->vm, &error) == 0)
+		return;
+	vm_end(vcpu->vm, EXIT_VCPU_FAILURE, "%s", error.text);
+	pthread_cond_signal(&vcpu->vm->control.changed);
+}
+
 static void *vcpu_thread(void *argument)
 {
 	struct vcpu *vcpu = argument;
@@ -70,14 +117,17 @@ static void *vcpu_thread(void *argument)
 
 	pthread_mutex_lock(&vcpu->vm->lock);
 	if (control->to_prime) {
-		set_immediate_exit(vcpu, true);
-		ioctl(vcpu->fd, KVM_RUN, 0);
+		prime(vcpu);
 		if (--control->to_prime == 0)
 			pthread_cond_signal(&control->changed);
 	}
 	for (;;) {
 		while (control->holds)
 			pthread_cond_wait(&control->released, &vcpu->vm->lock);
+		if (!control->is_primed) {
+			prime_at_start(vcpu);
+			continue;
+		}
 		vcpu->running = true;
 		control->running++;
 		run_until_held(vcpu);
@@ -99,7 +149,7 @@ static int create_one(struct vm *vm, unsigned int index, const pthread_attr_t *a
 	vcpu->index = index;
 	vcpu->running = vcpu->has_run = false;
 	vcpu->first_run = 0;
-	vcpu->fd = ioctl(vm->fd, KVM_CREATE_VCPU, index);
+	vcpu->fd = kvm_pages_create_vcpu(vm->fd, index);
 	if (vcpu->fd < 0)
 		return fail_errno(error, "cannot create vCPU %u", index);
 	/* In a clone this mapping would still be the source's vCPU, and keep the source's VM alive. */
@@ -133,10 +183,11 @@ int vcpus_create(struct vm *vm, struct error *error)
 }
 
 /* No thread has had the lock yet. */
-void vcpus_prime(struct vm *vm)
+int vcpus_prime(struct vm *vm, struct error *error)
 {
 	for (vm->control.to_prime = vm->vcpu_count; vm->control.to_prime;)
 		pthread_cond_wait(&vm->control.changed, &vm->lock);
+	return vcpus_check_start(vm, error);
 }
 
 /* KVM looks at the flag only on entry; the signal is for a vCPU that is already inside. */

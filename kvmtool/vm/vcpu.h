@@ -23,6 +23,7 @@ enum hold {
 	HOLD_REWINDING = 1 << 7,    /* for a checkpoint or a reset */
 	HOLD_GUEST_REWIND = 1 << 8, /* until the guest's own request for either is served */
 	HOLD_MIGRATING = 1 << 9,
+	HOLD_REMAPPING = 1 << 10,
 };
 
 struct vcpu {
@@ -44,7 +45,8 @@ struct vcpu_control {
 	unsigned int holds;
 	unsigned int running, have_run;
 	unsigned int to_prime;
-	bool exits_deferred;
+	int refusal; /* the errno value with which the first KVM_RUN failed, or 0 */
+	bool is_primed, exits_deferred;
 	pthread_cond_t released; /* vCPUs wait for this */
 	pthread_cond_t changed;  /* the event loop waits for this */
 };
@@ -52,8 +54,9 @@ struct vcpu_control {
 /* The threads start parked, under HOLD_BUILDING. */
 int vcpus_create(struct vm *vm, struct error *error);
 
-/* Has each new thread call KVM_RUN once without running the guest, since the first call is slow. */
-void vcpus_prime(struct vm *vm);
+/* Has each new thread call KVM_RUN once without running the guest, since the first call is slow and may fail.
+ */
+int vcpus_prime(struct vm *vm, struct error *error);
 
 /* Asks every vCPU to park. For any thread. */
 void vcpus_hold(struct vm *vm, enum hold hold);
@@ -68,3 +71,6 @@ void vcpus_defer_exits(struct vm *vm, bool on);
 
 /* Lifts HOLD_BUILDING, and returns the time at which the last vCPU entered KVM_RUN. */
 int64_t vcpus_start(struct vm *vm);
+
+/* After that. If KVM has refused to run the VM, it has been ended, and this fails with the cause. */
+int vcpus_check_start(const struct vm *vm, struct error *error);

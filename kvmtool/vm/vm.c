@@ -7,6 +7,8 @@
 
 #include "base/fd.h"
 #include "base/util.h"
+#include "vm/ram_file.h"
+#include "x86/tsc.h"
 
 /* How long an ended VM waits for a client to take the rest of a long reply. */
 #define REPLY_GRACE_NS (2 * NS_PER_SECOND)
@@ -79,6 +81,7 @@ int vm_save(struct vm *vm, struct error *error)
 /* KVM bases kvmclock on the TSCs only once they all agree, and timers are then set against both. */
 int vm_load(struct vm *vm, struct error *error)
 {
+	tsc_follow_host(vm);
 	for (unsigned int i = 0; i < vm->vcpu_count; i++)
 		if (cpu_load_model(&vm->vcpus[i], error) < 0 || cpu_load_tsc(&vm->vcpus[i], error) < 0)
 			return -1;
@@ -161,7 +164,10 @@ static void take_turn(struct vm *vm)
 
 	if (timeout_ms < 0 && (vm->ending.at || server_is_starved(vm)))
 		timeout_ms = RETRY_MS;
+	if (timeout_ms < 0 && vm->ram.file.is_open)
+		timeout_ms = RAM_FILE_CHECK_MS;
 	loop_turn(vm, timeout_ms);
+	ram_file_watch(vm);
 	if (!vm_is_template(vm))
 		virtio_serve_backlog(vm);
 	rewind_serve(vm);

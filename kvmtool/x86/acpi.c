@@ -100,9 +100,8 @@ static void seal(void *table, const char *signature, uint8_t revision, size_t le
 {
 	struct header *header = table;
 
-	*header = (struct header){
-		.length = length, .revision = revision, .oem_id = OEM_ID, .oem_table_id = "LKVM"
-	};
+	*header = (struct header){ .length = length, .revision = revision, .oem_table_id = "LKVM" };
+	memcpy(header->oem_id, OEM_ID, sizeof(header->oem_id));
 	memcpy(header->signature, signature, sizeof(header->signature));
 	header->checksum = checksum(table, length);
 }
@@ -147,12 +146,12 @@ void acpi_write_tables(struct vm *vm)
 	tables->xsdt = (struct xsdt){ .fadt = ADDRESS_OF(fadt), .madt = ADDRESS_OF(madt) };
 	seal(&tables->xsdt, "XSDT", 1, sizeof(tables->xsdt));
 	*rsdp = (struct rsdp){
-		.signature = "RSD PTR ",
-		.oem_id = OEM_ID,
 		.revision = 2,
 		.length = sizeof(*rsdp),
 		.xsdt = ADDRESS_OF(xsdt),
 	};
+	memcpy(rsdp->signature, "RSD PTR ", sizeof(rsdp->signature));
+	memcpy(rsdp->oem_id, OEM_ID, sizeof(rsdp->oem_id));
 	rsdp->checksum = checksum(rsdp, offsetof(struct rsdp, length));
 	rsdp->extended_checksum = checksum(rsdp, sizeof(*rsdp));
 }

@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "vm/ram_file.h"
 #include "vm/vm.h"
 #include "x86/cpu.h"
 
@@ -71,6 +72,8 @@ void cpu_handle_exit(struct vcpu *vcpu)
 
 void cpu_fail_to_run(struct vcpu *vcpu, int code)
 {
+	if (code == EFAULT && ram_file_explain_fault(vcpu->vm))
+		return;
 	if (code == EFAULT || code == ENOMEM)
 		vm_end(vcpu->vm, EXIT_VCPU_FAILURE,
 		       "the host has no memory for vCPU %u; free some, or with --hugetlbfs raise vm.nr_hugepages",

@@ -5,7 +5,7 @@
 #include "vm/vm.h"
 #include "x86/cpu.h"
 
-#define TSS_BUSY 2
+enum { TSS_BUSY = 2, TSS_32_OR_64_BITS = 8, EFER_LMA = 1 << 10 };
 
 #define KVM(request, argument) call(vcpu, request, #request, argument, error)
 
@@ -23,6 +23,18 @@ static struct kvm_device_attr tsc_offset(struct cpu_state *cpu)
 		.attr = KVM_VCPU_TSC_OFFSET,
 		.addr = (uintptr_t)&cpu->tsc_offset,
 	};
+}
+
+/*
+ * VMX requires it to be busy, and in long mode wide, which SVM's is not after a reset. SVM ignores its type,
+ * but QEMU's emulation of SVM refuses a busy one's I/O bitmap, so that user-mode IN and OUT fault.
+ */
+void cpu_suit_task_register(struct cpu_state *cpu, bool amd)
+{
+	if (amd)
+		cpu->sregs.tr.type &= ~TSS_BUSY;
+	else
+		cpu->sregs.tr.type |= TSS_BUSY | (cpu->sregs.efer & EFER_LMA ? TSS_32_OR_64_BITS : 0);
 }
 
 /*
@@ -44,12 +56,7 @@ int cpu_save(struct vcpu *vcpu, struct error *error)
 	    msr_save(vcpu->fd, &vcpu->vm->machine.msrs, cpu->msrs, error) ||
 	    KVM(KVM_GET_VCPU_EVENTS, &cpu->events))
 		return -1;
-	/*
-	 * KVM reports the task register as busy, which VMX requires and SVM ignores. QEMU's emulation of SVM
-	 * then refuses the I/O bitmap, so that user-mode IN and OUT fault.
-	 */
-	if (vcpu->vm->machine.amd)
-		cpu->sregs.tr.type &= ~TSS_BUSY;
+	cpu_suit_task_register(cpu, vcpu->vm->machine.amd);
 	return 0;
 }
 

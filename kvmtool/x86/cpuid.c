@@ -1,6 +1,5 @@
 #include "x86/cpuid.h"
 
-#include <asm/kvm_para.h>
 #include <string.h>
 #include <sys/ioctl.h>
 
@@ -8,33 +7,8 @@
 
 #define BIT(n) (UINT32_C(1) << (n))
 
-#define LEAF_VENDOR 0x0
-#define LEAF_FEATURES 0x1
-#define LEAF_CACHES 0x4
-#define LEAF_MORE_FEATURES 0x7
-#define LEAF_PMU 0xa
-#define LEAF_TOPOLOGY 0xb
-#define LEAF_TOPOLOGY_V2 0x1f
-#define LEAF_AMD_FEATURES 0x80000001
-#define LEAF_SIZES 0x80000008
-#define LEAF_AMD_SVM 0x8000000a
-#define LEAF_AMD_CACHES 0x8000001d
-#define LEAF_AMD_TOPOLOGY 0x8000001e
-#define LEAF_AMD_PMU 0x80000022
-
-enum { ECX1_MONITOR = 3, ECX1_VMX = 5, ECX1_PDCM = 15, ECX1_TSC_DEADLINE = 24, ECX1_HYPERVISOR = 31 };
-enum { EDX1_MCE = 7, EDX1_MCA = 14, EDX1_HTT = 28 };
-enum { EBX7_SGX = 2, EBX7_PT = 25, ECX7_SHSTK = 7, ECX7_SGX_LC = 30, EDX7_ARCH_LBR = 19, EDX7_IBT = 20 };
-enum { AMD_ECX_SVM = 2, AMD_ECX_PERFCTR = 23 };
+enum { ECX1_TSC_DEADLINE = 24, ECX1_HYPERVISOR = 31, EDX1_HTT = 28 };
 enum { LEVEL_THREAD = 1, LEVEL_CORE = 2 };
-
-/*
- * Asynchronous page faults and the PV spinlock's kick are left out, as no ioctl saves one that is pending.
- * So is steal time, which would dirty one more page for each vCPU of each clone.
- */
-#define KVM_FEATURES                                                                                         \
-	(BIT(KVM_FEATURE_CLOCKSOURCE2) | BIT(KVM_FEATURE_CLOCKSOURCE_STABLE_BIT) | BIT(KVM_FEATURE_PV_EOI) | \
-	 BIT(KVM_FEATURE_NOP_IO_DELAY) | BIT(KVM_FEATURE_PV_SEND_IPI))
 
 static void set_bits(uint32_t *word, unsigned int low, unsigned int width, uint32_t value)
 {
@@ -46,39 +20,6 @@ static void set_bits(uint32_t *word, unsigned int low, unsigned int width, uint3
 static unsigned int bits_to_number(unsigned int cpus)
 {
 	return cpus > 1 ? 32 - __builtin_clz(cpus - 1) : 0;
-}
-
-/* Nested virtualisation, machine checks, the PMU, enclaves and shadow stacks have state that is not saved. */
-static void choose_features(struct kvm_cpuid_entry2 *leaf)
-{
-	switch (leaf->function) {
-	case LEAF_FEATURES:
-		leaf->ecx &= ~(BIT(ECX1_MONITOR) | BIT(ECX1_VMX) | BIT(ECX1_PDCM));
-		leaf->ecx |= BIT(ECX1_TSC_DEADLINE) | BIT(ECX1_HYPERVISOR);
-		leaf->edx &= ~(BIT(EDX1_MCE) | BIT(EDX1_MCA));
-		break;
-	case LEAF_MORE_FEATURES:
-		if (leaf->index == 0) {
-			leaf->ebx &= ~(BIT(EBX7_SGX) | BIT(EBX7_PT));
-			leaf->ecx &= ~(BIT(ECX7_SHSTK) | BIT(ECX7_SGX_LC));
-			leaf->edx &= ~(BIT(EDX7_ARCH_LBR) | BIT(EDX7_IBT));
-		}
-		break;
-	case LEAF_AMD_FEATURES:
-		leaf->ecx &= ~(BIT(AMD_ECX_SVM) | BIT(AMD_ECX_PERFCTR));
-		leaf->edx &= ~(BIT(EDX1_MCE) | BIT(EDX1_MCA));
-		break;
-	case LEAF_PMU:
-	case LEAF_AMD_SVM:
-	case LEAF_AMD_PMU:
-		leaf->eax = leaf->ebx = leaf->ecx = leaf->edx = 0;
-		break;
-	case KVM_CPUID_FEATURES:
-		leaf->eax &= KVM_FEATURES;
-		break;
-	default:
-		break;
-	}
 }
 
 static void choose_topology(struct kvm_cpuid_entry2 *leaf, unsigned int cpus, bool amd)
@@ -126,15 +67,28 @@ static void add_topology_levels(struct cpuid_table *table, uint32_t function, un
 		};
 }
 
-static const struct kvm_cpuid_entry2 *find(const struct cpuid_table *table, uint32_t function)
+bool cpuid_answers(const struct kvm_cpuid_entry2 *leaf, uint32_t function, uint32_t index)
+{
+	return leaf->function == function &&
+	       (leaf->index == index || !(leaf->flags & KVM_CPUID_FLAG_SIGNIFCANT_INDEX));
+}
+
+struct kvm_cpuid_entry2 *cpuid_find(const struct cpuid_table *table, uint32_t function, uint32_t index)
 {
 	for (uint32_t i = 0; i < table->count; i++)
-		if (table->entries[i].function == function)
-			return &table->entries[i];
+		if (cpuid_answers(&table->entries[i], function, index))
+			return (struct kvm_cpuid_entry2 *)&table->entries[i];
 	return NULL;
 }
 
-int cpuid_choose(int kvm, unsigned int cpus, struct cpuid_table *table, struct error *error)
+struct kvm_cpuid_entry2 cpuid_ask(const struct cpuid_table *table, uint32_t function, uint32_t index)
+{
+	const struct kvm_cpuid_entry2 *leaf = cpuid_find(table, function, index);
+
+	return leaf ? *leaf : (struct kvm_cpuid_entry2){ 0 };
+}
+
+int cpuid_of_host(int kvm, unsigned int cpus, struct cpuid_table *table, struct error *error)
 {
 	struct cpuid_table host = { .count = CPUID_MAX_ENTRIES };
 
@@ -144,8 +98,9 @@ int cpuid_choose(int kvm, unsigned int cpus, struct cpuid_table *table, struct e
 	for (uint32_t i = 0; i < host.count && table->count < CPUID_MAX_ENTRIES; i++) {
 		struct kvm_cpuid_entry2 *leaf = &host.entries[i];
 
+		if (leaf->function == LEAF_FEATURES)
+			leaf->ecx |= BIT(ECX1_TSC_DEADLINE) | BIT(ECX1_HYPERVISOR);
 		if (leaf->function != LEAF_TOPOLOGY && leaf->function != LEAF_TOPOLOGY_V2) {
-			choose_features(leaf);
 			choose_topology(leaf, cpus, cpuid_is_amd(&host));
 			table->entries[table->count++] = *leaf;
 		} else if (leaf->index == 0) {
@@ -169,14 +124,14 @@ void cpuid_set_apic_id(struct cpuid_table *table, uint32_t id)
 
 bool cpuid_is_amd(const struct cpuid_table *table)
 {
-	const struct kvm_cpuid_entry2 *vendor = find(table, LEAF_VENDOR);
+	const struct kvm_cpuid_entry2 *vendor = cpuid_find(table, LEAF_VENDOR, 0);
 
 	return vendor && (!memcmp(&vendor->ebx, "Auth", 4) || !memcmp(&vendor->ebx, "Hygo", 4));
 }
 
 unsigned int cpuid_address_bits(const struct cpuid_table *table)
 {
-	const struct kvm_cpuid_entry2 *sizes = find(table, LEAF_SIZES);
+	const struct kvm_cpuid_entry2 *sizes = cpuid_find(table, LEAF_SIZES, 0);
 
 	return sizes ? sizes->eax & 0xff : 36;
 }

@@ -3,5 +3,5 @@
 
 #include "x86/cpuid.h"
 
-/* `host` is what cpuid_choose() gives here. The error names what it lacks. */
+/* `host` is what cpuid_of_host() gives. The error names what it lacks. */
 int features_check(const struct cpuid_table *guest, const struct cpuid_table *host, struct error *error);

@@ -9,8 +9,12 @@
 
 #include "base/fd.h"
 #include "base/util.h"
+#include "vm/kvm_pages.h"
 #include "vm/vm.h"
+#include "x86/cpu_models.h"
+#include "x86/feature_names.h"
 #include "x86/layout.h"
+#include "x86/tsc.h"
 
 #define CAPABILITY(name)                                                                                     \
 	{                                                                                                    \
@@ -37,8 +41,7 @@ static int check_kvm(int kvm, const char *path, struct error *error)
 		return fail(error, "%s is not a KVM device; give --dev one, such as /dev/kvm", path);
 	for (size_t i = 0; i < ARRAY_SIZE(required); i++)
 		if (ioctl(kvm, KVM_CHECK_EXTENSION, required[i].number) <= 0)
-			return fail(error, "%s lacks %s; use a host with Linux 5.19 or later", path,
-			            required[i].name);
+			return fail(error, "%s lacks %s; " MACHINE_KERNEL_REMEDY, path, required[i].name);
 	return 0;
 }
 
@@ -70,7 +73,7 @@ int machine_open_anchor(int kvm)
 	int vm = ioctl(kvm, KVM_CREATE_VM, 0), vcpu = -1;
 
 	if (vm >= 0 && enable(vm, KVM_CAP_SPLIT_IRQCHIP, IOAPIC_PINS) == 0)
-		vcpu = ioctl(vm, KVM_CREATE_VCPU, 0);
+		vcpu = kvm_pages_create_vcpu(vm, 0);
 	fd_close(&vm);
 	return vcpu;
 }
@@ -113,7 +116,7 @@ int machine_create(struct vm *vm, struct error *error)
 	    machine_set_memory(vm, vm->dirty.has_rings, error) < 0)
 		return -1;
 	/* Without the last two, a pending page fault's address or a triple fault would not be saved. */
-	if (ioctl(vm->fd, KVM_SET_TSS_ADDR, VMX_TSS_ADDRESS) < 0 ||
+	if (kvm_pages_set_task_state(vm->fd, VMX_TSS_ADDRESS) < 0 ||
 	    (vm->dirty.has_rings && close_banks(vm->fd) < 0) ||
 	    enable(vm->fd, KVM_CAP_SPLIT_IRQCHIP, IOAPIC_PINS) < 0 ||
 	    enable(vm->fd, KVM_CAP_EXCEPTION_PAYLOAD, 1) < 0 ||
@@ -124,7 +127,19 @@ int machine_create(struct vm *vm, struct error *error)
 	return 0;
 }
 
-int machine_probe(struct vm *vm, struct error *error)
+/* KVM bases kvmclock on the TSC only if the host trusts that. It decides whenever the clock is set. */
+static bool has_stable_tsc(const struct vm *vm)
+{
+	struct kvm_clock_data clock;
+
+	if (ioctl(vm->fd, KVM_GET_CLOCK, &clock) < 0)
+		return false;
+	clock.flags = 0;
+	return ioctl(vm->fd, KVM_SET_CLOCK, &clock) == 0 && ioctl(vm->fd, KVM_GET_CLOCK, &clock) == 0 &&
+	       clock.flags & KVM_CLOCK_TSC_STABLE;
+}
+
+int machine_probe(struct vm *vm, enum cpu_model model, struct error *error)
 {
 	const struct ram_region *top = &vm->ram.regions[vm->ram.count - 1];
 	struct machine_state *machine = &vm->machine;
@@ -135,8 +150,11 @@ int machine_probe(struct vm *vm, struct error *error)
 		return fail(error,
 		            "KVM does not know the rate of this host's TSC; use a host with a stable one");
 	machine->tsc_khz = khz;
-	if (cpuid_choose(vm->kvm, vm->vcpu_count, &machine->cpuid, error) < 0)
+	if (cpuid_of_host(vm->kvm, vm->vcpu_count, &machine->cpuid, error) < 0 ||
+	    cpu_model_apply(model, &machine->cpuid, error) < 0)
 		return -1;
+	if (!has_stable_tsc(vm))
+		features_remove(&machine->cpuid, "constant_tsc");
 	machine->amd = cpuid_is_amd(&machine->cpuid);
 	address_bits = cpuid_address_bits(&machine->cpuid);
 	if ((top->address + top->size - 1) >> address_bits)
@@ -174,6 +192,7 @@ int machine_save_clock(struct vm *vm, struct error *error)
 	if (!(clock->flags & KVM_CLOCK_REALTIME))
 		clock->realtime = clock_ns(CLOCK_REALTIME);
 	clock->flags = KVM_CLOCK_REALTIME;
+	tsc_note_host(&vm->machine);
 	return 0;
 }
 

@@ -9,6 +9,9 @@
 #include "x86/cpuid.h"
 #include "x86/msr.h"
 
+#define MACHINE_KERNEL_REMEDY                                                                                \
+	"install Linux 6.0 or later: linux-generic-hwe-22.04 on Ubuntu 22.04, or linux-image-6.1-amd64 on Debian 11"
+
 struct vm;
 
 struct machine_state {
@@ -18,6 +21,12 @@ struct machine_state {
 	uint32_t tsc_khz;
 	uint32_t host_tsc_khz; /* 0 unless KVM is to scale the TSC from this rate, for a restored VM */
 	struct kvm_clock_data clock;
+
+	/* The host's clocks at a moment when the vCPUs' saved TSC offsets were right */
+	struct {
+		int64_t uptime;
+		uint64_t tsc;
+	} noted;
 };
 
 /* Opens a KVM device, and checks that it has all that the monitor needs. */
@@ -40,7 +49,7 @@ int machine_set_memory(struct vm *vm, bool log_writes, struct error *error);
 bool machine_shadows_paging(void);
 
 /* Chooses the CPU model and gives it to the vCPUs, which must be new. Once for each family. */
-int machine_probe(struct vm *vm, struct error *error);
+int machine_probe(struct vm *vm, enum cpu_model model, struct error *error);
 
 int machine_save_clock(struct vm *vm, struct error *error);
 

@@ -51,7 +51,7 @@ int machine_adopt(struct vm *vm, const struct machine_state *model, struct error
 	struct cpuid_table host;
 
 	vm->machine = *model;
-	if (cpuid_choose(vm->kvm, vm->vcpu_count, &host, error) < 0)
+	if (cpuid_of_host(vm->kvm, vm->vcpu_count, &host, error) < 0)
 		return -1;
 	vm->machine.amd = cpuid_is_amd(&host);
 	if (features_check(&model->cpuid, &host, error) < 0 || tsc_adopt(vm, error) < 0 ||
@@ -118,6 +118,7 @@ static void load_vcpu(struct vcpu *vcpu, const struct msr_set *set, struct archi
 	uint32_t count = 0;
 
 	archive_registers(&vcpu->cpu, archive);
+	cpu_suit_task_register(&vcpu->cpu, vcpu->vm->machine.amd);
 	memcpy(vcpu->cpu.msrs, set->at_reset, sizeof(vcpu->cpu.msrs));
 	archive_field(archive, count);
 	for (uint32_t i = 0; i < count && !archive->failed; i++)

@@ -1,5 +1,6 @@
 #include "x86/tsc.h"
 
+#include <stdlib.h>
 #include <sys/ioctl.h>
 
 #include "base/util.h"
@@ -10,7 +11,7 @@ enum { TOLERANCE_PPM = 250, MILLION = 1000000 };
 enum { SVM_FRACTION_BITS = 32, VMX_FRACTION_BITS = 48, READINGS = 4 };
 
 struct moment {
-	int64_t wall;
+	int64_t time;
 	uint64_t tsc; /* a vCPU's, less its offset */
 };
 
@@ -51,19 +52,19 @@ static uint64_t scale(const struct machine_state *machine, uint64_t tsc)
 }
 
 /* The quickest reading is one that was not interrupted. */
-static struct moment read_moment(const struct machine_state *machine)
+static struct moment read_moment(const struct machine_state *machine, clockid_t clock)
 {
 	struct moment best = { 0 };
 	uint64_t shortest = UINT64_MAX;
 
 	for (int i = 0; i < READINGS; i++) {
 		uint64_t before = __builtin_ia32_rdtsc();
-		int64_t wall = clock_ns(CLOCK_REALTIME);
+		int64_t time = clock_ns(clock);
 		uint64_t after = __builtin_ia32_rdtsc();
 
 		if (after - before <= shortest) {
 			shortest = after - before;
-			best = (struct moment){ wall, scale(machine, after) };
+			best = (struct moment){ time, scale(machine, after) };
 		}
 	}
 	return best;
@@ -74,14 +75,43 @@ static uint64_t time_between(int64_t earlier, int64_t later)
 	return later > earlier ? (uint64_t)later - earlier : 0;
 }
 
+static uint64_t ticks_in(const struct machine_state *machine, uint64_t ns)
+{
+	return (unsigned __int128)ns * machine->tsc_khz / MILLION;
+}
+
+void tsc_note_host(struct machine_state *machine)
+{
+	const struct moment now = read_moment(machine, CLOCK_BOOTTIME);
+
+	machine->noted.uptime = now.time;
+	machine->noted.tsc = now.tsc;
+}
+
+/* NTP slews the uptime by up to 500 ppm, so only a gap of over 1000 ppm plus 0.1 s counts as a suspend. */
+void tsc_follow_host(struct vm *vm)
+{
+	struct machine_state *machine = &vm->machine;
+	const struct moment now = read_moment(machine, CLOCK_BOOTTIME);
+	const uint64_t since = time_between(machine->noted.uptime, now.time);
+	const int64_t lost = (int64_t)(machine->noted.tsc + ticks_in(machine, since) - now.tsc);
+
+	if ((uint64_t)llabs(lost) <= ticks_in(machine, since / 1000 + NS_PER_SECOND / 10))
+		return;
+	for (unsigned int i = 0; i < vm->vcpu_count; i++)
+		vm->vcpus[i].cpu.tsc_offset += lost;
+	machine->noted.uptime = now.time;
+	machine->noted.tsc = now.tsc;
+}
+
 /* What is saved is what a clone made now would see. A frozen copy has no KVM to ask. */
 static void save(const struct vm *vm, struct archive *archive)
 {
 	const struct kvm_clock_data *clock = &vm->machine.clock;
-	struct moment now = read_moment(&vm->machine);
-	uint64_t kvmclock = clock->clock + time_between((int64_t)clock->realtime, now.wall);
+	struct moment now = read_moment(&vm->machine, CLOCK_REALTIME);
+	uint64_t kvmclock = clock->clock + time_between((int64_t)clock->realtime, now.time);
 
-	archive_field(archive, now.wall);
+	archive_field(archive, now.time);
 	archive_field(archive, kvmclock);
 	for (unsigned int i = 0; i < vm->vcpu_count; i++) {
 		uint64_t tsc = now.tsc + vm->vcpus[i].cpu.tsc_offset;
@@ -92,18 +122,18 @@ static void save(const struct vm *vm, struct archive *archive)
 
 static void load(struct vm *vm, struct archive *archive)
 {
-	const struct moment now = read_moment(&vm->machine);
+	const struct moment now = read_moment(&vm->machine, CLOCK_REALTIME);
 	uint64_t kvmclock = 0, tsc = 0, since, ticks;
 	int64_t wall = 0;
 
 	archive_field(archive, wall);
 	archive_field(archive, kvmclock);
 	archive_expect(archive, wall >= 0, "date");
-	since = time_between(wall, now.wall);
-	ticks = (unsigned __int128)since * vm->machine.tsc_khz / MILLION;
+	since = time_between(wall, now.time);
+	ticks = ticks_in(&vm->machine, since);
 	vm->machine.clock = (struct kvm_clock_data){ .clock = kvmclock + since,
 		                                     .flags = KVM_CLOCK_REALTIME,
-		                                     .realtime = now.wall };
+		                                     .realtime = now.time };
 	for (unsigned int i = 0; i < vm->vcpu_count; i++) {
 		archive_field(archive, tsc);
 		vm->vcpus[i].cpu.tsc_offset = tsc + ticks - now.tsc;
@@ -112,8 +142,11 @@ static void load(struct vm *vm, struct archive *archive)
 
 void tsc_archive(struct vm *vm, struct archive *archive)
 {
-	if (archive->loading)
+	if (archive->loading) {
 		load(vm, archive);
-	else
+		tsc_note_host(&vm->machine);
+	} else {
+		tsc_follow_host(vm);
 		save(vm, archive);
+	}
 }

@@ -14,7 +14,7 @@ from . import _control as control
 from . import _interpreter as interpreter
 from . import _sync as sync
 from ._agent import DEFAULT_LIMIT, User, Word
-from ._errors import CommandError, NoSuchVm, PythonError, Refused, VmEnded, excerpt
+from ._errors import CommandError, NoSuchVm, ProtocolError, PythonError, Refused, VmEnded, excerpt
 from ._home import Home, Identity, Lineage, check_name, clone_names, new_name
 from ._ledger import ledgers
 from ._link import Link
@@ -48,15 +48,30 @@ class Machine:
         self._claims[clone] = os.getpid()
 
     def _copy(self, request: dict[str, Any], unique: bool) -> Steps[list[Machine]]:
+        """Checks that the reply names the copies that were asked for, and no VM of another family.
+
+        A unique name is a random one of ours, which no other VM can have.
+        """
+        # This comes first, since the source's name may have gone to another VM by the time of the reply.
+        source = None if unique else self.link.member()
         reply = yield from self.link.ask(request)
-        return [
+        vms = reply.get("clones", [reply])
+        if [vm.get("name") for vm in vms] != clone_names(request["name"], request.get("count")):
+            raise ProtocolError(f"'{self.link.name}' named other VMs as its copies; do not trust it")
+        copies = [
             Machine(
                 Link(self.link.home, vm["name"], vm["pid"], unique=unique),
                 ours=True,
                 forwards=vm.get("forwards"),
             )
-            for vm in reply.get("clones", [reply])
+            for vm in vms
         ]
+        for copy in () if unique else copies:
+            if source and (member := copy.link.member()) and member.identity.family != source.identity.family:
+                raise ProtocolError(
+                    f"'{copy.link.name}' is no copy of '{self.link.name}'; do not trust that VM"
+                )
+        return copies
 
     def _copy_and_claim(self, request: dict[str, Any], unique: bool) -> Steps[list[Machine]]:
         if not (source := self.link.member()):
@@ -168,12 +183,16 @@ class Machine:
 
     def pause(self) -> Steps[None]:
         """Returns once the vCPUs have stopped. The VM can still be forked, and its clones run."""
-        yield from self.link.is_paused(Deadline(None), control.PAUSE)
+        if not (yield from self.link.is_paused(Deadline(None), control.PAUSE)):
+            raise Refused(f"'{self.link.name}' is in a migration's last round; pause its copy")
 
     def resume(self) -> Steps[None]:
         """Lets a paused VM run again."""
-        if (yield from self.link.is_paused(Deadline(None), control.RESUME)):
-            yield from self.link.require_running(Deadline(None))
+        if not (yield from self.link.is_paused(Deadline(None), control.RESUME)):
+            return
+        if (yield from self.link.info())["state"] != "template":
+            raise Refused(f"'{self.link.name}' is in a migration's last round; resume its copy")
+        yield from self.link.require_running(Deadline(None))
 
     def checkpoint(self) -> Steps[None]:
         """Makes this moment the one that `reset` returns to."""

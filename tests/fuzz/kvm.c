@@ -117,9 +117,10 @@ WRAP(int, pthread_create, pthread_t *thread, const pthread_attr_t *how, void *(*
 	return fuzz_is_running() ? 0 : real_pthread_create(thread, how, run, argument);
 }
 
-STAND_IN(void, vcpus_prime, struct vm *vm)
+STAND_IN(int, vcpus_prime, struct vm *vm, struct error *error)
 {
-	(void)vm;
+	(void)vm, (void)error;
+	return 0;
 }
 
 STAND_IN(int64_t, vcpus_start, struct vm *vm)

@@ -17,7 +17,7 @@ from harness import MESSAGE_JSON, PATIENCE, GuestError, Home, Vm
 from net_world import GATEWAY, own_network, processes, script
 from prisoner import filters, is_confined, status
 from puppet_guest import SMALL, answers, ask, clones_of, refused, start, states, until
-from puppet_host import capped, family, keeper_of, pid_of
+from puppet_host import capped, family, keeper_of, pid_of, session
 
 USER, GROUP = 4321, 8765
 MIB = 1 << 20
@@ -119,7 +119,7 @@ def test_every_process_of_a_family_is_confined(home):
     source.template(pool=2).fork()
     keeper = keeper_of(source)
     until(lambda: len(family(keeper)) >= 7)
-    for pid in family(keeper):
+    for pid in session(keeper):
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             assert is_confined(pid)
     assert filters(pid_of(start(home, "--no-confine").fork())) == 0

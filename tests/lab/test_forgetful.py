@@ -3,6 +3,7 @@
 import pytest
 import test_state
 from harness import BUILD, GuestError, Home
+from state_guest import ask, start
 
 # Each step of tests/state/forgetful.c, with the test that needs it and that test's arguments.
 STEPS = [
@@ -46,6 +47,12 @@ def test_goes_red_without_its_step(forgetful, tmp_path, step, test):
     print(failure.exconly())
     assert (tmp_path / "forgotten").read_text() == "1", "the test failed before any step was left out"
     assert "timed out" not in str(failure.value)
+
+
+@pytest.mark.parametrize("step", ["cpuid", "regs"])
+def test_source_is_built_whole(forgetful, tmp_path, step):
+    forgetful.env["FORGET"] = step
+    assert ask(start(forgetful, "general")) and (tmp_path / "forgotten").read_text() == "0"
 
 
 def test_stays_green_when_nothing_is_left_out(forgetful, tmp_path):

@@ -5,8 +5,10 @@ import struct
 import time
 
 import pytest
+import state_guest
 from daemon_guest import sh, start
 from harness import BASE_IMAGE, BUILD, Home
+from saved_guest import restore, save
 
 DAY = 86400
 
@@ -14,13 +16,13 @@ DAY = 86400
 class Clock:
     def __init__(self, folder):
         self.folder, self.lead = folder, 0
-        (folder / "lead").write_bytes(bytes(8))
+        (folder / "lead").write_bytes(bytes(16))
         os.mkfifo(folder / "steps")
 
-    def set(self, lead):
+    def set(self, lead, slept=0):
         self.lead = lead
         with open(self.folder / "lead", "r+b") as file:
-            file.write(struct.pack("<q", lead))
+            file.write(struct.pack("<qq", lead, slept))
 
     def announce(self):
         (self.folder / "steps").write_bytes(bytes(8))
@@ -74,3 +76,12 @@ def test_date_that_the_guest_has_set_keeps_its_lead(stepped, clock):
     vm.expect("set")
     clock.set(DAY)
     assert round((int(sh(vm, "date +%s")) - time.time()) / DAY) == 11
+
+
+def test_templates_tsc_goes_on_although_the_hosts_stood_still_in_a_suspend(stepped, clock, tmp_path):
+    source = state_guest.start(stepped, "tsc", flags=["--no-confine"])
+    template = source.template()
+    clock.set(0, slept=DAY)
+    for copy in (template.fork(), restore(stepped, save(template, tmp_path / "saved"), "--no-confine")):
+        ahead = state_guest.ask(copy)["time"] - state_guest.ask(source)["time"]
+        assert DAY * 10**8 < ahead < DAY * 10**10

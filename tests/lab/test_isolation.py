@@ -14,7 +14,7 @@ from typing import NamedTuple
 import pytest
 from harness import Home, Vm
 from net_world import GATEWAY, own_network
-from puppet_guest import until
+from puppet_guest import start, until
 from puppet_host import descriptors, family, keeper_of, pid_of
 
 SYS_KCMP, KCMP_FILE = 312, 0
@@ -25,6 +25,8 @@ USE_DEVICES = (
     f"echo >/dev/ttyS1 && ping -c 1 -W 60 {GATEWAY} >/dev/null"
 )
 ROUTES = ["live", "several", "template", "pool", "waiting", "resettable", "helper", "restored", "nested"]
+
+KVMS_PAGES = "/dev/zero (deleted)"
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -55,6 +57,11 @@ def have_in_common(ours, theirs):
         assert order >= 0, os.strerror(ctypes.get_errno())
         return order == 0
     return True
+
+
+def shared_mappings(pid):
+    """The inode and the name of each."""
+    return re.findall(r"^\S+ ...s \S+ \S+ (\S+) +(.*)$", Path(f"/proc/{pid}/maps").read_text(), re.M)
 
 
 def children(pid):
@@ -204,7 +211,18 @@ def test_no_descriptor_leads_to_a_relative(world, route):
 def test_only_its_own_vcpus_are_mapped_shared(world, route):
     """Each vCPU has its run page, and in a resettable VM its ring of dirty pages."""
     for pid in world.routes[route]:
-        shared = re.findall(r"^\S+ ...s \S+ \S+ \S+ +(.*)$", Path(f"/proc/{pid}/maps").read_text(), re.M)
+        shared = [name for _, name in shared_mappings(pid) if name != KVMS_PAGES]
         vcpus = [held.target for held in world.held[pid] if "kvm-vcpu:" in held.target]
         assert sorted(shared) in (vcpus, vcpus * 2 if route == "resettable" else vcpus)
         assert len(vcpus) <= 1
+
+
+def test_no_generation_inherits_the_pages_that_kvm_maps(home):
+    """With VMX or AVIC each VM has one for its APIC, and so has the keeper's idle VM."""
+    line = [start(home)]
+    for _ in range(3):
+        line.append(line[-1].fork())
+    pids = [keeper_of(line[0]), *map(pid_of, line)]
+    inodes = [inode for pid in pids for inode, name in shared_mappings(pid) if name == KVMS_PAGES]
+    assert len(set(inodes)) == len(inodes)
+    assert inodes or not Path("/sys/module/kvm_intel").exists()

@@ -319,3 +319,11 @@ def test_a_guest_that_never_stops_writing_loses_nothing(home, tmp_path):
     file = save(vm, tmp_path / "vm")
     vm.stop()
     assert sweep(migrate(restore(home, file))) == "right"
+
+
+def test_pause_in_the_last_round_is_refused(vm, home):
+    relay = Relay(vm, home)
+    relay.run_to(STATE)
+    refused(vm.home, "pause", "-n", vm.name, saying="in a migration's last round")
+    relay.cut()
+    assert_stayed(vm, home)

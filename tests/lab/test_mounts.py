@@ -108,5 +108,5 @@ def test_sdk_mounts_users_and_timeouts(home, folder):
             with pytest.raises(hyperfork.Timeout):
                 vm.python(code, timeout=5)
             vm.python("")
-            left = vm.exec(["sh", "-c", "ps -o stat,args | grep '^S.* sleep 30'"]).stdout
+            left = vm.exec(["sh", "-c", "ps -o stat,args | grep '^S *sleep 30'"]).stdout
             assert left.split()[2::3] == [b"300", b"301"]

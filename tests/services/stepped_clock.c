@@ -1,7 +1,7 @@
 /*
  * Linked into lkvm, this lets a test move the host's date without touching the real one. In the folder that
- * STEPPED_CLOCK names, the file "lead" holds the seconds to add, as 64 bits, and the FIFO "steps" stands for
- * the timer that a step cancels.
+ * STEPPED_CLOCK names, the file "lead" holds the seconds to add to the date and to the uptime, as 64 bits
+ * each. The FIFO "steps" stands for the timer that a step cancels.
  */
 #include <fcntl.h>
 #include <stdint.h>
@@ -27,7 +27,7 @@ __attribute__((constructor)) static void map_lead(void)
 {
 	const int fd = open_in_folder("lead");
 
-	lead = mmap(NULL, sizeof(*lead), PROT_READ, MAP_SHARED, fd, 0);
+	lead = mmap(NULL, 2 * sizeof(*lead), PROT_READ, MAP_SHARED, fd, 0);
 	if (lead == MAP_FAILED)
 		abort();
 	close(fd);
@@ -37,8 +37,8 @@ WRAP(int, clock_gettime, clockid_t clock, struct timespec *now)
 {
 	const int result = real_clock_gettime(clock, now);
 
-	if (clock == CLOCK_REALTIME && lead)
-		now->tv_sec += *lead;
+	if ((clock == CLOCK_REALTIME || clock == CLOCK_BOOTTIME) && lead)
+		now->tv_sec += lead[clock == CLOCK_BOOTTIME];
 	return result;
 }
 

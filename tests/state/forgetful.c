@@ -37,7 +37,7 @@ static const struct {
 	{ KVM_SIGNAL_MSI, "vmgenid-interrupt" },
 };
 
-/* A clone inherits its source's count, so only a booted VM has 1. */
+/* A clone inherits its source's count, so only a booted VM has 1. The keeper's idle VM does not count. */
 static unsigned int vms_created;
 
 static char *mark;
@@ -92,7 +92,7 @@ int __wrap_ioctl(int fd, unsigned long request, void *argument)
 	if (request == KVM_SET_SREGS2 && forgets("task-register"))
 		return set_sregs_but_task_register(fd, *(struct kvm_sregs2 *)argument);
 	result = __real_ioctl(fd, request, argument);
-	if (request == KVM_CREATE_VM && result >= 0)
+	if (request == KVM_SET_TSS_ADDR && result >= 0)
 		vms_created++;
 	return result;
 }

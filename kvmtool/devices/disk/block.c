@@ -67,9 +67,22 @@ static struct slice all_of(const struct buffers *buffers)
 	return (struct slice){ buffers->parts, 0, buffers->size };
 }
 
+static void tell_of_memory(struct vm *vm, struct block *block)
+{
+	const struct store *store = &block->store;
+
+	if (block->has_told_of_memory || !store->count || !store->layers[store->count - 1]->in_memory)
+		return;
+	block->has_told_of_memory = true;
+	console_notice(vm, "Writes to disk %u now take memory, since %s was removed or cannot be used",
+	               block->index, store->scratch);
+}
+
 /* A driver that cannot ask for a flush counts on each write being durable. */
 static uint8_t finish_change(struct vm *vm, struct block *block, int result)
 {
+	if (result == 0)
+		tell_of_memory(vm, block);
 	if (result == 0 && !virtio_has_feature(&block->virtio, VIRTIO_BLK_F_FLUSH))
 		result = store_flush(&block->store);
 	return status_of(vm, block, result);

@@ -10,7 +10,7 @@ struct block {
 	struct virtio virtio;
 	struct virtio_blk_config config;
 	unsigned int index;
-	bool booted;
+	bool booted, has_told_of_memory;
 	int last_error; /* each cause is logged only once in a row */
 	struct store store;
 };

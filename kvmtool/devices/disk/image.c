@@ -160,6 +160,21 @@ static int fail_to_lock(const struct image *image, struct error *error)
 	return -1;
 }
 
+/* A lock with no pid belongs to an open description, as ours and QEMU's do. */
+int image_check_replaceable(int folder, const char *name, const char *shown, struct error *error)
+{
+	struct flock lock = { .l_type = F_WRLCK, .l_len = IN_USE_BYTE + 1 };
+	int fd = openat(folder, name, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+	const bool is_used =
+		fd >= 0 && fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK && lock.l_pid == -1;
+
+	fd_close(&fd);
+	return is_used ? fail(error,
+	                      "%s is in use by a VM; name another file, or stop that VM and its clones",
+	                      shown)
+	               : 0;
+}
+
 bool image_is_in_use(const struct image *image)
 {
 	return find_lock(image->writer.fd, IN_USE_BYTE).l_type != F_UNLCK;

@@ -41,6 +41,9 @@ void image_unlock_reader(const struct image *image);
 /* From now on, nothing is merged into the image while `reader` is open anywhere. */
 int image_mark_in_use(const struct image *image, struct error *error);
 
+/* For whoever is about to replace a file. It fails if a VM, ours or QEMU's, has the file as a disk. */
+int image_check_replaceable(int folder, const char *name, const char *shown, struct error *error);
+
 /* Needs the writer. */
 bool image_is_in_use(const struct image *image);
 

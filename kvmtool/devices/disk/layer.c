@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -81,8 +82,13 @@ struct layer *layer_create(int reader, int writer, uint64_t disk_size, bool dura
 struct layer *layer_create_unnamed(const char *folder, uint64_t disk_size)
 {
 	int writer = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600), reader = -1;
+	const bool in_memory = writer < 0 && (errno == ENOENT || errno == EACCES);
+	struct layer *layer;
 	char path[PATH_MAX];
 
+	/* If the folder has been removed, a confined VM could not use a new one, so the layer goes in RAM. */
+	if (in_memory)
+		writer = memfd_create("lkvm-layer", MFD_CLOEXEC);
 	if (writer >= 0)
 		reader = io_reopen_for_reading(writer);
 	if (reader < 0) {
@@ -94,7 +100,10 @@ struct layer *layer_create_unnamed(const char *folder, uint64_t disk_size)
 		reader = open(path, O_RDONLY | O_CLOEXEC);
 		unlink(path);
 	}
-	return layer_create(reader, writer, disk_size, false);
+	layer = layer_create(reader, writer, disk_size, false);
+	if (layer)
+		layer->in_memory = in_memory;
+	return layer;
 }
 
 static int check_file(const struct layer *layer)

@@ -24,7 +24,8 @@ struct layer {
 	/* A bit for each page of the map. The second is NULL unless the layer is durable. */
 	uint8_t *used, *uncommitted;
 	bool unsynced;
-	uint64_t wear; /* at least the space that writes have taken, in all its lives */
+	bool in_memory; /* since its folder is gone */
+	uint64_t wear;  /* at least the space that writes have taken, in all its lives */
 
 	/* The journal's */
 	uint64_t number;

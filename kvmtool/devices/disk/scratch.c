@@ -24,7 +24,10 @@ int scratch_find(char **path, struct error *error)
 	            folder, strerror(errno));
 }
 
-/* Anyone can make a folder of this name first. The lock keeps systemd-tmpfiles from clearing it away. */
+/*
+ * Anyone can make a folder of this name first. The lock keeps systemd-tmpfiles from clearing it away, and the
+ * file keeps other cleaners from taking it for empty.
+ */
 static int open_private(const char *path, uid_t user, struct error *error)
 {
 	struct stat folder;
@@ -45,6 +48,8 @@ static int open_private(const char *path, uid_t user, struct error *error)
 	}
 	fchmod(fd, 0700);
 	flock(fd, LOCK_SH | LOCK_NB);
+	mknodat(fd, "in-use", S_IFREG | 0600, 0);
+	utimensat(fd, "in-use", NULL, AT_SYMLINK_NOFOLLOW);
 	return fd;
 }
 
