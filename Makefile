@@ -1,8 +1,10 @@
 # make          the monitor, the guest kernel and the base image
+# make programs the same without the kernel and the image
+# make dist     a wheel and a tarball, in build/dist
 # make demo     boot a guest and clone it
 # make test     linters and all tests
 # make bench    speed figures against their targets
-# make fuzz, make fault-sweep, make soak    the long checks
+# make fuzz, make fault-sweep, make soak, make test-intel, make test-hosts    the long checks
 #
 # KERNEL_SOURCE names a kernel tree or archive to use in place of Debian's.
 
@@ -11,12 +13,14 @@ MAKEFLAGS += --no-builtin-rules
 export KERNEL_SOURCE
 
 CFLAGS ?= -O2 -g
-WARNINGS := -Wall -Wextra -Werror
-C_FLAGS = -std=gnu11 -D_GNU_SOURCE $(WARNINGS) $(CFLAGS)
+# A newer compiler has new warnings, which must not stop a user's build. `make test` sets this.
+WERROR ?=
+WARNINGS := -Wall -Wextra $(WERROR)
+C_FLAGS = -std=gnu11 -D_GNU_SOURCE -isystem compat $(WARNINGS) $(CFLAGS)
 MONITOR_INCLUDES := -iquote kvmtool -iquote build/obj
 # Each mapping slows both fork(2) and KVM_CREATE_VM, and shared libraries bring many.
 MONITOR_LINK ?= -static-pie
-MONITOR_LIBRARIES := -ljansson -lseccomp -lxxhash -pthread
+MONITOR_LIBRARIES := -ljansson -lseccomp -lxxhash -pthread -lutil
 GUEST_CC = $(CC) $(C_FLAGS) -static -s -ffunction-sections -Wl,--gc-sections
 BARE_METAL_ENTRY = start
 BARE_METAL_CC = $(CC) -std=gnu11 $(WARNINGS) -O2 -iquote kvmtool -ffreestanding -nostdlib -static -fno-pie -no-pie \
@@ -31,16 +35,23 @@ OVERLAY := $(addprefix build/guest/overlay/,bin/fork bin/done bin/timer-reset bi
 GUEST_PYTHON := $(addprefix build/guest/python/,hyperfork_guest.py libhyperfork-guest.so)
 BUILDER := build/lkvm-image build/guest/init $(OVERLAY) $(GUEST_PYTHON)
 
-.PHONY: all clean setup-build setup-python setup-test FORCE
-all: build/lkvm build/guest/bzImage build/guest/base.cpio $(OVERLAY)
+SETUPS := $(addprefix setup-,build kernel python test intel dist)
+
+.PHONY: all programs clean $(SETUPS) FORCE
+all: programs build/guest/bzImage build/guest/base.cpio
+programs: build/lkvm $(OVERLAY)
 
 clean:
 	rm -rf build
 
-setup-build setup-python setup-test: setup-%:
+$(SETUPS): setup-%:
 	@scripts/setup $*
-setup-python: | setup-build
-setup-test: | setup-python
+# Only one can use apt at a time.
+setup-kernel: | setup-build
+setup-python: | setup-kernel
+setup-dist: | setup-python
+setup-test: | setup-dist
+setup-intel: | setup-test
 
 build/obj/%.o: kvmtool/%.c | setup-build build/obj/dsdt.h
 	@mkdir -p $(@D)
@@ -60,7 +71,7 @@ build/lkvm: $(MONITOR_OBJECTS)
 -include $(MONITOR_OBJECTS:.o=.d)
 
 # The script knows its own inputs, and touches the result only if that changes.
-build/guest/bzImage: FORCE | setup-build
+build/guest/bzImage: FORCE | setup-kernel
 	@guest-image/build-kernel $(@D) $${KERNEL_SOURCE:+"$$KERNEL_SOURCE"}
 
 build/guest/overlay/bin/%: guest-tools/%.c $(PORT) | setup-build

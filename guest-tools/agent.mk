@@ -2,7 +2,7 @@ AGENT := $(addprefix build/guest/overlay/,bin/hyperfork-agent etc/init.d/S10hype
 
 OVERLAY += $(AGENT)
 BUILDER += $(AGENT)
-all build/lkvm-image: $(AGENT)
+programs build/lkvm-image: $(AGENT)
 
 build/guest/overlay/bin/hyperfork-agent: $(wildcard guest-tools/agent/*.[ch]) $(SYSTEM) $(PORT) | setup-build
 	@mkdir -p $(@D)

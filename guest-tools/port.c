@@ -104,10 +104,10 @@ static void drain_console(void)
 	/* The terminal stops a background job that waits for it, unless this signal is blocked. */
 	sigemptyset(&stop);
 	sigaddset(&stop, SIGTTOU);
-	pthread_sigmask(SIG_BLOCK, &stop, &before);
+	sigprocmask(SIG_BLOCK, &stop, &before);
 	TEMP_FAILURE_RETRY(tcdrain(STDOUT_FILENO));
 	TEMP_FAILURE_RETRY(tcdrain(STDERR_FILENO));
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	sigprocmask(SIG_SETMASK, &before, NULL);
 }
 
 /* Crediting the seed also readies a generator that was not ready, which RNDRESEEDCRNG requires. */

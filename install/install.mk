@@ -1,4 +1,5 @@
 # make install    lkvm and its images under PREFIX, itself under DESTDIR; make uninstall removes them
+# make dist       a wheel and a tarball of the same, in build/dist
 # make deb        the same as build/hyperfork.deb
 
 PREFIX ?= /usr/local
@@ -30,4 +31,34 @@ build/hyperfork.deb: $(INSTALL_SOURCES)
 
 lint: lint-install
 lint-install: | setup-test
-	shellcheck install/place install/make-deb install/completion.bash
+	shellcheck install/place install/make-deb install/make-dist install/build-slirp install/completion.bash
+
+# The helpers of `make dist` are linked statically, as lkvm is, so that they run on any distribution.
+STATIC := build/static
+STATIC_PROGRAMS := $(addprefix $(STATIC)/,lkvm-nat lkvm-serve lkvm-image launcher)
+
+.PHONY: dist
+dist: build/dist
+
+build/dist: $(INSTALL_SOURCES) $(STATIC_PROGRAMS) $(wildcard python/*.toml python/hyperfork/* docs/*) | setup-python
+	install/make-dist $@ $(INSTALLED)
+
+$(STATIC)/libslirp.a: install/build-slirp | setup-dist
+	@mkdir -p $(@D)
+	install/build-slirp $@
+
+# The linker warns of GLib's look-ups of users, which libslirp never asks for, and of getaddrinfo; see serve/address.c.
+$(STATIC)/lkvm-nat: $(NAT_PARTS) $(STATIC)/libslirp.a
+	$(CC) $(CFLAGS) -static-pie -o $@ $^ -lglib-2.0 -lpcre2-8 -lseccomp -lm -pthread
+
+$(STATIC)/lkvm-serve: $(SERVE_OBJECTS) build/obj/serve/monitor.a
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) -static-pie -o $@ $^ -levent $(MONITOR_LIBRARIES)
+
+$(STATIC)/lkvm-image: build/lkvm-image
+	@mkdir -p $(@D)
+	/usr/bin/python3 -m zipapp $< -p '/usr/bin/env python3' -o $@
+
+$(STATIC)/launcher: install/launcher.c | setup-build
+	@mkdir -p $(@D)
+	$(GUEST_CC) -o $@ $<

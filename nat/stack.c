@@ -150,7 +150,11 @@ static int list_sockets(struct stack *stack)
 
 	stack->polled_count = 0;
 	add_socket(stack->link, SLIRP_POLL_IN, stack);
+#if SLIRP_CHECK_VERSION(4, 9, 0)
+	slirp_pollfds_fill_socket(stack->slirp, &timeout, add_socket, stack);
+#else
 	slirp_pollfds_fill(stack->slirp, &timeout, add_socket, stack);
+#endif
 	return (int)timeout;
 }
 

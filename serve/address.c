@@ -3,8 +3,10 @@
 #include <errno.h>
 #include <event2/event.h>
 #include <netinet/tcp.h>
+#include <nss.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 
 #include "base/diag.h"
 #include "base/error.h"
@@ -28,6 +30,9 @@ static struct addrinfo *resolve(const char *flag, const char *address)
 		usage_error(&(struct syntax){ .command = "serve" },
 		            "--%s takes an address such as 8080, 0.0.0.0:8080 or [::1]:8080, not '%s'", flag,
 		            address);
+	/* The static build, which has no loader, cannot use the host's other name services. */
+	if (!getauxval(AT_BASE))
+		__nss_configure_lookup("hosts", "files dns");
 	code = getaddrinfo(host, port, &hints, &found);
 	if (code)
 		die(EXIT_FATAL, "cannot look up '%s': %s; give --%s an address of this host", host,

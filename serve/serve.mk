@@ -1,7 +1,7 @@
 # lkvm-serve is a program of its own, so that libevent and the resolver stay out of every VM's process.
 SERVE_OBJECTS := $(patsubst %.c,build/obj/%.o,$(wildcard serve/*.c))
 
-all: build/lkvm-serve
+programs: build/lkvm-serve
 
 build/obj/serve/%.o: serve/%.c | setup-build
 	@mkdir -p $(@D)

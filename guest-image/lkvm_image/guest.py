@@ -9,6 +9,8 @@ from .report import BuildError, warn
 from .tree import Tree, link
 
 PYTHON_FILES = ("python/hyperfork_guest.py", "python/libhyperfork-guest.so")
+# The overlay has these too, unless it came in a wheel.
+LINKS = {"/fork": "bin/fork", "/done": "bin/done", "/reset": "bin/timer-reset"}
 # A program such as busybox goes by the name that it is started under.
 OWN_INIT = "/etc/hyperfork/init"
 
@@ -21,6 +23,9 @@ class GuestFiles:
 
     def add_tools(self, tree: Tree, pythons: list[Python]) -> None:
         local.add(tree, self._source("overlay"), "/")
+        for path, target in LINKS.items():
+            if tree.get(f"/{target}"):
+                tree.add(path, link(target))
         for python in pythons:
             for source in map(self._source, PYTHON_FILES):
                 local.add(tree, source, f"{python.site}/{source.name}")

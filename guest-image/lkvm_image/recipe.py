@@ -2,11 +2,16 @@
 
 import difflib
 import re
-import tomllib
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from .report import MIB, BuildError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 KEYS = (
     "from",

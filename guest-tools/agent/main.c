@@ -115,11 +115,11 @@ static int serve_guest(void)
 
 static int serve_socket(const char *path)
 {
+	static struct lasting_state lasting;
 	int listener = listen_privately(path);
 
 	if (listener >= 0)
-		serve(-1, listener,
-		      &(struct identity){ .lasting = &(struct lasting_state){ .generation = 0 } }, NULL);
+		serve(-1, listener, &(struct identity){ .lasting = &lasting }, NULL);
 	complain("cannot listen on %s", path);
 	return 1;
 }

@@ -17,5 +17,5 @@ int memory_settle_root(bool keep_ramfs);
 /* Mounts that folder, or else a new tmpfs, as SCRATCH_FOLDER. */
 void memory_mount_scratch(int folder_in_root);
 
-/* Mounts a new part of SCRATCH_FOLDER, in which every user can make files. */
+/* Mounts a new part of SCRATCH_FOLDER. */
 void memory_mount_folder(const char *path, mode_t mode);

@@ -1,4 +1,4 @@
-all: build/guest/rootfs-init build/guest/init
+programs: build/guest/rootfs-init build/guest/init
 
 build/guest/rootfs-init: guest-tools/rootfs/init.c kvmtool/cli/rootfs_abi.h $(PORT) | setup-build
 	@mkdir -p $(@D)

@@ -71,7 +71,8 @@ class Batch(Generic[Item, Result]):
         try:
             yield
         except Exception as error:
-            error.add_note(f"while mapping item {index}")
+            # This is add_note(), which Python 3.10 lacks.
+            vars(error).setdefault("__notes__", []).append(f"while mapping item {index}")
             raise
 
     def end_clones(self) -> Steps[None]:

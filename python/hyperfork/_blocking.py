@@ -5,13 +5,16 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable
 from concurrent import futures
-from typing import Concatenate, ParamSpec, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar, overload
 
 from . import _boot, _machine
 from ._batch import Batch, Item, Result
 from ._handles import Group, Handle
 from ._machine import Machine, Resettable, leave
 from ._steps import Steps, run
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -1,9 +1,14 @@
 """What the blocking and asyncio classes have in common: all that never waits."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Generic, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Generic, TypeVar, overload
 
 from ._machine import Machine
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class Handle:

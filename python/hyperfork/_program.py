@@ -13,16 +13,27 @@ from ._steps import Deadline, Steps, naps
 
 File: TypeAlias = str | os.PathLike[str]
 
+REAL_PROGRAM = "lib/hyperfork/lkvm"
 HOW_TO_INSTALL = (
-    "It is a native program, and pip does not install it. In a checkout of HyperFork, run `make` and "
-    "`sudo make install`; or set LKVM to the path of its build/lkvm."
+    "It is a native program, which only the wheel from `make dist` brings. Install that; or in a checkout of "
+    "HyperFork, run `make` and `sudo make install`; or set LKVM to the path of its build/lkvm."
 )
+
+
+def _bundled() -> Path | None:
+    """A wheel from `make dist` puts lkvm under the same prefix as this package."""
+    package = Path(__file__).resolve().parent
+    programs = (folder / REAL_PROGRAM for folder in package.parents if (package / "has-lkvm").exists())
+    return next((program for program in programs if program.is_file()), None)
 
 
 def find() -> Path:
     chosen = os.environ.get("LKVM")
-    if found := shutil.which(chosen or "lkvm"):
-        return Path(found).resolve()
+    if found := shutil.which(chosen or _bundled() or "lkvm"):
+        # The wheel's command only starts the real one, which has the guest's files beside it.
+        program = Path(found).resolve()
+        real = program.parent.parent / REAL_PROGRAM
+        return real if real.is_file() and not (program.parent / "guest").is_dir() else program
     cause = f"LKVM is {chosen!r}, which is not the lkvm program" if chosen else "lkvm is not on the PATH"
     raise NotInstalled(f"{cause}. {HOW_TO_INSTALL}")
 

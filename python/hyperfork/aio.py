@@ -5,13 +5,16 @@ from __future__ import annotations
 import asyncio
 import functools
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from . import _boot, _machine
 from ._batch import Batch, Item, Result
 from ._handles import Group, Handle
 from ._machine import Machine, Resettable, leave
 from ._steps import Steps, Wait
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 __all__ = ["Clones", "Opening", "Vm", "attach", "boot", "restore"]
 
