@@ -2,14 +2,15 @@
 TEST_INPUTS := build/guest/python.cpio build/tests/images/base.ext4
 include $(wildcard tests/*/*.mk)
 
-C_FILES := $(shell find $(wildcard kvmtool nat serve guest-tools experiments tests) -name '*.[ch]')
-SCRIPTS = $(shell grep -rlIE '^.!/(usr/bin/env bash|bin/sh)$$' --exclude='*.py' --exclude-dir=__pycache__ .ci scripts guest-image experiments tests)
+C_FILES := $(shell find $(wildcard kvmtool nat serve guest-tools experiments install tests) -name '*.[ch]')
+SCRIPTS = $(shell grep -rlIE '^.!/(usr/bin/env bash|bin/sh|bin/busybox sh)$$' --exclude='*.py' --exclude-dir=__pycache__ .ci scripts guest-image experiments tests)
 TIDY_STAMPS := $(patsubst %.c,build/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
 .PHONY: test test-host test-lab test-inputs lint
+test: export WERROR = -Werror
 test:
 	@$(MAKE) --no-print-directory -j2 test-inputs
-	@$(MAKE) --no-print-directory -j2 --old-file=test-inputs test-lab test-host lint
+	@$(MAKE) --no-print-directory -j2 --old-file=test-inputs test-lab test-host test-intel-short lint
 
 test-host: test-inputs
 	$(PYTHON) -m pytest --ignore tests/lab tests
@@ -32,7 +33,7 @@ build/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy build/obj/dsdt.h | set
 	@clang-tidy --quiet $< -- -std=gnu11 -D_GNU_SOURCE $(MONITOR_INCLUDES) $(TIDY_FLAGS) >$@ 2>&1 || { cat $@; false; }
 
 lint: $(TIDY_STAMPS) | setup-test
-	@clang-format --dry-run --Werror $(C_FILES)
+	@clang-format --dry-run --Werror $(C_FILES) $(wildcard compat/*.h compat/*/*.h)
 	shellcheck $(SCRIPTS)
 	build/venv/bin/ruff check
 	build/venv/bin/ruff format --check
