@@ -1,4 +1,4 @@
-"""The memory that `lkvm cp` and the monitor need for a large file, against a small one."""
+"""How `lkvm cp` scales: its memory for a large file, and its time for many files."""
 
 import ctypes
 import filecmp
@@ -12,10 +12,11 @@ from pathlib import Path
 
 from harness import GuestError, Home
 
-from .measure import process_kib, progress
+from .measure import now_ms, process_kib, progress
 from .table import Baseline, Row, row
 
 SMALL_MIB, LARGE_MIB = 1, 100
+FEW_FILES, MANY_FILES = 1000, 10000
 MOST_RUNS = 3
 TARGET = 1.25
 PTRACE_TRACEME, PTRACE_CONT, PTRACE_SETOPTIONS, PTRACE_O_TRACEEXIT = 0, 7, 0x4200, 0x40
@@ -71,7 +72,25 @@ def round_trip(home: Home, mib: int) -> dict[str, int]:
     return peaks
 
 
+def ms_for_each_file(count: int) -> float:
+    with Home() as home:
+        vm = home.boot("-m", 512)
+        vm.sh(f"mkdir /many && seq {count} | (cd /many && split -l 1 -a 4)")
+        start = now_ms()
+        home.lkvm("cp", f"{vm.name}:/many", home.path / "many")
+        elapsed = now_ms() - start
+        if len(os.listdir(home.path / "many")) != count:
+            raise GuestError("files are missing")
+    return elapsed / count
+
+
 def run(runs: int) -> Iterator[Row]:
+    times = [
+        (ms_for_each_file(FEW_FILES), ms_for_each_file(MANY_FILES))
+        for _ in progress(range(min(runs, MOST_RUNS)), "cp of many files")
+    ]
+    few = Baseline(f"{FEW_FILES} files", statistics.median(few for few, _ in times))
+    yield row(f"cp of {MANY_FILES} files out: each file", [many for _, many in times], few, TARGET)
     with Home() as home:
         rounds = progress(range(min(runs, MOST_RUNS)), "cp")
         pairs = [(round_trip(home, SMALL_MIB), round_trip(home, LARGE_MIB)) for _ in rounds]
