@@ -11,6 +11,7 @@
 #include "base/util.h"
 #include "control/protocol.h"
 #include "keeper.h"
+#include "wrap.h"
 
 enum { WITH_FILE = 0x80, AS_CHILD = 0x40, AS_PARENT = 0x20, CHOICE = 0x1f };
 
@@ -23,6 +24,16 @@ static void adopt(enum peer peer, int fd)
 {
 	if (fd >= 0)
 		require(dup3(fd, fd_of(peer), O_CLOEXEC) >= 0 && close(fd) == 0);
+}
+
+/* A fork's last pipe is for the clone's report. A clone gives up unless its source is there to read that. */
+WRAP(int, pipe2, int ends[2], int flags)
+{
+	const int result = real_pipe2(ends, flags);
+
+	if (result == 0)
+		require(dup3(ends[0], fd_of(PEERS), O_CLOEXEC) >= 0);
+	return result;
 }
 
 int peer_pair(enum peer peer, int type)
