@@ -5,7 +5,13 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
-int kvm_pages_create_vcpu(int vm, unsigned int index);
-int kvm_pages_set_task_state(int vm, uint64_t address);
+/* It starts zeroed. Clones inherit it, and skip the search for pages that this host does not map. */
+struct kvm_pages {
+	bool none_for_vcpu, none_for_task_state;
+};
+
+int kvm_pages_create_vcpu(struct kvm_pages *pages, int vm, unsigned int index);
+int kvm_pages_set_task_state(struct kvm_pages *pages, int vm, uint64_t address);

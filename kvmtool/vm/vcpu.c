@@ -149,7 +149,7 @@ static int create_one(struct vm *vm, unsigned int index, const pthread_attr_t *a
 	vcpu->index = index;
 	vcpu->running = vcpu->has_run = false;
 	vcpu->first_run = 0;
-	vcpu->fd = kvm_pages_create_vcpu(vm->fd, index);
+	vcpu->fd = kvm_pages_create_vcpu(&vm->kvm_pages, vm->fd, index);
 	if (vcpu->fd < 0)
 		return fail_errno(error, "cannot create vCPU %u", index);
 	/* In a clone this mapping would still be the source's vCPU, and keep the source's VM alive. */

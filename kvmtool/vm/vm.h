@@ -21,6 +21,7 @@
 #include "devices/virtio/virtio.h"
 #include "family/line.h"
 #include "saved/requests.h"
+#include "vm/kvm_pages.h"
 #include "vm/loop.h"
 #include "vm/ram.h"
 #include "vm/vcpu.h"
@@ -29,6 +30,7 @@
 struct vm {
 	/* Guest state */
 	struct ram ram;
+	struct kvm_pages kvm_pages;
 	struct machine_state machine;
 	struct device_state devices;
 	struct virtio_bus virtio; /* its devices hold host resources too */

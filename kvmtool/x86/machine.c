@@ -73,7 +73,7 @@ int machine_open_anchor(int kvm)
 	int vm = ioctl(kvm, KVM_CREATE_VM, 0), vcpu = -1;
 
 	if (vm >= 0 && enable(vm, KVM_CAP_SPLIT_IRQCHIP, IOAPIC_PINS) == 0)
-		vcpu = kvm_pages_create_vcpu(vm, 0);
+		vcpu = kvm_pages_create_vcpu(&(struct kvm_pages){ 0 }, vm, 0);
 	fd_close(&vm);
 	return vcpu;
 }
@@ -116,7 +116,7 @@ int machine_create(struct vm *vm, struct error *error)
 	    machine_set_memory(vm, vm->dirty.has_rings, error) < 0)
 		return -1;
 	/* Without the last two, a pending page fault's address or a triple fault would not be saved. */
-	if (kvm_pages_set_task_state(vm->fd, VMX_TSS_ADDRESS) < 0 ||
+	if (kvm_pages_set_task_state(&vm->kvm_pages, vm->fd, VMX_TSS_ADDRESS) < 0 ||
 	    (vm->dirty.has_rings && close_banks(vm->fd) < 0) ||
 	    enable(vm->fd, KVM_CAP_SPLIT_IRQCHIP, IOAPIC_PINS) < 0 ||
 	    enable(vm->fd, KVM_CAP_EXCEPTION_PAYLOAD, 1) < 0 ||
