@@ -75,7 +75,7 @@ def round_trip(home: Home, mib: int) -> dict[str, int]:
 def ms_for_each_file(count: int) -> float:
     with Home() as home:
         vm = home.boot("-m", 512)
-        vm.sh(f"mkdir /many && seq {count} | (cd /many && split -l 1 -a 4)")
+        vm.sh(f"mkdir /many; i=0; while [ $i -lt {count} ]; do echo $i >/many/$i; i=$((i + 1)); done")
         start = now_ms()
         home.lkvm("cp", f"{vm.name}:/many", home.path / "many")
         elapsed = now_ms() - start
