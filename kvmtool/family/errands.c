@@ -13,6 +13,7 @@
 #include "devices/net/card.h"
 #include "devices/net/tap_maker.h"
 #include "devices/net/user_host.h"
+#include "family/proc.h"
 
 /* More than the line can hold, and yet an end to a flood, so that deadlines are kept. */
 enum { BATCH = 4096 };
@@ -60,12 +61,9 @@ static int open_to_read(const char *format, int number, struct error *error)
 	return fd < 0 ? fail_errno(error, "the keeper cannot open %s", path) : fd;
 }
 
-/* In a /proc of another pid namespace, the number would stand for some other process. */
 static int open_pagemap(struct errand *errand)
 {
-	char self[16] = "";
-
-	if (readlink("/proc/self", self, sizeof(self) - 1) < 0 || strtol(self, NULL, 10) != getpid())
+	if (!proc_has_own_pids())
 		return refuse(errand);
 	return open_to_read("/proc/%d/pagemap", errand->sender, &errand->answer.error);
 }

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "family/proc.h"
 
 struct order {
 	pid_t pid;
@@ -23,14 +24,6 @@ static long read_own_rank(void)
 	(void)!read(fd, text, sizeof(text) - 1);
 	fd_close(&fd);
 	return strtol(text, NULL, 10);
-}
-
-/* In a /proc of another pid namespace, a number would stand for some other process. */
-static bool sees_own_pids(void)
-{
-	char self[16] = "";
-
-	return readlink("/proc/self", self, sizeof(self) - 1) > 0 && strtol(self, NULL, 10) == getpid();
 }
 
 static void set_rank(pid_t pid, int rank)
@@ -48,7 +41,7 @@ static void set_rank(pid_t pid, int rank)
 /* No VM is ranked below what the family was started with. */
 static noreturn void serve(int orders, const struct confinement *confinement)
 {
-	const bool can_rank = sees_own_pids();
+	const bool can_rank = proc_has_own_pids();
 	const long least = read_own_rank();
 	struct order order;
 	struct error ignored;
