@@ -3,8 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
+#include <limits.h>
 #include <signal.h>
-#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,57 +15,89 @@
 
 enum { STATUS_SIGNAL = 128 };
 
-static pid_t spawn_as_real_user(char *const argv[], const int streams[3], const char *terminal)
+static int set_streams(const int streams[3], const char *terminal)
 {
-	posix_spawn_file_actions_t actions;
-	posix_spawnattr_t attributes;
-	sigset_t all, none;
-	pid_t child;
-	int code = 0;
+	for (int stream = 0; stream < 3; stream++) {
+		const bool is_given = !terminal && streams[stream] >= 0;
+		int fd = is_given ? streams[stream] : open(terminal ?: "/dev/null", O_RDWR | O_CLOEXEC);
 
-	sigfillset(&all);
-	sigemptyset(&none);
-	posix_spawnattr_init(&attributes);
-	posix_spawnattr_setsigdefault(&attributes, &all);
-	posix_spawnattr_setsigmask(&attributes, &none);
-	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_RESETIDS |
-	                                              POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
-	posix_spawn_file_actions_init(&actions);
-	for (int stream = 0; stream < 3 && !code; stream++) {
-		if (terminal || streams[stream] < 0)
-			code = posix_spawn_file_actions_addopen(&actions, stream, terminal ?: "/dev/null",
-			                                        O_RDWR, 0);
-		else
-			code = posix_spawn_file_actions_adddup2(&actions, streams[stream], stream);
+		if (fd < 0 || dup2(fd, stream) < 0 || fcntl(stream, F_SETFD, 0) < 0)
+			return -1;
 	}
-	if (!code)
-		code = posix_spawnp(&child, argv[0], &actions, &attributes, argv, environ);
-	posix_spawn_file_actions_destroy(&actions);
-	posix_spawnattr_destroy(&attributes);
+	return 0;
+}
+
+static int become(const struct account *account)
+{
+	if (setgroups(account->group_count, account->groups) < 0 || setgid(account->group) < 0)
+		return -1;
+	return setuid(account->user);
+}
+
+static void reset_signals(void)
+{
+	sigset_t none;
+
+	for (int number = 1; number < NSIG; number++)
+		signal(number, SIG_DFL);
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+/* execvp(3) would hand a file that is no program to the shell. Docker refuses one, and so do we. */
+static void execute(char *const argv[])
+{
+	const char *folder = getenv("PATH") ?: "/bin:/usr/bin", *end;
+	char path[PATH_MAX];
+	int code = ENOENT;
+
+	if (strchr(argv[0], '/') || !*argv[0]) {
+		execv(argv[0], argv);
+		return;
+	}
+	do {
+		end = strchrnul(folder, ':');
+		snprintf(path, sizeof(path), "%.*s%s%s", (int)(end - folder), folder,
+		         end == folder ? "" : "/", argv[0]);
+		execv(path, argv);
+		if (errno == EACCES)
+			code = EACCES;
+		else if (errno != ENOENT && errno != ENOTDIR)
+			return;
+		folder = end + 1;
+	} while (*end);
 	errno = code;
-	return code ? -1 : child;
 }
 
 /*
- * posix_spawn(3) can only make a program's effective ids its real ones. So the worker takes the user's as its
- * real ids for a moment. It goes back to root's, or the user could kill it.
+ * Only the child takes the user's ids, or the command could kill the worker. posix_spawn(3) cannot do that.
+ * The child shares the worker's memory until it executes, and reports a failure there.
  */
 pid_t spawn(char *const argv[], const int streams[3], const char *terminal, const struct account *account)
 {
-	const uid_t own = getuid();
-	pid_t child = -1;
-	int code;
+	volatile int code = 0;
+	pid_t child;
 
 	oom_rank_as_command();
-	if (!account || (setgroups(account->group_count, account->groups) == 0 &&
-	                 setresgid(account->group, -1, -1) == 0 && setresuid(account->user, -1, -1) == 0))
-		child = spawn_as_real_user(argv, streams, terminal);
-	code = errno;
-	if (account)
-		(void)!setresuid(own, -1, -1);
+	// NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
+	child = vfork();
+	if (child == 0) {
+		if (setsid() >= 0 && set_streams(streams, terminal) == 0 &&
+		    (!account || become(account) == 0)) {
+			reset_signals();
+			execute(argv);
+		}
+		code = errno;
+		_exit(EXIT_FAILURE);
+	}
+	// NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
+	if (child < 0)
+		code = errno;
+	else if (code)
+		waitpid(child, NULL, 0);
 	oom_rank_as_agent();
 	errno = code;
-	return child;
+	return code ? -1 : child;
 }
 
 int exit_status(int wait_status)

@@ -115,7 +115,10 @@ def test_recipes_user_has_its_folders_and_runs_the_images_command(with_user):
     assert sh(with_user, "touch ./f ~/f; pwd; ! touch /etc/f 2>/dev/null") == "/work"
     with_user.send("echo I am $(id -un) in $HOME >/dev/stdout\n")
     with_user.expect("I am app in /home/app")
-    assert attempt(with_user, "kill -9 $PPID").returncode == 1
+
+
+def test_users_command_can_never_kill_the_agent(with_user):
+    assert {attempt(with_user, "kill -9 $PPID").returncode for _ in range(10)} == {1}
 
 
 @pytest.mark.parametrize(("user", "cause"), [("nemo", "has no user 'nemo'"), ("app:x", "has no group 'x'")])
