@@ -29,8 +29,8 @@ BARE_METAL_CC = $(CC) -std=gnu11 $(WARNINGS) -O2 -iquote kvmtool -ffreestanding 
 PYTHON := build/venv/bin/python
 
 MONITOR_OBJECTS := $(patsubst kvmtool/%.c,build/obj/%.o,$(wildcard kvmtool/*/*.c kvmtool/*/*/*.c))
-PORT := guest-tools/port.c $(wildcard guest-tools/*.h) kvmtool/devices/fork_port_abi.h
-SYSTEM := $(wildcard guest-tools/system/*.[ch]) kvmtool/control/agent_abi.h
+PORT := guest-tools/port.c $(wildcard guest-tools/*.h) kvmtool/protocol/fork_port_abi.h
+SYSTEM := $(wildcard guest-tools/system/*.[ch]) kvmtool/protocol/agent_abi.h
 OVERLAY := $(addprefix build/guest/overlay/,bin/fork bin/done bin/timer-reset bin/checkpoint bin/rewind fork done reset)
 GUEST_PYTHON := $(addprefix build/guest/python/,hyperfork_guest.py libhyperfork-guest.so)
 BUILDER := build/lkvm-image build/guest/init $(OVERLAY) $(GUEST_PYTHON)
@@ -58,7 +58,7 @@ build/obj/%.o: kvmtool/%.c | setup-build build/obj/dsdt.h
 	@echo "CC $<"
 	@$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -fPIE -MMD -MP -c -o $@ $<
 
-build/obj/dsdt.h: kvmtool/x86/dsdt.asl kvmtool/x86/layout.h | setup-build
+build/obj/dsdt.h: kvmtool/platform/pc/dsdt.asl kvmtool/platform/pc/layout.h | setup-build
 	@mkdir -p $(@D)
 	$(CC) -E -P -x c -iquote kvmtool -o build/obj/dsdt.asl $<
 	iasl -we -vs -tc -p build/obj/dsdt build/obj/dsdt.asl >build/obj/dsdt.log || { cat build/obj/dsdt.log; false; }

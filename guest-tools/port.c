@@ -11,7 +11,7 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "../kvmtool/devices/fork_port_abi.h"
+#include "../kvmtool/protocol/fork_port_abi.h"
 
 enum { SEED_WORDS = 8, PORT_COUNT = SEED_PORT + sizeof(uint32_t) - CLASSIC_PORT };
 

@@ -1,8 +1,8 @@
 /* Which of a guest's packets may reach libslirp, and through it the host's network. */
 #pragma once
 
-#include "devices/net/nat_abi.h"
 #include "devices/net/packet.h"
+#include "protocol/nat_abi.h"
 
 enum verdict { VERDICT_PASS, VERDICT_REFUSE, VERDICT_DROP };
 

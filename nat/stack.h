@@ -4,10 +4,10 @@
 #include <poll.h>
 #include <slirp/libslirp.h>
 
-#include "devices/net/nat_abi.h"
 #include "devices/net/packet.h"
-#include "devices/net/status.h"
 #include "leftovers.h"
+#include "protocol/nat_abi.h"
+#include "protocol/network_status.h"
 
 struct stack {
 	Slirp *slirp;

@@ -10,8 +10,8 @@
 
 #include "base/diag.h"
 #include "base/error.h"
+#include "base/options.h"
 #include "base/util.h"
-#include "cli/options.h"
 
 static struct addrinfo *resolve(const char *flag, const char *address)
 {

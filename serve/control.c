@@ -6,11 +6,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "control/json_message.h"
-#include "control/kinship.h"
-#include "control/protocol.h"
+#include "client/checks.h"
 #include "family/home.h"
 #include "memory.h"
+#include "protocol/control.h"
+#include "protocol/json_message.h"
 
 /* There is one request at a time, and its reply is small. */
 static void take_reply(struct bufferevent *stream, void *context)

@@ -10,7 +10,7 @@
 
 #include "base/fd.h"
 #include "base/util.h"
-#include "control/client.h"
+#include "client/control.h"
 #include "exchange.h"
 #include "memory.h"
 

@@ -7,7 +7,7 @@
 #include "base/installed.h"
 #include "base/util.h"
 #include "cli/commands.h"
-#include "cli/run_flags.h"
+#include "launch/run_flags.h"
 #include "memory.h"
 
 enum { CONCURRENCY_MAX = 1024, QUEUE_MAX = 65536, PRIVATE_MAX_MIB = 1 << 20 };

@@ -3,7 +3,7 @@
 
 #include <limits.h>
 
-#include "cli/options.h"
+#include "base/options.h"
 #include "warm_up.h"
 
 enum { PREFIX_MAX_BYTES = 24 };

@@ -5,7 +5,7 @@
 #include <stddef.h>
 
 #include "base/error.h"
-#include "control/agent_abi.h"
+#include "protocol/agent_abi.h"
 
 enum tunnel_news {
 	TUNNEL_NOTHING, /* call tunnel_fill() once `fd` is readable */

@@ -9,8 +9,8 @@
 #include <stdint.h>
 #include <stdnoreturn.h>
 
-#include "devices/fork_port_abi.h"
-#include "x86/layout.h"
+#include "platform/pc/layout.h"
+#include "protocol/fork_port_abi.h"
 
 #define SPARE_RAM ((volatile uint8_t *)0x200000)
 

@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../../kvmtool/devices/fork_port_abi.h"
+#include "../../kvmtool/protocol/fork_port_abi.h"
 
 enum { PAGE = 4096, SCRIBBLED_PAGES = 256 };
 

@@ -1,5 +1,5 @@
 bench-inputs: build/bench/dirtier.elf
 
-build/bench/dirtier.elf: experiments/bench/dirtier.c kvmtool/devices/fork_port_abi.h | setup-build
+build/bench/dirtier.elf: experiments/bench/dirtier.c kvmtool/protocol/fork_port_abi.h | setup-build
 	@mkdir -p $(@D)
 	$(BARE_METAL_CC) -o $@ $<

@@ -22,7 +22,7 @@
 #include <unistd.h>
 
 #include "../../guest-tools/port.h"
-#include "../../kvmtool/devices/fork_port_abi.h"
+#include "../../kvmtool/protocol/fork_port_abi.h"
 
 enum { PAGE = 4096, MAX_WORDS = 16, FILL_RESERVE = 4 << 20 };
 

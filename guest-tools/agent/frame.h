@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <unistd.h>
 
-#include "../../kvmtool/control/agent_abi.h"
+#include "../../kvmtool/protocol/agent_abi.h"
 
 /* The most data that the agent puts in a frame. With its header, that is one of Linux's vsock packets. */
 enum { CHUNK_SIZE = (64 << 10) - sizeof(struct agent_header) };

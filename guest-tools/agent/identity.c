@@ -8,7 +8,7 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
-#include "../../kvmtool/devices/fork_port_abi.h"
+#include "../../kvmtool/protocol/fork_port_abi.h"
 #include "../port.h"
 #include "../system/cover.h"
 #include "../system/names.h"

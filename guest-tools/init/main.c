@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "../../kvmtool/control/agent_abi.h"
+#include "../../kvmtool/protocol/agent_abi.h"
 #include "../system/parameters.h"
 #include "agent.h"
 #include "command.h"

@@ -14,7 +14,7 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "../../kvmtool/cli/rootfs_abi.h"
+#include "../../kvmtool/protocol/rootfs_abi.h"
 #include "../port.h"
 
 #define NEW_ROOT "/root"

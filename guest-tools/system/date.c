@@ -8,7 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "../../kvmtool/devices/fork_port_abi.h"
+#include "../../kvmtool/protocol/fork_port_abi.h"
 #include "../port.h"
 #include "cover.h"
 

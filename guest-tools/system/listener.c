@@ -4,7 +4,7 @@
 
 #include <linux/vm_sockets.h>
 
-#include "../../kvmtool/control/agent_abi.h"
+#include "../../kvmtool/protocol/agent_abi.h"
 
 int listen_at(const void *address, socklen_t size)
 {

@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "base/diag.h"
-#include "cli/options.h"
+#include "base/options.h"
 #include "family/record.h"
 
 int command_balloon(int argc, char **argv);

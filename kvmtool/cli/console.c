@@ -1,9 +1,9 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
-#include "cli/relay.h"
-#include "cli/sync.h"
-#include "control/client.h"
+#include "client/control.h"
+#include "client/relay.h"
+#include "client/sync.h"
 
 static void stop_vm(int home, const char *name)
 {

@@ -7,8 +7,8 @@
 
 #include "base/util.h"
 #include "cli/commands.h"
-#include "cli/cp.h"
-#include "cli/guest.h"
+#include "client/cp.h"
+#include "client/guest.h"
 
 enum { OWNER_MAX = 512 };
 

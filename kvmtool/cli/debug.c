@@ -3,7 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/each.h"
-#include "vm/vcpu.h"
+#include "monitor/vcpu_threads.h"
 
 static void print_dump(const json_t *reply)
 {

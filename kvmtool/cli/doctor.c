@@ -18,11 +18,11 @@
 #include "cli/commands.h"
 #include "cli/doctor_test.h"
 #include "cli/findings.h"
-#include "cli/run_flags.h"
+#include "client/checks.h"
+#include "client/control.h"
 #include "confine/landlock.h"
-#include "control/client.h"
-#include "control/kinship.h"
-#include "x86/machine.h"
+#include "core/x86/machine.h"
+#include "launch/run_flags.h"
 
 #define HUGE_PAGES "/sys/kernel/mm/transparent_hugepage/enabled"
 

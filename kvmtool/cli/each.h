@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "control/client.h"
+#include "client/control.h"
 
 typedef int client_action(int home, const struct client *client, void *context, struct error *error);
 

@@ -4,10 +4,10 @@
 
 #include "base/util.h"
 #include "cli/commands.h"
-#include "cli/exec_streams.h"
-#include "cli/guest.h"
-#include "cli/relay.h"
 #include "cli/throwaway.h"
+#include "client/exec_streams.h"
+#include "client/guest.h"
+#include "client/relay.h"
 
 struct job {
 	const char *name, *folder, *user, *timeout;

@@ -1,4 +1,4 @@
-#include "cli/export_disk.h"
+#include "client/export_disk.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,10 +10,10 @@
 
 #include "base/util.h"
 #include "cli/commands.h"
-#include "cli/sync.h"
-#include "control/client.h"
+#include "client/control.h"
+#include "client/sync.h"
 #include "devices/disk/disk.h"
-#include "devices/disk/store.h"
+#include "storage/store.h"
 
 static int receive_file(const struct client *client)
 {

@@ -4,9 +4,9 @@
 
 #include "base/util.h"
 #include "cli/commands.h"
-#include "cli/copies.h"
-#include "clone/fork.h"
-#include "control/client.h"
+#include "client/control.h"
+#include "client/copies.h"
+#include "monitor/clone/fork.h"
 
 static void print_names(json_t *reply)
 {

@@ -7,8 +7,8 @@
 
 #include "base/util.h"
 #include "cli/commands.h"
-#include "control/client.h"
-#include "control/kinship.h"
+#include "client/checks.h"
+#include "client/control.h"
 
 enum { LIST_PATIENCE_MS = 5000, RETRY_US = 2000 };
 

@@ -12,9 +12,9 @@
 #include "base/fd.h"
 #include "base/util.h"
 #include "cli/commands.h"
-#include "cli/migrate_link.h"
-#include "control/client.h"
-#include "saved/orders.h"
+#include "client/control.h"
+#include "client/migrate_link.h"
+#include "protocol/migration_orders.h"
 
 /* The guest is stopped for the round after one that is this small, or that has shrunk too little. */
 #define SMALL_ENOUGH (256 * KIB)

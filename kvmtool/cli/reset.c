@@ -1,5 +1,5 @@
 #include "cli/commands.h"
-#include "control/client.h"
+#include "client/control.h"
 
 static int ask(const char *operation, int argc, char **argv)
 {

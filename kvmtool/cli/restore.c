@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
-#include "cli/launch.h"
-#include "clone/pool.h"
-#include "saved/restoring.h"
+#include "launch/launch.h"
+#include "monitor/clone/pool.h"
+#include "monitor/saved/restoring.h"
 
 static struct input open_input(const char *path)
 {

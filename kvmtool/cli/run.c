@@ -10,7 +10,7 @@
 #include "base/installed.h"
 #include "base/util.h"
 #include "cli/commands.h"
-#include "cli/launch.h"
+#include "launch/launch.h"
 
 static const char *find_kernel(char path[PATH_MAX])
 {

@@ -14,9 +14,9 @@
 #include "base/fd.h"
 #include "base/util.h"
 #include "cli/commands.h"
-#include "control/client.h"
-#include "devices/disk/image.h"
-#include "saved/verified.h"
+#include "client/control.h"
+#include "family/verified.h"
+#include "storage/image.h"
 
 #define DRAFT ".lkvm-save-"
 

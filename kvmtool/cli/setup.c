@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
-#include "cli/rootfs_skeleton.h"
 #include "family/home.h"
+#include "launch/rootfs_skeleton.h"
 
 enum { EXIT_SETUP_FAILED = 255 };
 

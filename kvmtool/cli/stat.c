@@ -1,7 +1,7 @@
 #include "base/util.h"
 #include "cli/commands.h"
 #include "cli/each.h"
-#include "control/statistics.h"
+#include "protocol/statistics.h"
 
 static void print_statistics(const json_t *reply)
 {

@@ -5,11 +5,11 @@
 
 #include "base/fd.h"
 #include "cli/commands.h"
-#include "cli/export_disk.h"
-#include "cli/sync.h"
-#include "control/client.h"
-#include "family/keeper.h"
+#include "client/control.h"
+#include "client/export_disk.h"
+#include "client/sync.h"
 #include "family/lineage.h"
+#include "keeper/keeper.h"
 
 struct stopping {
 	int home;

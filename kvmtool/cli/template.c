@@ -1,8 +1,8 @@
 #include <stdio.h>
 
 #include "cli/commands.h"
-#include "cli/copies.h"
-#include "clone/pool.h"
+#include "client/copies.h"
+#include "monitor/clone/pool.h"
 
 int command_template(int argc, char **argv)
 {

@@ -13,8 +13,8 @@
 #include "base/fd.h"
 #include "base/util.h"
 #include "cli/commands.h"
-#include "cli/copies.h"
-#include "control/client.h"
+#include "client/control.h"
+#include "client/copies.h"
 
 struct report {
 	char name[NAME_SIZE]; /* empty after a failure */

@@ -9,9 +9,9 @@
 #include <unistd.h>
 
 #include "devices/disk/block.h"
-#include "devices/disk/scratch.h"
 #include "devices/share/session.h"
 #include "devices/share/share.h"
+#include "storage/scratch.h"
 
 /* Without --user, root's VMs keep what lets them use root's files and limits, and lose the rest. */
 #define VM_CAPABILITIES                                                                                      \

@@ -11,7 +11,7 @@
 #include <sys/socket.h>
 
 #include "confine/calls.h"
-#include "vm/pre_fault.h"
+#include "core/pre_fault.h"
 
 static void allow_requests(struct filter *filter)
 {

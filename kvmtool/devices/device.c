@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "vm/vm.h"
+#include "monitor/monitor.h"
 
 /* In the order of attachment: the IOAPIC is before all that can interrupt. */
 static const struct device *const devices[] = {

@@ -11,9 +11,9 @@
 
 #include "base/error.h"
 #include "devices/fork_port.h"
-#include "devices/power.h"
 #include "devices/uart.h"
-#include "x86/ioapic.h"
+#include "platform/pc/ioapic.h"
+#include "platform/pc/power.h"
 
 struct vm;
 struct vcpu;

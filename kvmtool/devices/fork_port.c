@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "devices/fork_port_abi.h"
 #include "devices/lasting.h"
-#include "vm/vm.h"
+#include "monitor/monitor.h"
+#include "protocol/fork_port_abi.h"
 
 static void note_access(struct vm *vm)
 {

@@ -7,8 +7,8 @@
 
 #include "base/util.h"
 #include "devices/virtio/transport.h"
-#include "vm/vm.h"
-#include "x86/layout.h"
+#include "monitor/monitor.h"
+#include "platform/pc/layout.h"
 
 enum { MSIX_CAPABILITY = PCI_STD_HEADER_SIZEOF, MSIX_CONTROL = MSIX_CAPABILITY + PCI_MSIX_FLAGS };
 

@@ -3,8 +3,8 @@
 #include <linux/serial_reg.h>
 #include <string.h>
 
-#include "vm/vm.h"
-#include "x86/layout.h"
+#include "monitor/monitor.h"
+#include "platform/pc/layout.h"
 
 enum { REGISTERS = 8, IIR_FIFOS_ENABLED = 0xc0, IER_MASK = 0x0f, MCR_MASK = 0x1f };
 

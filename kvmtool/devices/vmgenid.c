@@ -1,8 +1,8 @@
 /* The VM generation ID: 16 bytes that differ in every VM, and an interrupt that tells a clone to look. */
 #include <sys/random.h>
 
-#include "vm/vm.h"
-#include "x86/layout.h"
+#include "monitor/monitor.h"
+#include "platform/pc/layout.h"
 
 enum { VMGENID_SIZE = 16 };
 

@@ -9,10 +9,10 @@
 #include <sys/types.h>
 
 #include "base/log_writer.h"
-#include "clone/template_status.h"
-#include "clone/timing.h"
-#include "devices/net/status.h"
 #include "family/home.h"
+#include "protocol/network_status.h"
+#include "protocol/template_status.h"
+#include "protocol/timing.h"
 
 /* The log is a ring that follows the header. */
 enum { LOG_OFFSET = 1024, LOG_CAPACITY = 1 << 20 };

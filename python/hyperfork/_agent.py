@@ -1,4 +1,4 @@
-"""Requests to the guest's agent; see kvmtool/control/agent_abi.h. Nothing that it answers is trusted."""
+"""Requests to the guest's agent; see kvmtool/protocol/agent_abi.h. Nothing that it answers is trusted."""
 
 import contextlib
 import errno

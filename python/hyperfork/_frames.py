@@ -1,4 +1,4 @@
-"""The frames of the agent (kvmtool/control/agent_abi.h) and of the interpreter. Runs in the guest too."""
+"""The frames of the agent (kvmtool/protocol/agent_abi.h) and of the interpreter. Runs in the guest too."""
 
 from __future__ import annotations
 

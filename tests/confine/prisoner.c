@@ -14,8 +14,8 @@
 
 #include "base/util.h"
 #include "cli/commands.h"
-#include "cli/launch.h"
-#include "family/line.h"
+#include "family/keeper_socket.h"
+#include "launch/launch.h"
 
 enum { MAX_WORDS = 8 };
 

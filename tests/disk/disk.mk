@@ -1,19 +1,19 @@
 TEST_INPUTS += build/tests/disk/model $(addprefix build/tests/disk/,requests ending identity plan counter.elf guest.cpio)
 
-STORE_OBJECTS := $(patsubst %,build/obj/devices/disk/%.o,changes compaction fingerprint image io journal layer merge scratch stack store) \
-	build/obj/base/error.o build/obj/base/fd.o
+STORE_OBJECTS := $(patsubst %,build/obj/storage/%.o,changes compaction fingerprint image journal layer merge scratch stack store) \
+	$(patsubst %,build/obj/base/%.o,error fd io)
 FAULTY_CALLS := pwritev fallocate ftruncate fsync fdatasync sync_file_range renameat unlinkat
 
 build/tests/disk/model: $(addprefix tests/disk/,model.c model.h rewinds.c faults.c faults.h) $(STORE_OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -o $@ $(filter-out %.h,$^) $(FAULTY_CALLS:%=-Wl,--wrap=%)
 
-build/tests/disk/requests: tests/disk/requests.c $(filter-out build/obj/cli/%,$(MONITOR_OBJECTS))
+build/tests/disk/requests: tests/disk/requests.c $(filter-out build/obj/cli/main.o,$(MONITOR_OBJECTS))
 	@mkdir -p $(@D)
 	@echo "LD $@"
 	@$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -o $@ $^ -Wl,--wrap=virtqueue_serve $(MONITOR_LIBRARIES)
 
-build/tests/disk/ending build/tests/disk/plan: build/%: %.c $(filter-out build/obj/cli/%,$(MONITOR_OBJECTS))
+build/tests/disk/ending build/tests/disk/plan: build/%: %.c $(filter-out build/obj/cli/main.o,$(MONITOR_OBJECTS))
 	@mkdir -p $(@D)
 	@echo "LD $@"
 	@$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -o $@ $^ $(MONITOR_LIBRARIES)

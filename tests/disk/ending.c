@@ -13,7 +13,7 @@
 
 #include "devices/disk/block.h"
 #include "devices/disk/disk.h"
-#include "vm/vm.h"
+#include "monitor/monitor.h"
 
 int main(int argc, char **argv)
 {

@@ -11,7 +11,7 @@
 #include <string.h>
 #include <sys/sysmacros.h>
 
-#include "devices/disk/fingerprint.h"
+#include "storage/fingerprint.h"
 
 #define DEVICES "/sys/dev/block/"
 

@@ -3,7 +3,7 @@
 
 #include <stdnoreturn.h>
 
-#include "devices/disk/store.h"
+#include "storage/store.h"
 
 /* Changes cluster round the ends of the disk and of the first page of a layer's map. */
 enum { SECTORS = MAP_PAGE_SECTORS + 3001, HOT = 3000, MOST = 1200, WORDS = SECTOR / 4 };

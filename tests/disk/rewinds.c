@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "devices/disk/compaction.h"
 #include "faults.h"
 #include "model.h"
+#include "storage/compaction.h"
 
 /* The other end of a copy */
 struct mirror {

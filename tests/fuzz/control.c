@@ -4,7 +4,7 @@
  */
 #include <sys/socket.h>
 
-#include "control/client.h"
+#include "client/control.h"
 #include "stage.h"
 
 static void hear_replies(struct feed *input)

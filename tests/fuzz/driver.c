@@ -7,10 +7,10 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "devices/fork_port_abi.h"
 #include "kvm.h"
-#include "vm/vm.h"
-#include "x86/layout.h"
+#include "monitor/monitor.h"
+#include "platform/pc/layout.h"
+#include "protocol/fork_port_abi.h"
 
 /* A queue has a page for its rings. Each of a few chains has a place for its table and its bytes. */
 enum { RINGS = 0x20000, AVAILABLE_AT = 0x400, USED_AT = 0x600, QUEUE_SIZE = 64 };

@@ -8,8 +8,8 @@
 
 #include "base/installed.h"
 #include "base/util.h"
+#include "monitor/monitor.h"
 #include "peers.h"
-#include "vm/vm.h"
 #include "wrap.h"
 
 static int listen_anew(const char *path)

@@ -11,10 +11,10 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "core/pre_fault.h"
 #include "fuzz.h"
 #include "kvm.h"
-#include "vm/pre_fault.h"
-#include "vm/vm.h"
+#include "monitor/monitor.h"
 #include "wrap.h"
 
 static struct kvm_regs registers;

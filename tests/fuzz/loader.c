@@ -5,9 +5,9 @@
 
 #include "base/util.h"
 #include "fuzz.h"
-#include "vm/vm.h"
-#include "x86/layout.h"
-#include "x86/loader.h"
+#include "monitor/monitor.h"
+#include "platform/pc/layout.h"
+#include "platform/pc/loader.h"
 
 enum { LARGE_RAM = 1, HAS_INITRD = 2, HAS_PARAMS = 4, NO_DEFAULTS = 8, CPUS_SHIFT = 4 };
 

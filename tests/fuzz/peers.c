@@ -9,8 +9,8 @@
 
 #include "base/fd.h"
 #include "base/util.h"
-#include "control/protocol.h"
 #include "keeper.h"
+#include "protocol/control.h"
 #include "wrap.h"
 
 enum { WITH_FILE = 0x80, AS_CHILD = 0x40, AS_PARENT = 0x20, CHOICE = 0x1f };

@@ -13,10 +13,10 @@
 
 #include "base/util.h"
 #include "devices/disk/contents.h"
+#include "monitor/monitor.h"
+#include "monitor/saved/restoring.h"
 #include "parts.h"
-#include "saved/restoring.h"
 #include "stage.h"
-#include "vm/vm.h"
 #include "wrap.h"
 
 enum { STREAM = 1, SPOOLED = 2, TEMPLATE = 4, ANSWERED = 8, PAUSED = 16, DISK_BY_FLAG = 32, NO_CARDS = 64 };

@@ -14,8 +14,8 @@
 #include "devices/vsock/vsock.h"
 #include "driver.h"
 #include "kvm.h"
+#include "monitor/monitor.h"
 #include "peers.h"
-#include "vm/vm.h"
 #include "wrap.h"
 
 enum { STEPS_MAX = 400, LAST_TURNS = 3, GUEST_CID = 3 };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fuzz.h"
-#include "vm/boot.h"
+#include "monitor/boot.h"
 
 enum { COW = 1, READ_ONLY = 2, SHARE = 4, NAT = 8, TAP = 16, VSOCK = 32, BALLOON = 64, HVC = 128, RNG = 256 };
 enum { IN_PLACE = 512, FORWARDS = 1024 }; /* the first disk writes to its image; the NAT has a port */

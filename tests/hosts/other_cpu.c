@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include "../fuzz/wrap.h"
-#include "x86/cpuid.h"
+#include "core/x86/cpuid.h"
 
 static struct cpuid_table real_table;
 static bool has_run;

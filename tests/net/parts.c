@@ -4,7 +4,7 @@
 #include "../../nat/policy.h"
 #include "devices/net/flows.h"
 #include "devices/net/mac_mask.h"
-#include "devices/net/spec.h"
+#include "protocol/card_spec.h"
 
 static struct packet parse(struct frame *frame, const uint8_t *bytes, size_t size)
 {

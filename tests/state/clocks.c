@@ -1,8 +1,8 @@
 /* Scenarios for clocks and timers. */
 #include <asm/kvm_para.h>
 
-#include "devices/fork_port_abi.h"
 #include "guest.h"
+#include "protocol/fork_port_abi.h"
 
 enum { MSR_TSC_DEADLINE = 0x6e0, TIMER_DEADLINE_MODE = 2 << 17, GUEST_STOPPED = 2, DIVIDE_BY_1 = 0xb };
 

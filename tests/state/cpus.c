@@ -1,8 +1,8 @@
 /* Scenarios with several CPUs. */
 #include <cpuid.h>
 
-#include "devices/fork_port_abi.h"
 #include "guest.h"
+#include "protocol/fork_port_abi.h"
 
 enum { HALTED, TALKING, AFTER_INIT, UNTOUCHED };
 

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "x86/msr.h"
+#include "core/x86/msr.h"
 
 enum { VMGENID_SIZE = 16 };
 

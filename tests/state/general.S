@@ -1,5 +1,5 @@
 /* hold_general_registers(uint64_t held[14]): fills the registers, waits for a question, and stores them. */
-#include "x86/layout.h"
+#include "platform/pc/layout.h"
 
 #define HELD rbx, rcx, rsi, rdi, rbp, r8, r9, r10, r11, r12, r13, r14, r15
 

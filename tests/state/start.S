@@ -1,5 +1,5 @@
 /* Where CPUs and interrupts enter the guest. */
-#include "x86/layout.h"
+#include "platform/pc/layout.h"
 
 #define STACK_SHIFT 14
 

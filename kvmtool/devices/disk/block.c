@@ -6,8 +6,8 @@
 
 #include "base/util.h"
 #include "devices/disk/plan.h"
-#include "family/keeper.h"
-#include "vm/vm.h"
+#include "keeper/keeper.h"
+#include "monitor/monitor.h"
 
 /* They bound the time for which one request holds the VM's lock. */
 enum {

@@ -3,8 +3,8 @@
 
 #include <linux/virtio_blk.h>
 
-#include "devices/disk/store.h"
 #include "devices/virtio/virtio.h"
+#include "storage/store.h"
 
 struct block {
 	struct virtio virtio;

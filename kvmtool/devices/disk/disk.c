@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "control/reply.h"
 #include "devices/disk/block.h"
 #include "devices/disk/spec.h"
-#include "vm/vm.h"
+#include "monitor/control/reply.h"
+#include "monitor/monitor.h"
 
 static int create(struct virtio_bus *bus, char *spec, bool as_root, struct error *error)
 {

@@ -5,8 +5,8 @@
 
 #include "base/util.h"
 #include "devices/disk/block.h"
-#include "devices/disk/seal.h"
 #include "devices/disk/spec.h"
+#include "storage/seal.h"
 
 struct disk_plan {
 	bool read_only;

@@ -1,7 +1,7 @@
 /* What -d takes: a path, and options after commas. */
 #pragma once
 
-#include "devices/disk/store.h"
+#include "storage/store.h"
 
 struct disk_options {
 	enum store_mode mode;

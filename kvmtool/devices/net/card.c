@@ -9,7 +9,7 @@
 #include "base/util.h"
 #include "devices/net/memory.h"
 #include "devices/net/plan.h"
-#include "vm/vm.h"
+#include "monitor/monitor.h"
 
 /* Frames that are moved in one direction before others get the VM's lock. */
 enum { BATCH = 64 };

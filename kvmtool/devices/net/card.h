@@ -1,11 +1,11 @@
 /* One virtio-net card, and the link behind it: a descriptor that carries one frame in each read or write. */
 #pragma once
 
+#include "base/loop.h"
 #include "devices/net/flows.h"
 #include "devices/net/mac_mask.h"
-#include "devices/net/spec.h"
 #include "devices/virtio/virtio.h"
-#include "vm/loop.h"
+#include "protocol/card_spec.h"
 
 struct card;
 

@@ -9,10 +9,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/tap_device.h"
 #include "base/util.h"
-#include "devices/net/tap_device.h"
-#include "devices/net/tap_script.h"
-#include "vm/vm.h"
+#include "keeper/tap_script.h"
+#include "monitor/monitor.h"
 
 #define OFFLOADS                                                                                             \
 	(FEATURE(VIRTIO_NET_F_CSUM) | FEATURE(VIRTIO_NET_F_HOST_TSO4) | FEATURE(VIRTIO_NET_F_HOST_TSO6) |    \

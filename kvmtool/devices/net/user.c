@@ -7,7 +7,7 @@
 
 #include "base/util.h"
 #include "devices/callers.h"
-#include "vm/vm.h"
+#include "monitor/monitor.h"
 
 /* A NAT that keeps failing is tried no more often than this. */
 #define RESTART_NS NS_PER_SECOND

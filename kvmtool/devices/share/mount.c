@@ -7,8 +7,8 @@
 #include <xxhash.h>
 
 #include "base/util.h"
-#include "control/agent_abi.h"
 #include "devices/share/share.h"
+#include "protocol/agent_abi.h"
 
 #define TAG_PREFIX "hyperfork-mount-"
 #define FORM "give HOST:GUEST[:ro|:overlay], where GUEST starts with /"

@@ -7,7 +7,7 @@
 
 #include "base/util.h"
 #include "devices/virtio/plain.h"
-#include "vm/vm.h"
+#include "monitor/monitor.h"
 
 #define BALLOON_PAGE (UINT64_C(1) << VIRTIO_BALLOON_PFN_SHIFT)
 

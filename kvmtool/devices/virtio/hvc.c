@@ -5,7 +5,7 @@
 
 #include "base/util.h"
 #include "devices/virtio/plain.h"
-#include "vm/vm.h"
+#include "monitor/monitor.h"
 
 enum { RECEIVE_QUEUE, TRANSMIT_QUEUE, QUEUES };
 

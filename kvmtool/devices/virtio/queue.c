@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "vm/vm.h"
+#include "monitor/monitor.h"
 
 /* Each ring is 16-bit flags and index, its entries, and a 16-bit index at which the other side wants word. */
 enum { RING_FLAGS, RING_INDEX, RING_ENTRIES };

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "devices/virtio/transport.h"
-#include "vm/vm.h"
+#include "monitor/monitor.h"
 
 struct virtio_checkpoint {
 	struct pci_function pci;

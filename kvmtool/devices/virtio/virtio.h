@@ -61,7 +61,7 @@ struct virtio_type {
 	 */
 	int (*rewind)(struct vm *vm, struct virtio *device, struct error *error);
 
-	/* Saves what the device is made of, and makes one like it from that. See saved/state.h. */
+	/* Saves what the device is made of, and makes one like it from that. See monitor/saved/state.h. */
 	void (*save_plan)(struct virtio *device, struct archive *archive);
 	void (*load_plan)(struct virtio_bus *bus, const struct grants *grants, struct archive *archive);
 

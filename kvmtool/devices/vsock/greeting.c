@@ -6,8 +6,8 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "devices/fork_port_abi.h"
-#include "vm/vm.h"
+#include "monitor/monitor.h"
+#include "protocol/fork_port_abi.h"
 
 #define VERB "CONNECT "
 

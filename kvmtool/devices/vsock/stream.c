@@ -6,7 +6,7 @@
 #include "devices/vsock/greeting.h"
 #include "devices/vsock/to_guest.h"
 #include "devices/vsock/to_host.h"
-#include "vm/vm.h"
+#include "monitor/monitor.h"
 
 static void take_events(struct vm *vm, struct watch *watch)
 {

@@ -3,8 +3,8 @@
 
 #include <linux/virtio_vsock.h>
 
+#include "base/loop.h"
 #include "devices/virtio/virtio.h"
-#include "vm/loop.h"
 
 enum { VSOCK_RECEIVE, VSOCK_TRANSMIT, VSOCK_EVENT, VSOCK_QUEUES };
 

@@ -10,7 +10,7 @@
 #include "devices/callers.h"
 #include "devices/vsock/ports.h"
 #include "devices/vsock/to_host.h"
-#include "vm/vm.h"
+#include "monitor/monitor.h"
 
 static struct vsock *as_vsock(struct virtio *device)
 {

@@ -1,0 +1,53 @@
+/* The client's side of a connection to a guest's agent. All that comes over it is untrusted. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "protocol/agent_abi.h"
+
+#define AGENT_NO_DEADLINE INT64_MAX
+
+/* One thread may send while another receives. */
+struct agent {
+	int fd;
+	const char *name;
+	int64_t deadline; /* by now_ns(), for every call */
+};
+
+struct agent_message {
+	uint32_t type, size;
+	char bytes[AGENT_MAX_FRAME + 1]; /* a NUL follows the last */
+};
+
+/*
+ * In all of these the error's code is ETIMEDOUT past the deadline, ECONNRESET once the connection has closed,
+ * and EPROTO for what no agent would send.
+ */
+
+/*
+ * Connects and sends the one request. The code is ENOENT if the VM has no vsock socket, and ECONNREFUSED if
+ * no agent listens. Returns the part of the VM's generation that the greeting shows; see docs/vsock.md.
+ */
+int agent_open(struct agent *agent, int home, enum agent_frame type, const void *request, size_t size,
+               struct error *error);
+
+/* The whole of a request whose answer is of no interest if it is AGENT_DONE. A command's output is dropped.
+ */
+int agent_call(struct agent *agent, int home, enum agent_frame type, const void *request, size_t size,
+               struct error *error);
+
+int agent_send(const struct agent *agent, enum agent_frame type, const void *bytes, size_t size,
+               struct error *error);
+int agent_receive(const struct agent *agent, struct agent_message *message, struct error *error);
+
+/*
+ * Fails with the agent's own words and errno if the message is an AGENT_ERROR. Any other is taken to be out
+ * of place.
+ */
+int agent_reject(const struct agent *agent, const struct agent_message *message, struct error *error);
+
+/* The number that an AGENT_DONE holds. Any other message is rejected. */
+int agent_result(const struct agent *agent, const struct agent_message *message, uint32_t *result,
+                 struct error *error);

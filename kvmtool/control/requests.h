@@ -1,7 +1,0 @@
-/* What each control message does. Both functions see to it that the request is finished. */
-#pragma once
-
-#include "control/server.h"
-
-void request_serve(struct vm *vm, struct connection *connection, const struct message_header *header,
-                   const char *payload);

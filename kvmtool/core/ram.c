@@ -1,0 +1,123 @@
+#include "core/ram.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "platform/pc/layout.h"
+
+int ram_map_anonymous(const struct ram_config *config, uint8_t **host, struct error *error)
+{
+	uint8_t *base = mmap(NULL, config->size + HUGE_PAGE_SIZE, PROT_READ | PROT_WRITE,
+	                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	size_t lead = -(uintptr_t)base % HUGE_PAGE_SIZE;
+
+	if (base == MAP_FAILED)
+		return fail_errno(error, "cannot map %" PRIu64 " MiB of RAM", config->size / MIB);
+	*host = base + lead;
+	if (lead)
+		munmap(base, lead);
+	munmap(*host + config->size, HUGE_PAGE_SIZE - lead);
+	/* A host without transparent huge pages refuses this, and loses only speed. */
+	madvise(*host, config->size, config->huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+	return 0;
+}
+
+static int map_hugetlbfs(const struct ram_config *config, uint8_t **host, struct error *error)
+{
+	struct statfs mount;
+	int fd;
+
+	if (statfs(config->hugetlbfs, &mount) < 0 || mount.f_type != HUGETLBFS_MAGIC)
+		return fail(error,
+		            "%s is not a hugetlbfs mount; give --hugetlbfs one, such as /dev/hugepages",
+		            config->hugetlbfs);
+	if (config->size % mount.f_bsize)
+		return fail(error, "%s has pages of %" PRIu64 " MiB; make --mem a multiple of that",
+		            config->hugetlbfs, mount.f_bsize / MIB);
+	fd = open(config->hugetlbfs, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	if (fd < 0)
+		return fail_errno(error, "--hugetlbfs needs a writable mount: %s", config->hugetlbfs);
+	*host = mmap(NULL, config->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_POPULATE, fd, 0);
+	close(fd);
+	if (*host == MAP_FAILED)
+		return fail(error, "%s has under %" PRIu64 " MiB of free huge pages; raise vm.nr_hugepages",
+		            config->hugetlbfs, config->size / MIB);
+	return 0;
+}
+
+int ram_create(struct ram *ram, const struct ram_config *config, struct error *error)
+{
+	uint64_t low = MIN(config->size, MMIO_HOLE_START);
+	uint8_t *host;
+
+	if ((config->hugetlbfs ? map_hugetlbfs : ram_map_anonymous)(config, &host, error) < 0)
+		return -1;
+	madvise(host, config->size, MADV_DONTDUMP);
+	*ram = (struct ram){ .regions = { { 0, low, host } },
+		             .count = 1,
+		             .huge_pages = config->huge_pages,
+		             .hugetlbfs = config->hugetlbfs };
+	if (config->size > low)
+		ram->regions[ram->count++] =
+			(struct ram_region){ MMIO_HOLE_END, config->size - low, host + low };
+	return 0;
+}
+
+void *ram_map_scratch(size_t size)
+{
+	void *start =
+		mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	if (start == MAP_FAILED || madvise(start, size, MADV_DONTFORK) < 0)
+		return NULL;
+	madvise(start, size, MADV_NOHUGEPAGE);
+	return start;
+}
+
+void ram_note_written(struct ram *ram, uint32_t page)
+{
+	if (ram->touched.bits)
+		page_set_add(&ram->touched, page);
+	if (ram->watched)
+		bit_set(ram->watched, page);
+}
+
+uint64_t ram_size(const struct ram *ram)
+{
+	uint64_t size = 0;
+
+	for (size_t i = 0; i < ram->count; i++)
+		size += ram->regions[i].size;
+	return size;
+}
+
+void *ram_at(const struct ram *ram, uint64_t address, uint64_t size)
+{
+	for (size_t i = 0; i < ram->count; i++) {
+		const struct ram_region *region = &ram->regions[i];
+		uint64_t offset = address - region->address;
+
+		if (address >= region->address && offset <= region->size && size <= region->size - offset)
+			return region->host + offset;
+	}
+	return NULL;
+}
+
+void *ram_to_write(struct ram *ram, uint64_t address, uint64_t size)
+{
+	uint8_t *host = ram_at(ram, address, size);
+	uint64_t start;
+
+	if (!host || !size || !(ram->touched.bits || ram->watched))
+		return host;
+	start = host - ram->regions[0].host;
+	for (uint64_t page = start / PAGE; page * PAGE < start + size; page++)
+		ram_note_written(ram, page);
+	return host;
+}

@@ -1,0 +1,67 @@
+/* Guest RAM. It is mapped privately, so fork(2) shares it copy-on-write. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "core/page_set.h"
+
+#define PAGE UINT64_C(4096)
+#define HUGE_PAGE_SIZE (UINT64_C(2) << 20)
+#define ADVICE_COLLAPSE 25 /* MADV_COLLAPSE, from Linux 6.1 */
+
+enum { RAM_MAX_REGIONS = 2 };
+
+struct ram_config {
+	uint64_t size;
+	const char *hugetlbfs; /* a mount point to take pages from, or NULL */
+	bool huge_pages;       /* otherwise, whether to ask for transparent ones */
+};
+
+struct ram_region {
+	uint64_t address, size;
+	uint8_t *host;
+};
+
+struct ram {
+	struct ram_region regions[RAM_MAX_REGIONS];
+	size_t count;
+	bool huge_pages;
+	bool hugetlbfs; /* a fork's child then loses any page that its parent has no spare one to copy to */
+	bool *holes;    /* if it maps a template's file: for each huge page, whether the file lacks it */
+
+	/* The saved file that it maps, if any; see monitor/ram_file.h */
+	struct {
+		bool is_open, has_holes_in_memory;
+		int fd;
+		uint64_t start;
+		int64_t next_check;
+	} file;
+
+	/* Written pages, for core/dirty.h. Each is kept only while it has its bits. */
+	struct page_set touched;
+	uint64_t *watched;
+};
+
+int ram_create(struct ram *ram, const struct ram_config *config, struct error *error);
+
+/* Maps new memory that starts on a huge page. */
+int ram_map_anonymous(const struct ram_config *config, uint8_t **host, struct error *error);
+
+/* Maps zeroes that take room only once written, and that a child does not inherit. Returns NULL on a failure.
+ */
+void *ram_map_scratch(size_t size);
+
+/* The regions lie end to end in the host's memory, and pages are counted there. */
+void ram_note_written(struct ram *ram, uint32_t page);
+
+uint64_t ram_size(const struct ram *ram);
+
+/* The only ways into guest memory. Each returns NULL unless all `size` bytes lie in one region. */
+void *ram_at(const struct ram *ram, uint64_t address, uint64_t size);
+
+/* For bytes that are about to be changed or discarded, once the guest has run. KVM logs only its own writes.
+ */
+void *ram_to_write(struct ram *ram, uint64_t address, uint64_t size);

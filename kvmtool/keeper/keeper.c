@@ -1,0 +1,174 @@
+#include "keeper/keeper.h"
+
+#include <linux/virtio_ids.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <stdnoreturn.h>
+#include <sys/prctl.h>
+#include <sys/random.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/util.h"
+#include "devices/disk/disk.h"
+#include "family/prune.h"
+#include "keeper/clock_steps.h"
+#include "keeper/ranker.h"
+#include "keeper/requests.h"
+#include "keeper/tap_maker.h"
+
+enum { SETTLE_RETRY_MS = 10 };
+
+pid_t peek_dead_child(int32_t *status)
+{
+	siginfo_t child = { 0 };
+
+	if (waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) < 0)
+		return -1;
+	*status = child.si_code == CLD_EXITED ? W_EXITCODE(child.si_status, 0) : child.si_status;
+	return child.si_pid;
+}
+
+static int time_to_wait_ms(struct keeper *keeper)
+{
+	const int ms =
+		keeper->last_record < 0 || wards_settle(keeper) ? wards_end_overdue(keeper) : SETTLE_RETRY_MS;
+
+	return ms < 0 ? OOM_KILLS_EXPIRY_MS : MIN(ms, OOM_KILLS_EXPIRY_MS);
+}
+
+static noreturn void keep(struct keeper *keeper, int signals)
+{
+	for (;;) {
+		struct pollfd watched[] = { { keeper->line, POLLIN, 0 },
+			                    { signals, POLLIN, 0 },
+			                    { keeper->clock_steps, POLLIN, 0 } };
+		struct signalfd_siginfo signal;
+		int32_t status;
+		pid_t child;
+
+		poll(watched, ARRAY_SIZE(watched), time_to_wait_ms(keeper));
+		oom_kills_expire(&keeper->own_kills);
+		oom_kills_expire(&keeper->clone_kills);
+		errands_serve(keeper);
+		if (watched[2].revents)
+			clock_steps_announce(keeper, keeper->clock_steps);
+		if (!watched[1].revents || read(signals, &signal, sizeof(signal)) < 0)
+			continue;
+		while ((child = peek_dead_child(&status)) > 0) {
+			/* What the child said before it died comes first. */
+			errands_serve(keeper);
+			wards_note_death(keeper, child, status);
+			waitpid(child, NULL, 0);
+			wards_end_overdue(keeper);
+		}
+		if (child < 0)
+			break;
+	}
+	while (!wards_settle(keeper))
+		poll(NULL, 0, SETTLE_RETRY_MS);
+	_exit(0);
+}
+
+static bool has_vsock(const struct virtio_bus *bus)
+{
+	for (size_t i = 0; i < bus->count; i++)
+		if (bus->devices[i]->type->id == VIRTIO_ID_VSOCK)
+			return true;
+	return false;
+}
+
+static void let_go_of_caller(const struct keeper *keeper, int signals)
+{
+	const struct keeper_config *config = &keeper->config;
+	const int needed[] = { config->home,
+		               config->anchor,
+		               config->cgroups->folder,
+		               config->confinement->scratch_lock,
+		               keeper->line,
+		               keeper->tap_maker,
+		               keeper->clock_steps,
+		               keeper->ranker,
+		               keeper->own_kills.counts,
+		               keeper->clone_kills.counts,
+		               signals };
+	struct fd_list held = { 0 };
+
+	prctl(PR_SET_NAME, "lkvm-keeper");
+	umask(0177);
+	(void)!chdir("/");
+	for (size_t i = 0; i < ARRAY_SIZE(needed); i++)
+		fd_list_add(&held, needed[i]);
+	disks_keep(config->devices, &held);
+	fd_list_close_others(&held);
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		fd_silence(fd);
+}
+
+/* The ranker and the tap maker come before the keeper's confinement, which they must not inherit. */
+static pid_t fork_first_member(struct keeper *keeper, int line[2], int *signals, struct error *error)
+{
+	const int yes = 1;
+	sigset_t deaths;
+	pid_t first;
+
+	sigemptyset(&deaths);
+	sigaddset(&deaths, SIGCHLD);
+	if (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 ||
+	    getrandom(&keeper->family, sizeof(keeper->family), 0) < 0)
+		return fail_errno(error, "cannot start the family's keeper");
+	if ((keeper->ranker = ranker_start(keeper->config.confinement, error)) < 0 ||
+	    tap_maker_start(keeper->config.devices, &keeper->tap_maker, error) < 0 ||
+	    confine_keeper_files(keeper->config.confinement, error) < 0)
+		return -1;
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, line) < 0 ||
+	    setsockopt(line[0], SOL_SOCKET, SO_PASSCRED, &yes, sizeof(yes)) < 0 ||
+	    (*signals = signalfd(-1, &deaths, SFD_CLOEXEC)) < 0 || (first = fork()) < 0)
+		return fail_errno(error, "cannot start the family's keeper");
+	return first;
+}
+
+int keeper_start(const struct keeper_config *config, struct error *error)
+{
+	struct keeper keeper = { .config = *config,
+		                 .lineage = -1,
+		                 .clone_kills.counts = -1,
+		                 .has_vsock = has_vsock(config->devices),
+		                 .next_deadline = NO_DEADLINE,
+		                 .last_record = -1 };
+	int line[2], signals;
+	pid_t first = fork_first_member(&keeper, line, &signals, error);
+
+	if (first < 0)
+		return -1;
+	if (first == 0) {
+		int keepers[] = { line[0],      signals,        keeper.tap_maker,       keeper.ranker,
+			          config->home, config->anchor, config->cgroups->folder };
+
+		for (size_t i = 0; i < ARRAY_SIZE(keepers); i++)
+			fd_close(&keepers[i]);
+		return line[1];
+	}
+
+	keeper.line = line[0];
+	keeper.wards = calloc((size_t)config->max_clones + 1, sizeof(*keeper.wards));
+	oom_kills_watch(&keeper.own_kills, -1);
+	if (config->cgroups->folder >= 0)
+		oom_kills_watch(&keeper.clone_kills, config->cgroups->folder);
+	keeper.clock_steps = clock_steps_watch();
+	if (!keeper.wards || keeper.clock_steps < 0)
+		error_set_errno(error, "cannot start the family's keeper");
+	if (!keeper.wards || keeper.clock_steps < 0 || confine_keeper_calls(config->confinement, error) < 0) {
+		kill(first, SIGKILL);
+		free(keeper.wards);
+		return -1;
+	}
+	let_go_of_caller(&keeper, signals);
+	prune_in_background(config->home);
+	keep(&keeper, signals);
+}

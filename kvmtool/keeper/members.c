@@ -1,0 +1,313 @@
+#include "keeper/members.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/diag.h"
+#include "base/fd.h"
+#include "base/util.h"
+#include "devices/disk/disk.h"
+#include "devices/lasting.h"
+#include "family/lineage.h"
+#include "family/prune.h"
+#include "keeper/ranker.h"
+
+#define CORPSE_CHECK_NS (NS_PER_SECOND / 10)
+
+enum { ENDINGS_BETWEEN_PRUNINGS = 1000 };
+
+static int check_limit(const struct keeper *keeper, uint32_t count, struct error *error)
+{
+	if (count <= keeper->config.max_clones - keeper->clones)
+		return 0;
+	error_set(error,
+	          "%u more clones would pass the limit of %u, with %u live; end some, or raise --max-clones",
+	          count, keeper->config.max_clones, keeper->clones);
+	error->code = EDQUOT;
+	return -1;
+}
+
+int wards_check_room(const struct keeper *keeper, const struct line_message *message, struct error *error)
+{
+	int result = check_limit(keeper, message->count, error);
+	char name[NAME_SIZE];
+
+	home_lock(keeper->config.home);
+	for (uint32_t index = 1; result == 0 && *message->name && index <= message->count; index++) {
+		result = name_numbered(name, message->name, index, error);
+		if (result == 0)
+			result = name_check_free(keeper->config.home, name, error);
+	}
+	home_unlock(keeper->config.home);
+	return result;
+}
+
+static void free_name(const struct keeper *keeper, int *record)
+{
+	if (*record < 0)
+		return;
+	home_lock(keeper->config.home);
+	record_unlock(*record);
+	home_unlock(keeper->config.home);
+	fd_close(record);
+}
+
+bool wards_settle(struct keeper *keeper)
+{
+	struct ending ending = { .at = clock_ns(CLOCK_REALTIME), .status = EXIT_FATAL };
+
+	if (!disks_settle(keeper->config.devices, &keeper->unmerged))
+		return false;
+	if (*keeper->unmerged.text && keeper->last_record >= 0) {
+		snprintf(ending.reason, sizeof(ending.reason), REASON_UNMERGED "%.*s",
+		         (int)(sizeof(ending.reason) - sizeof(REASON_UNMERGED)), keeper->unmerged.text);
+		record_set_ending(keeper->last_record, &ending);
+	}
+	free_name(keeper, &keeper->last_record);
+	return true;
+}
+
+/* A guest must not outlive its time by forking, so only an order can put a clone's end after its source's. */
+static struct allowance allowance_for(const struct keeper *keeper, const struct line_message *message)
+{
+	if (!keeper->next_serial || message->template)
+		return (struct allowance){ NO_DEADLINE, NO_DEADLINE };
+	if (message->timeout_ns > 0)
+		return (struct allowance){ message->timeout_ns, NO_DEADLINE };
+	return (struct allowance){ keeper->config.timeout_ns ?: NO_DEADLINE,
+		                   message->deadline > 0 ? message->deadline : NO_DEADLINE };
+}
+
+void wards_start_clock(struct keeper *keeper, struct ward *ward)
+{
+	if (!ward || ward->deadline != NO_DEADLINE)
+		return;
+	ward->deadline = allowance_end(ward->allowance);
+	keeper->next_deadline = MIN(keeper->next_deadline, ward->deadline);
+}
+
+static int check_newcomer(const struct keeper *keeper, pid_t pid, const struct line_message *message,
+                          struct error *error)
+{
+	if (wards_find(keeper, pid))
+		return fail(error, "the process has joined its family already");
+	if (!keeper->next_serial)
+		return 0;
+	if (message->source_serial >= keeper->next_serial || name_check(message->source, error) < 0)
+		return fail(error, "the clone's source is not of its family");
+	if (allowance_for(keeper, message).latest <= now_ns())
+		return fail(error, "its source has run past its --timeout");
+	return check_limit(keeper, 1, error);
+}
+
+static void rank_newcomer(struct keeper *keeper, struct ward *ward, const struct line_message *message)
+{
+	ward->is_source = !ward->serial || message->template;
+	if (!ward->serial)
+		return;
+	ranker_order(keeper->ranker, ward->pid, ward->is_source ? RANK_SOURCE : RANK_CLONE);
+	for (struct ward *source = keeper->wards; source < keeper->wards + keeper->ward_count; source++) {
+		if (source->serial != message->source_serial)
+			continue;
+		if (!source->is_source)
+			ranker_order(keeper->ranker, source->pid, RANK_SOURCE);
+		source->is_source = true;
+		return;
+	}
+}
+
+int wards_admit(struct keeper *keeper, pid_t pid, const struct line_message *message,
+                struct line_answer *answer, int fds[MEMBER_FILES])
+{
+	struct record record = { .family = keeper->family, .serial = keeper->next_serial, .pid = pid };
+	struct ward ward = { .pid = pid, .serial = record.serial, .deadline = NO_DEADLINE };
+	const int home = keeper->config.home;
+	struct error *error = &answer->error;
+	int result;
+
+	copy_text(record.source, message->source);
+	record.needs_sync = !message->template && devices_keep_writes(keeper->config.devices, !record.serial);
+	if (*message->name)
+		copy_text(record.name, message->name);
+	else
+		snprintf(record.name, sizeof(record.name), "guest-%d", pid);
+	if (check_newcomer(keeper, pid, message, error) < 0 ||
+	    (record.serial &&
+	     lineage_add(home, &keeper->lineage, &record, message->source_serial, error) < 0))
+		return -1;
+	/* Clients count the lineage, so a clone that is refused from here on has used up its number. */
+	keeper->next_serial += record.serial > 0;
+	if (record.serial &&
+	    cgroups_add(keeper->config.cgroups, pid, !message->template, &ward.cgroup, error) < 0)
+		return -1;
+	home_lock(home);
+	result = name_claim(home, &record, keeper->has_vsock && !message->template, fds, error);
+	home_unlock(home);
+	if (result < 0) {
+		cgroups_retire(keeper->config.cgroups, ward.cgroup);
+		return -1;
+	}
+
+	free_name(keeper, &keeper->last_record);
+	ward.record = fds[FILE_RECORD];
+	ward.allowance = answer->allowance = allowance_for(keeper, message);
+	if (!message->waits)
+		wards_start_clock(keeper, &ward);
+	answer->deadline = ward.deadline;
+	copy_text(ward.name, record.name);
+	copy_text(answer->name, record.name);
+	answer->serial = record.serial;
+	keeper->next_serial = record.serial + 1;
+	answer->has_cgroups = keeper->config.cgroups->folder >= 0;
+	rank_newcomer(keeper, &ward, message);
+	keeper->wards[keeper->ward_count++] = ward;
+	keeper->clones += record.serial > 0;
+	return 0;
+}
+
+struct ward *wards_find(const struct keeper *keeper, pid_t pid)
+{
+	for (size_t i = 0; i < keeper->ward_count; i++)
+		if (keeper->wards[i].pid == pid)
+			return &keeper->wards[i];
+	return NULL;
+}
+
+/* The record's lock goes last: until then nobody else can take the name. */
+void wards_release(struct keeper *keeper, struct ward *ward, bool keep_record)
+{
+	const int home = keeper->config.home;
+
+	if (!ward)
+		return;
+	home_lock(home);
+	name_remove_sockets(home, ward->name);
+	if (!keep_record)
+		unlinkat(home, home_file(ward->name, RECORD_SUFFIX).text, 0);
+	home_unlock(home);
+	if (keeper->ward_count == 1)
+		keeper->last_record = ward->record;
+	else
+		free_name(keeper, &ward->record);
+	cgroups_retire(keeper->config.cgroups, ward->cgroup);
+	keeper->clones -= ward->serial > 0;
+	*ward = keeper->wards[--keeper->ward_count];
+	if (++keeper->endings % ENDINGS_BETWEEN_PRUNINGS == 0)
+		prune_in_background(home);
+}
+
+/* A clone with --clone-memory has a count of its own, and its kill may be counted twice in the others. */
+static bool was_killed_for_memory(struct keeper *keeper, const struct ward *ward)
+{
+	const struct cgroups *cgroups = keeper->config.cgroups;
+
+	if (!ward->cgroup || !cgroups->limits.memory)
+		return oom_kills_take(ward->cgroup ? &keeper->clone_kills : &keeper->own_kills);
+	if (!cgroups_had_oom_kill(cgroups, ward->cgroup))
+		return false;
+	oom_kills_catch_up(&keeper->own_kills);
+	return true;
+}
+
+static struct ending explain_death(struct keeper *keeper, const struct ward *ward, int status)
+{
+	const struct cgroups *cgroups = keeper->config.cgroups;
+	const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+	struct ending ending = { clock_ns(CLOCK_REALTIME), signal ? EXIT_SIGNAL_BASE + signal : EXIT_FATAL,
+		                 "the monitor failed" };
+	const bool lacked_memory = signal == SIGKILL && !ward->overdue && was_killed_for_memory(keeper, ward);
+
+	if (ward->overdue) {
+		ending.status = STATUS_OUT_OF_TIME;
+		copy_text(ending.reason, REASON_LIMIT "it ran past its --timeout");
+	} else if (signal == SIGKILL && cgroups_hit_memory_limit(cgroups, ward->cgroup)) {
+		snprintf(ending.reason, sizeof(ending.reason),
+		         REASON_LIMIT "it needed more than its --clone-memory of %g MiB",
+		         (double)cgroups->limits.memory / MIB);
+	} else if (lacked_memory) {
+		copy_text(ending.reason, REASON_LIMIT "the host or a cgroup ran out of memory");
+	} else if (signal == SIGBUS) {
+		copy_text(
+			ending.reason, REASON_LIMIT
+			"a page of its RAM could not be had; its saved file was truncated or is on a full tmpfs, or hugetlbfs has run out");
+	} else if (signal == SIGSYS) {
+		copy_text(ending.reason, REASON_LIMIT
+		          "its monitor made a forbidden system call, which the kernel's log names");
+	} else if (signal) {
+		snprintf(ending.reason, sizeof(ending.reason), "killed by signal %d", signal);
+	}
+	return ending;
+}
+
+void wards_note_death(struct keeper *keeper, pid_t pid, int status)
+{
+	struct ward *ward = wards_find(keeper, pid);
+
+	if (ward && !record_has_ending(ward->record)) {
+		struct ending ending = explain_death(keeper, ward, status);
+
+		record_set_ending(ward->record, &ending);
+	}
+	for (size_t i = 0; !ward && i < keeper->ward_count; i++)
+		if (keeper->wards[i].nat == pid)
+			keeper->wards[i].nat = 0;
+	wards_release(keeper, ward, true);
+	cgroups_sweep(keeper->config.cgroups);
+}
+
+/* The keeper leads a session that no member can leave, so a pid outside it has gone to a stranger. */
+static bool is_of_family(pid_t pid)
+{
+	return pid > 0 && getsid(pid) == getpid();
+}
+
+bool wards_is_alive(pid_t pid)
+{
+	struct pollfd ended = { (int)syscall(SYS_pidfd_open, pid, 0), POLLIN, 0 };
+	const bool alive = ended.fd >= 0 && poll(&ended, 1, 0) == 0 && is_of_family(pid);
+
+	fd_close(&ended.fd);
+	return alive;
+}
+
+void wards_kill(pid_t pid)
+{
+	if (is_of_family(pid))
+		kill(pid, SIGKILL);
+}
+
+/* A parent that is stopped or stalled would not tell of the death. */
+static void end_if_overdue(struct keeper *keeper, struct ward *ward, int64_t now)
+{
+	if (ward->deadline <= now) {
+		if (ward->overdue && !wards_is_alive(ward->pid)) {
+			wards_note_death(keeper, ward->pid, SIGKILL);
+			return;
+		}
+		ward->overdue = true;
+		ward->deadline = now + CORPSE_CHECK_NS;
+		wards_kill(ward->pid);
+	}
+	keeper->next_deadline = MIN(keeper->next_deadline, ward->deadline);
+}
+
+int wards_end_overdue(struct keeper *keeper)
+{
+	const int64_t ns_per_ms = NS_PER_SECOND / 1000;
+	int64_t now;
+
+	if (keeper->next_deadline == NO_DEADLINE)
+		return -1;
+	now = now_ns();
+	if (keeper->next_deadline <= now) {
+		keeper->next_deadline = NO_DEADLINE;
+		for (size_t i = keeper->ward_count; i--;)
+			end_if_overdue(keeper, &keeper->wards[i], now);
+	}
+	return (int)MIN((keeper->next_deadline - now) / ns_per_ms + 1, INT32_MAX);
+}

@@ -1,0 +1,66 @@
+/* Inside the keeper: the family's live members, from their admission to their end. */
+#pragma once
+
+#include "confine/oom_kills.h"
+#include "family/keeper_socket.h"
+#include "family/names.h"
+#include "keeper/keeper.h"
+
+struct ward {
+	pid_t pid;
+	int record;
+	uint32_t serial, cgroup;
+	struct allowance allowance;
+	int64_t deadline; /* once it is overdue, when to see whether it has gone */
+	bool overdue;     /* and killed for it */
+	bool is_source;
+	char name[NAME_SIZE];
+
+	/* What it has been given, since it may have each only once */
+	uint64_t forwards, taps;
+	pid_t nat;
+};
+
+struct keeper {
+	struct keeper_config config;
+	int line, lineage, tap_maker, ranker, clock_steps;
+	struct oom_kills own_kills, clone_kills; /* the second is for those in --cgroup */
+	bool has_vsock;
+	uint64_t family;
+	uint32_t next_serial, endings, clones;
+	int64_t next_deadline;
+	struct ward *wards;
+	size_t ward_count;
+
+	/* The record of the last member to end stays locked until the images are whole. */
+	int last_record;
+	struct error unmerged;
+};
+
+int wards_check_room(const struct keeper *keeper, const struct line_message *message, struct error *error);
+
+/* Fills in `answer`, with the error if it fails. The caller closes the sockets among `fds`. */
+int wards_admit(struct keeper *keeper, pid_t pid, const struct line_message *message,
+                struct line_answer *answer, int fds[MEMBER_FILES]);
+
+/* Sets the deadline of `ward`, unless that is NULL or has one. */
+void wards_start_clock(struct keeper *keeper, struct ward *ward);
+
+struct ward *wards_find(const struct keeper *keeper, pid_t pid);
+
+/* Frees the name of `ward`, unless that is NULL. Pointers to wards are stale afterwards. */
+void wards_release(struct keeper *keeper, struct ward *ward, bool keep_record);
+
+/* For any process of the family, with its wait status. */
+void wards_note_death(struct keeper *keeper, pid_t pid, int status);
+
+/* Both are for processes of the family: another counts as dead, and is not killed. */
+bool wards_is_alive(pid_t pid);
+void wards_kill(pid_t pid);
+
+/* Kills those whose time is up. Returns the milliseconds until it is due again, or -1. Pointers to wards are
+ * stale afterwards. */
+int wards_end_overdue(struct keeper *keeper);
+
+/* Returns false while an image has readers: a clone that is yet to join, a pool's members or an export. */
+bool wards_settle(struct keeper *keeper);

@@ -1,0 +1,199 @@
+#include "launch/run_flags.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/options.h"
+#include "base/util.h"
+#include "core/x86/cpu_models.h"
+#include "monitor/clone/fork.h"
+#include "monitor/vcpu_threads.h"
+
+#define RAM_MIN (2 * MIB)
+#define RAM_MAX (1000 * GIB)
+
+#define NO_TRANSPORT "every device is virtio 1.x over PCI"
+#define NO_GRAPHICS "there is no display; use the serial console"
+#define NO_FIRMWARE "there is no firmware; give a kernel with -k"
+#define NO_DEBUGGER "there is no such aid; --loglevel debug logs accesses that no device claims"
+#define NO_FORK_MODES                                                                                        \
+	"source and clone always both run; make many with lkvm fork --count, or the guest's fork N"
+
+static uint64_t parse_size(const char *flag, const char *text)
+{
+	static const char units[] = "BKMGTP";
+	char *end;
+	uint64_t number = strtoull(text, &end, 10), size;
+	const char *unit = strchr(units, *end ? toupper((unsigned char)*end) : 'M');
+
+	if (!isdigit((unsigned char)*text) || !unit || (*end && end[1]))
+		die(EXIT_FATAL,
+		    "'%s' is not a size; give --%s a number of MiB, or one followed by K, M, G or T", text,
+		    flag);
+	if (__builtin_mul_overflow(number, UINT64_C(1) << 10 * (unit - units), &size) || size < RAM_MIN ||
+	    size > RAM_MAX || size % (4 * KIB))
+		die(EXIT_FATAL, "RAM cannot have the size '%s'; give --%s a multiple of 4K from 2M to 1000G",
+		    text, flag);
+	return size;
+}
+
+static enum diag_level parse_level(const struct syntax *syntax, const char *text)
+{
+	static const char *const names[] = { "error", "warning", "info", "debug" };
+
+	for (size_t level = 0; level < ARRAY_SIZE(names); level++)
+		if (!strcmp(text, names[level]))
+			return DIAG_ERROR + level;
+	usage_error(syntax, "--loglevel takes error, warning, info or debug, not '%s'", text);
+}
+
+void family_flags_begin(struct run_settings *settings)
+{
+	*settings = (struct run_settings){ .boot.ram.huge_pages = true,
+		                           .kvm_path = DEFAULT_KVM_PATH,
+		                           .max_clones = DEFAULT_MAX_CLONES,
+		                           .confine = true,
+		                           .given.guest_fork = true,
+		                           .vsock_cid = 3 };
+}
+
+/* The kernel's least quota is a millisecond. */
+static uint64_t parse_cores(const struct syntax *syntax, const char *text)
+{
+	char *end;
+	double cores = strtod(text, &end);
+
+	if (*end || !(cores >= 0.01 && cores <= 4096))
+		usage_error(syntax, "--clone-cpu takes a number of cores from 0.01 to 4096, not '%s'", text);
+	return (uint64_t)(cores * CPU_PERIOD_US);
+}
+
+void family_flags_finish(struct run_settings *settings, const struct syntax *syntax)
+{
+	const char *memory = settings->given.memory, *cpu = settings->given.cpu;
+	struct error error;
+
+	if ((memory || cpu) && !settings->cgroup)
+		usage_error(syntax, "--clone-%s goes with --cgroup", memory ? "memory" : "cpu");
+	if (memory && settings->boot.ram.hugetlbfs)
+		usage_error(syntax, "--clone-memory cannot count the pages of --hugetlbfs; give one");
+	settings->clone_limits.memory = memory ? parse_size("clone-memory", memory) : 0;
+	settings->boot.limits_clone_memory = memory;
+	settings->clone_limits.cpu_us = cpu ? parse_cores(syntax, cpu) : 0;
+	if (settings->given.timeout)
+		settings->timeout_ns = MAX(options_seconds(syntax, "timeout", settings->given.timeout), 1);
+	if (settings->given.user && account_parse(&settings->account, settings->given.user, &error) < 0)
+		die(EXIT_FATAL, "%s", error.text);
+	settings->boot.forbids_guest_forks = !settings->given.guest_fork;
+}
+
+void run_flags_parse(struct run_settings *settings, int argc, char **argv)
+{
+	struct boot_config *boot = &settings->boot;
+	const char *size = NULL, *ready_timeout = NULL, *level = "info", *console = "serial",
+		   *transport = "pci", *model = "host";
+	bool debug = false, no_vsock = false;
+	long cpus = 1;
+	const struct flag flags[] = {
+		{ 0, "name", "NAME", "the VM's name (default guest-PID)", .text = &boot->name },
+		{ 'c', "cpus", "N", "vCPUs (default 1)", 1, VCPU_MAX, .integer = &cpus },
+		{ 'm', "mem", "SIZE", "RAM, in MiB or with K, M, G or T (default 256, or to fit -i)",
+		  .text = &size },
+		{ 0, "cpu-model", "MODEL", "host (default), or x86-64-v2, -v3 or -v4 to move among hosts",
+		  .text = &model },
+		{ 0, "cp", "N", NULL, 1, VCPU_MAX, .integer = &cpus },
+		{ 0, "cpu", "N", NULL, 1, VCPU_MAX, .integer = &cpus },
+		{ 'k', "kernel", "FILE", "a bzImage, an ELF vmlinux or a flat binary (default ours)",
+		  .text = &boot->image.kernel_path },
+		{ 'i', "initrd", "FILE", "the initial RAM disk; base and python name ours",
+		  .text = &boot->image.initrd_path },
+		{ 'p', "params", "TEXT", "added to the kernel command line", .text = &boot->image.params },
+		{ 0, "nodefaults", NULL, "make the command line exactly -p", .on = &boot->image.no_defaults },
+		{ 0, "daemon", NULL, "print the name and return once the guest's agent answers",
+		  .on = &boot->daemon },
+		{ 0, "ready-timeout", "SECONDS", "how long --daemon waits (default 60)",
+		  .text = &ready_timeout },
+		FAMILY_FLAGS(settings),
+		{ 0, "tty", "N", "put serial port N on a new pty; repeatable", 0, UART_COUNT - 1,
+		  .bits = &settings->ttys },
+		{ 0, "console", "KIND", "serial (default) or virtio", .text = &console },
+		{ 'd', "disk", "FILE[,ro][,cow][,direct]", "a raw image, or a folder as the root; repeatable",
+		  .texts = &settings->disks },
+		{ 0, "9p", "DIR[,TAG][,ro]", "share a folder; repeatable", .texts = &settings->shares },
+		{ 0, "mount", "HOST:GUEST[:ro|:overlay]", "share a folder, and mount it; repeatable",
+		  .texts = &settings->mounts },
+		{ 'n', "network", "KEY=VALUE,...",
+		  "a card in place of the user-mode one, or mode=none; repeatable",
+		  .texts = &settings->networks },
+		{ 0, "no-dhcp", NULL, "do not have the kernel set up the network", .on = &settings->no_dhcp },
+		{ 0, "vsock", "CID", "the guest's vsock address (default 3)", 3, UINT32_MAX - 1,
+		  .integer = &settings->vsock_cid },
+		{ 0, "no-vsock", NULL, "no vsock, and so no lkvm exec or cp", .on = &no_vsock },
+		{ 0, "rng", NULL, "add an entropy device", .on = &settings->rng },
+		{ 0, "balloon", NULL, "add a balloon, which also returns free pages to the host",
+		  .on = &settings->balloon },
+		{ 0, "virtio-transport", "pci", "the only transport", .text = &transport },
+		{ 0, "sandbox", "SCRIPT", "what to run in the host's files, in place of a shell",
+		  .text = &settings->sandbox_script },
+		{ 0, "hugetlbfs", "DIR", "take RAM from this hugetlbfs mount", .text = &boot->ram.hugetlbfs },
+		{ 0, "thp", NULL, "transparent huge pages (default); --no-thp gives 4 KiB pages",
+		  .on = &boot->ram.huge_pages },
+		{ 0, "loglevel", "LEVEL", "error, warning, info (default) or debug", .text = &level },
+		{ 0, "debug", NULL, "the same as --loglevel debug", .on = &debug },
+		{ 0, "virtio-legacy", .refusal = NO_TRANSPORT },
+		{ 0, "vnc", .refusal = NO_GRAPHICS },
+		{ 0, "gtk", .refusal = NO_GRAPHICS },
+		{ 0, "sdl", .refusal = NO_GRAPHICS },
+		{ 0, "vidmode", .refusal = NO_GRAPHICS },
+		{ 'f', "firmware", .refusal = NO_FIRMWARE },
+		{ 'F', "flash", .refusal = NO_FIRMWARE },
+		{ 0, "vfio-pci", .refusal = "a host device cannot be cloned" },
+		{ 0, "debug-single-step", .refusal = NO_DEBUGGER },
+		{ 0, "debug-ioport", .refusal = NO_DEBUGGER },
+		{ 0, "debug-mmio", .refusal = NO_DEBUGGER },
+		{ 0, "debug-iodelay", .refusal = NO_DEBUGGER },
+		{ 0, "hugetlbmmap",
+		  .refusal = "huge pages are the default; for reserved ones use --hugetlbfs" },
+		{ 0, "cleargmap", .refusal = "huge pages, the default, keep a fork fast without it" },
+		{ 0, "forkmode", .refusal = NO_FORK_MODES },
+		{ 0, "forkcount", .refusal = NO_FORK_MODES },
+		{ 0, "forksimul", .refusal = NO_FORK_MODES },
+		{ 0, "aslrcap", .refusal = NO_FORK_MODES },
+		{ 0 },
+	};
+	const bool sandbox = !strcmp(argv[0], "sandbox");
+	const struct syntax syntax = { argv[0], sandbox ? "[FLAGS] -- COMMAND..." : "[FLAGS] [KERNEL]", flags,
+		                       sandbox ? NULL : &boot->image.kernel_path };
+
+	family_flags_begin(settings);
+	options_parse(&syntax, argc, argv);
+	family_flags_finish(settings, &syntax);
+	if (strcmp(transport, "pci") != 0)
+		usage_error(&syntax, "--virtio-transport %s is not supported: " NO_TRANSPORT, transport);
+	settings->virtio_console = !strcmp(console, "virtio");
+	if (!settings->virtio_console && strcmp(console, "serial") != 0)
+		usage_error(&syntax, "--console %s is not supported: use serial or virtio", console);
+	if (!cpu_model_parse(model, &boot->cpu_model))
+		usage_error(&syntax, "--cpu-model takes " CPU_MODEL_NAMES ", not '%s'", model);
+	if (no_vsock)
+		settings->vsock_cid = 0;
+	if (boot->ram.hugetlbfs && !boot->ram.huge_pages)
+		usage_error(&syntax, "--hugetlbfs and --no-thp ask for different page sizes; give one");
+	if (boot->daemon && no_vsock)
+		usage_error(&syntax,
+		            "--daemon waits for the guest's agent, which --no-vsock cuts off; give one");
+	if (settings->mounts.count && boot->image.no_defaults)
+		usage_error(&syntax,
+		            "--mount needs the kernel's command line, which --nodefaults takes; give one");
+	if (ready_timeout && !boot->daemon)
+		usage_error(&syntax, "--ready-timeout goes with --daemon");
+	settings->ready_timeout_ns =
+		options_seconds(&syntax, "ready-timeout", ready_timeout ? ready_timeout : "60");
+	settings->ram_may_grow = !size;
+	boot->cpus = cpus;
+	boot->ram.size = parse_size("mem", size ? size : "256");
+	boot->verbosity = parse_level(&syntax, level);
+	if (debug)
+		boot->verbosity = DIAG_DEBUG;
+}

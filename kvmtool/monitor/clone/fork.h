@@ -1,0 +1,87 @@
+/* The source's side of a fork: taking orders, copying the process, and collecting the outcome. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/loop.h"
+#include "family/home.h"
+#include "monitor/clone/rewind.h"
+#include "protocol/network_status.h"
+#include "protocol/template_status.h"
+#include "protocol/timing.h"
+
+struct vcpu;
+
+/* The most that --max-clones can allow. */
+enum { CLONES_MAX = 65536 };
+
+struct fork_order {
+	uint32_t count;
+	char name[NAME_SIZE]; /* empty for default names */
+	bool numbered;        /* the clones are NAME-1 to NAME-count */
+	bool detach;
+	enum resettable resettable;
+	int64_t timeout_ns; /* 0 for the family's own */
+	int64_t requested;
+
+	bool template; /* makes one, in place of a clone */
+	bool working_set;
+	uint32_t pool;
+};
+
+/* What each clone sends its source, once it runs or has failed. */
+struct clone_report {
+	uint32_t index;
+	int32_t pid;
+	bool failed;
+	char name[NAME_SIZE];
+	struct timing timing;
+	struct template_status template;
+	struct network_status network;
+	struct error error;
+};
+
+/* Either all the clones run, or there is an error and none does. */
+struct fork_outcome {
+	const struct error *error;
+	const struct clone_report *clones;
+	uint32_t count;
+	int64_t pause_ns;
+};
+
+typedef void fork_answer(struct vm *vm, void *asker, const struct fork_outcome *outcome);
+
+struct fork_queue {
+	TAILQ_HEAD(, fork_job) waiting, underway;
+	bool serving_guest;
+};
+
+void fork_queue_attach(struct vm *vm);
+void fork_queue_forget(struct vm *vm);
+
+/* Unless this fails, `answer` is called later from the event loop, in the source alone. */
+int fork_queue_add(struct vm *vm, const struct fork_order *order, fork_answer *answer, void *asker,
+                   struct error *error);
+
+/* For a vCPU that is serving an exit. The whole VM stops until the request has its answer. */
+void fork_queue_add_guest(struct vcpu *vcpu, uint32_t count, bool classic);
+
+/* For when the vCPUs' requests have been replaced, and none is being served. */
+void fork_queue_review_guest(struct vm *vm);
+
+/*
+ * Starts what is waiting. Like fork(2) it returns in each clone too, as that running clone; so it is called
+ * between turns of the event loop, where no handler is under way.
+ */
+void fork_queue_serve(struct vm *vm);
+
+/*
+ * Copies the process of a VM or a template, with its state saved. Returns 0 in the copy, which has no threads
+ * and no descriptor but `keep` and those that a clone would inherit, and must end with _exit(). The vCPUs run
+ * again on return, unless the caller has a hold of its own on them.
+ */
+pid_t fork_frozen(struct vm *vm, int keep, int64_t *pause_ns, struct error *error);
+
+bool fork_queue_is_busy(const struct vm *vm);

@@ -1,0 +1,35 @@
+/* A template's pool: children with their VMs built and their working sets mapped, who wait to be named. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/loop.h"
+
+struct birth;
+
+enum { POOL_MAX = 512 };
+
+struct pool {
+	TAILQ_HEAD(, pool_member) members; /* oldest first */
+	uint32_t building;
+	uint64_t built; /* ever */
+	int64_t last_taken;
+	bool failed; /* no member is built until the next is asked for */
+	struct error error;
+};
+
+void pool_attach(struct vm *vm);
+void pool_forget(struct vm *vm);
+
+/* Gives the first of the birth's clones to ready members, and moves `birth->first` past them. */
+void pool_hand_over(struct vm *vm, struct birth *birth);
+
+/* Has the members replaced one by one. */
+void pool_renew(struct vm *vm);
+
+/* Starts what members are missing, if it is time. It returns in each too, once that is a running clone. */
+void pool_refill(struct vm *vm);
+
+/* How long the event loop may sleep before pool_refill() has work, or -1 for ever. */
+int pool_timeout_ms(const struct vm *vm);

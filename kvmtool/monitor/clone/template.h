@@ -1,0 +1,35 @@
+/*
+ * A template is a copy of a VM that never runs. It has no KVM objects, and its RAM is a private mapping of a
+ * file that it never touches, so fork(2) has no page tables to copy.
+ */
+#pragma once
+
+#include "monitor/clone/pool.h"
+#include "protocol/template_status.h"
+
+struct birth;
+
+struct template
+{
+	struct template_status status, recorded;
+	struct pool pool;
+	struct watch lesson; /* the working set's next report comes here; its fd is -1 if none is expected */
+	int announcement;    /* the pipe on which the source awaits a full pool, or -1 */
+};
+
+bool vm_is_template(const struct vm *vm);
+
+/* Fails for a template. */
+int vm_check_runnable(const struct vm *vm, struct error *error);
+
+/* Turns a new child that has joined its family into a template. On success it takes over `birth->reports`. */
+int template_become(struct vm *vm, const struct birth *birth, struct error *error);
+
+/* In a template's child, which is none. */
+void template_forget(struct vm *vm);
+
+/* Returns the socket on which the next clone is to report its working set, or -1 if it need not. */
+int template_assign_lesson(struct vm *vm);
+
+/* Called after each turn of the event loop. It forks, so like fork_queue_serve() it may return in a clone. */
+void template_serve(struct vm *vm);

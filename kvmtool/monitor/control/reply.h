@@ -1,0 +1,14 @@
+/* Ways to finish a request. Each takes over the JSON that it is given. */
+#pragma once
+
+#include <jansson.h>
+
+#include "monitor/control/server.h"
+
+void reply_bytes(struct vm *vm, struct connection *connection, const void *bytes, size_t size);
+void reply_json(struct vm *vm, struct connection *connection, json_t *object);
+
+/* For a socket that is leaving the server. */
+void reply_json_now(int socket, json_t *object);
+
+json_t *reply_describe_error(const struct error *error);

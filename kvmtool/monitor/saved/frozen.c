@@ -1,0 +1,34 @@
+#include "monitor/saved/frozen.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+#include "monitor/monitor.h"
+
+static void *await_hang_up(void *peer)
+{
+	struct pollfd watched = { .fd = (int)(intptr_t)peer };
+
+	if (poll(&watched, 1, -1) > 0)
+		_exit(EXIT_FATAL);
+	return NULL;
+}
+
+/* Without its thread the copy still ends, when it next has something to tell its peer. */
+pid_t frozen_copy_for(struct vm *vm, int peer, int64_t *pause_ns, struct error *error)
+{
+	pthread_t watcher;
+	sigset_t signals;
+	pid_t child;
+
+	if (vm->ending.at)
+		return fail(error, "'%s' has ended; see lkvm list --ended", vm->member.name);
+	child = fork_frozen(vm, peer, pause_ns, error);
+	if (child != 0)
+		return child;
+	pthread_create(&watcher, NULL, await_hang_up, (void *)(intptr_t)peer); /* NOLINT(*-int-to-ptr) */
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGTERM);
+	pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+	return 0;
+}

@@ -1,0 +1,76 @@
+/* vCPU threads, and how they are stopped. A vCPU is parked whenever any hold is on. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "core/dirty.h"
+#include "core/x86/cpu.h"
+#include "devices/fork_port.h"
+
+struct vm;
+
+enum { VCPU_MAX = 32 };
+
+enum hold {
+	HOLD_BUILDING = 1 << 0,
+	HOLD_PAUSED = 1 << 1,     /* by an operator */
+	HOLD_FORKING = 1 << 2,    /* while the process is copied */
+	HOLD_GUEST_FORK = 1 << 3, /* until the guest's own requests are answered */
+	HOLD_ENDED = 1 << 4,
+	HOLD_FROZEN = 1 << 5, /* a template, which has no threads */
+	HOLD_INSPECTING = 1 << 6,
+	HOLD_REWINDING = 1 << 7,    /* for a checkpoint or a reset */
+	HOLD_GUEST_REWIND = 1 << 8, /* until the guest's own request for either is served */
+	HOLD_MIGRATING = 1 << 9,
+	HOLD_REMAPPING = 1 << 10,
+};
+
+struct vcpu {
+	/* Guest state. `cpu` is current only after vm_save(). */
+	struct cpu_state cpu;
+	struct guest_fork fork_request;
+
+	struct vm *vm;
+	unsigned int index;
+	int fd;
+	struct kvm_run *run;
+	struct dirty_ring ring;
+	pthread_t thread;
+	bool running, has_run;
+	_Atomic int64_t first_run; /* when it first entered KVM_RUN */
+};
+
+struct vcpu_control {
+	unsigned int holds;
+	unsigned int running, have_run;
+	unsigned int to_prime;
+	int refusal; /* the errno value with which the first KVM_RUN failed, or 0 */
+	bool is_primed, exits_deferred;
+	pthread_cond_t released; /* vCPUs wait for this */
+	pthread_cond_t changed;  /* the event loop waits for this */
+};
+
+/* The threads start parked, under HOLD_BUILDING. */
+int vcpus_create(struct vm *vm, struct error *error);
+
+/* Has each new thread call KVM_RUN once without running the guest, since the first call is slow and may fail.
+ */
+int vcpus_prime(struct vm *vm, struct error *error);
+
+/* Asks every vCPU to park. For any thread. */
+void vcpus_hold(struct vm *vm, enum hold hold);
+
+/* Returns once each has finished its instruction and parked. For the event loop, with a hold on. */
+void vcpus_await_parked(struct vm *vm);
+
+void vcpus_release(struct vm *vm, enum hold hold);
+
+/* While this is on, a vCPU that exits waits, so the guest can affect nothing but its own RAM. */
+void vcpus_defer_exits(struct vm *vm, bool on);
+
+/* Lifts HOLD_BUILDING, and returns the time at which the last vCPU entered KVM_RUN. */
+int64_t vcpus_start(struct vm *vm);
+
+/* After that. If KVM has refused to run the VM, it has been ended, and this fails with the cause. */
+int vcpus_check_start(const struct vm *vm, struct error *error);
