@@ -50,7 +50,7 @@ int control_open(struct control *control, struct event_base *base, int home, con
 
 	if (fd < 0)
 		return fail_errno(error, "cannot connect to '%s'", name);
-	if (!kinship_has_process(fd, control->pid)) {
+	if (!check_process_is_of_family(fd, control->pid)) {
 		close(fd);
 		return fail(error, "'%s' has ended, or its source gave a pid that is not its own", name);
 	}
@@ -90,7 +90,7 @@ void control_stop_vm(struct control *control)
 
 void control_kill_vm(const struct control *control)
 {
-	if (control->stream && kinship_has_process(bufferevent_getfd(control->stream), control->pid))
+	if (control->stream && check_process_is_of_family(bufferevent_getfd(control->stream), control->pid))
 		kill(control->pid, SIGKILL);
 }
 

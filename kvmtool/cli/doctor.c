@@ -251,7 +251,7 @@ static void count_if_unkept(const char *name, void *context)
 	struct client client;
 	struct error ignored;
 
-	if (client_open(&client, census->home, name, 0, &ignored) == 0 && !kinship_keeper_lives(client.fd))
+	if (client_open(&client, census->home, name, 0, &ignored) == 0 && !check_keeper_lives(client.fd))
 		census->unkept++;
 	client_close(&client);
 }

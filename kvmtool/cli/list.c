@@ -62,7 +62,7 @@ static void list_live(const char *name, void *context)
 	} else if (record.template.is_template && !record.template.freeze_ns) {
 		state = "template";
 	}
-	has_keeper = client.fd < 0 || kinship_keeper_lives(client.fd);
+	has_keeper = client.fd < 0 || check_keeper_lives(client.fd);
 	client_close(&client);
 	if (!state)
 		return;

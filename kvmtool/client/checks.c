@@ -20,14 +20,14 @@ static pid_t keeper_of(int socket)
 }
 
 /* A keeper leads a session that no member can leave, and whose number outlasts it. */
-bool kinship_has_process(int socket, pid_t pid)
+bool check_process_is_of_family(int socket, pid_t pid)
 {
 	const pid_t keeper = keeper_of(socket), session = pid > 1 && keeper ? getsid(pid) : -1;
 
 	return session > 0 && (session == keeper || session == getsid(keeper));
 }
 
-bool kinship_keeper_lives(int socket)
+bool check_keeper_lives(int socket)
 {
 	const pid_t keeper = keeper_of(socket);
 	struct pollfd ended = { (int)syscall(SYS_pidfd_open, keeper, 0), POLLIN, 0 };
@@ -37,16 +37,16 @@ bool kinship_keeper_lives(int socket)
 	return lives;
 }
 
-int kinship_open(struct kinship *kinship, int home, const char *source, struct error *error)
+int copy_check_begin(struct copy_check *check, int home, const char *source, struct error *error)
 {
-	int fd = record_open(home, source, &kinship->source, error);
+	int fd = record_open(home, source, &check->source, error);
 
-	kinship->home = home;
-	kinship->has_record = fd >= 0;
+	check->home = home;
+	check->has_record = fd >= 0;
 	if (fd < 0)
 		return error->code == ENOENT ? 0 : -1;
 	close(fd);
-	kinship->next_serial = lineage_count(home, kinship->source.family);
+	check->next_serial = lineage_count(home, check->source.family);
 	return 0;
 }
 
@@ -55,21 +55,21 @@ int kinship_open(struct kinship *kinship, int home, const char *source, struct e
  * release's keeper gives the next clone the serial of one that it has refused, which the lineage has counted
  * already.
  */
-int kinship_check_copy(const struct kinship *kinship, const char *name, struct error *error)
+int copy_check_name(const struct copy_check *check, const char *name, struct error *error)
 {
 	struct record copy;
 	int fd;
 
-	if (!kinship->has_record)
+	if (!check->has_record)
 		return name_check(name, error);
-	fd = record_open(kinship->home, name, &copy, error);
+	fd = record_open(check->home, name, &copy, error);
 	if (fd < 0 && error->code != ENOENT)
 		return -1;
 	if (fd >= 0)
 		close(fd);
-	if (fd >= 0 && copy.family == kinship->source.family && copy.serial + 1 >= kinship->next_serial &&
-	    copy.serial > kinship->source.serial && !strcmp(copy.source, kinship->source.name))
+	if (fd >= 0 && copy.family == check->source.family && copy.serial + 1 >= check->next_serial &&
+	    copy.serial > check->source.serial && !strcmp(copy.source, check->source.name))
 		return 0;
 	return fail(error, "'%s' named '%s' as its copy, which it is not; do not trust that VM",
-	            kinship->source.name, name);
+	            check->source.name, name);
 }

@@ -7,18 +7,18 @@
 #include "family/record.h"
 
 /* `socket` is a connection to a VM. The kernel knows who made its other end, which is the VM's keeper. */
-bool kinship_has_process(int socket, pid_t pid);
-bool kinship_keeper_lives(int socket);
+bool check_process_is_of_family(int socket, pid_t pid);
+bool check_keeper_lives(int socket);
 
 /* Read before the request, since the source's name may have gone to another VM by the time of the reply. */
-struct kinship {
+struct copy_check {
 	int home;
 	bool has_record; /* another kvmtool's VM has none */
 	struct record source;
 	uint32_t next_serial;
 };
 
-int kinship_open(struct kinship *kinship, int home, const char *source, struct error *error);
+int copy_check_begin(struct copy_check *check, int home, const char *source, struct error *error);
 
 /* Fails unless the VM of that name has joined the source's family since. */
-int kinship_check_copy(const struct kinship *kinship, const char *name, struct error *error);
+int copy_check_name(const struct copy_check *check, const char *name, struct error *error);

@@ -26,13 +26,13 @@ int64_t allowance_end(struct allowance allowance)
 	return MIN(now + MIN(allowance.time_ns, NO_DEADLINE - now), allowance.latest);
 }
 
-int line_ask(int line, const struct line_message *message, struct error *error)
+int keeper_ask(int keeper, const struct keeper_request *message, struct error *error)
 {
 	int pair[2];
 
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
 		return fail_errno(error, "cannot make a socket for the keeper's answer");
-	if (fd_send(line, message, sizeof(*message), &pair[1], 1) < 0) {
+	if (fd_send(keeper, message, sizeof(*message), &pair[1], 1) < 0) {
 		if (errno == EPIPE || errno == ECONNRESET)
 			error_set(error, "the family's keeper has been killed; start a new VM to fork from");
 		else
@@ -43,7 +43,7 @@ int line_ask(int line, const struct line_message *message, struct error *error)
 	return pair[0];
 }
 
-static int hear(int pending, struct line_answer *answer, struct fd_parcel *parcel, struct error *error)
+static int hear(int pending, struct keeper_answer *answer, struct fd_parcel *parcel, struct error *error)
 {
 	ssize_t size = fd_receive(pending, answer, sizeof(*answer), parcel, 0);
 
@@ -57,18 +57,18 @@ static int hear(int pending, struct line_answer *answer, struct fd_parcel *parce
 	return -1;
 }
 
-static int consult(int line, const struct line_message *message, struct error *error)
+static int consult(int keeper, const struct keeper_request *message, struct error *error)
 {
-	struct line_answer answer;
+	struct keeper_answer answer;
 	struct fd_parcel parcel;
-	int pending = line_ask(line, message, error);
+	int pending = keeper_ask(keeper, message, error);
 	int result = pending < 0 ? -1 : hear(pending, &answer, &parcel, error);
 
 	fd_close(&pending);
 	return result;
 }
 
-int line_hear(int pending, struct line_answer *answer, struct error *error)
+int keeper_hear(int pending, struct keeper_answer *answer, struct error *error)
 {
 	struct fd_parcel parcel;
 
@@ -79,16 +79,17 @@ int line_hear(int pending, struct line_answer *answer, struct error *error)
 	                    : fail_errno(error, "cannot receive a descriptor from the keeper");
 }
 
-int line_fetch(int line, const struct line_message *message, struct line_answer *answer, struct error *error)
+int keeper_fetch(int keeper, const struct keeper_request *message, struct keeper_answer *answer,
+                 struct error *error)
 {
-	int pending = line_ask(line, message, error);
-	int fd = pending < 0 ? -1 : line_hear(pending, answer, error);
+	int pending = keeper_ask(keeper, message, error);
+	int fd = pending < 0 ? -1 : keeper_hear(pending, answer, error);
 
 	fd_close(&pending);
 	return fd;
 }
 
-void line_reply(int asker, struct line_answer *answer, int fd)
+void keeper_reply(int asker, struct keeper_answer *answer, int fd)
 {
 	answer->refused = fd < 0;
 	fd_send(asker, answer, sizeof(*answer), &fd, fd >= 0);
@@ -96,23 +97,23 @@ void line_reply(int asker, struct line_answer *answer, int fd)
 
 int member_check_room(const struct member *member, const char *base, uint32_t count, struct error *error)
 {
-	struct line_message message = { .kind = LINE_CHECK, .count = count };
+	struct keeper_request message = { .kind = KEEPER_CHECK, .count = count };
 
 	copy_text(message.name, base);
-	return consult(member->line, &message, error);
+	return consult(member->keeper, &message, error);
 }
 
-static int ask_to_join(const struct member *member, const char *name, struct line_message message,
+static int ask_to_join(const struct member *member, const char *name, struct keeper_request message,
                        struct error *error)
 {
 	int pending;
 
-	message.kind = LINE_JOIN;
+	message.kind = KEEPER_JOIN;
 	message.source_serial = member->serial;
 	message.deadline = member->deadline;
 	copy_text(message.name, name);
 	copy_text(message.source, member->name);
-	pending = line_ask(member->line, &message, error);
+	pending = keeper_ask(member->keeper, &message, error);
 	if (pending >= 0 && member->has_cgroups)
 		TEMP_FAILURE_RETRY(poll(&(struct pollfd){ pending, POLLIN, 0 }, 1, -1));
 	return pending;
@@ -121,13 +122,13 @@ static int ask_to_join(const struct member *member, const char *name, struct lin
 int member_join_begin(const struct member *member, const char *name, int64_t timeout_ns, bool waits,
                       struct error *error)
 {
-	return ask_to_join(member, name, (struct line_message){ .timeout_ns = timeout_ns, .waits = waits },
+	return ask_to_join(member, name, (struct keeper_request){ .timeout_ns = timeout_ns, .waits = waits },
 	                   error);
 }
 
 int member_join_finish(struct member *member, int pending, struct error *error)
 {
-	struct line_answer answer;
+	struct keeper_answer answer;
 	struct fd_parcel parcel;
 	int result = hear(pending, &answer, &parcel, error);
 
@@ -151,27 +152,28 @@ int member_join_finish(struct member *member, int pending, struct error *error)
 
 int member_start_clock(struct member *member, struct error *error)
 {
-	const struct line_message message = { .kind = LINE_START };
+	const struct keeper_request message = { .kind = KEEPER_START };
 
 	member->deadline = allowance_end(member->allowance);
-	if (member->deadline != NO_DEADLINE && fd_send(member->line, &message, sizeof(message), NULL, 0) < 0)
+	if (member->deadline != NO_DEADLINE &&
+	    fd_send(member->keeper, &message, sizeof(message), NULL, 0) < 0)
 		return fail_errno(error, "cannot tell the family's keeper to start the clone's --timeout");
 	return 0;
 }
 
 int member_join_as_template(struct member *member, const char *name, struct error *error)
 {
-	int pending = ask_to_join(member, name, (struct line_message){ .template = true }, error);
+	int pending = ask_to_join(member, name, (struct keeper_request){ .template = true }, error);
 
 	return pending < 0 ? -1 : member_join_finish(member, pending, error);
 }
 
-static int fetch(const struct member *member, enum line_kind kind, uint32_t index)
+static int fetch(const struct member *member, enum keeper_request_kind kind, uint32_t index)
 {
-	struct line_answer answer;
+	struct keeper_answer answer;
 	struct error error = { 0 };
-	int fd = line_fetch(member->line, &(struct line_message){ .kind = kind, .index = index }, &answer,
-	                    &error);
+	int fd = keeper_fetch(member->keeper, &(struct keeper_request){ .kind = kind, .index = index },
+	                      &answer, &error);
 
 	if (fd < 0)
 		errno = error.code ? error.code : EPIPE;
@@ -180,17 +182,17 @@ static int fetch(const struct member *member, enum line_kind kind, uint32_t inde
 
 int member_open_record(const struct member *member)
 {
-	return fetch(member, LINE_RECORD, 0);
+	return fetch(member, KEEPER_RECORD, 0);
 }
 
 int member_open_pagemap(const struct member *member)
 {
-	return fetch(member, LINE_PAGEMAP, 0);
+	return fetch(member, KEEPER_PAGEMAP, 0);
 }
 
 int member_connect_vsock(const struct member *member, uint32_t port)
 {
-	return fetch(member, LINE_DIAL, port);
+	return fetch(member, KEEPER_DIAL, port);
 }
 
 int member_listen_vsock(struct member *member, struct error *error)
@@ -204,28 +206,28 @@ int member_listen_vsock(struct member *member, struct error *error)
 
 void member_withdraw(struct member *member)
 {
-	struct line_message message = { .kind = LINE_WITHDRAW };
+	struct keeper_request message = { .kind = KEEPER_WITHDRAW };
 	struct error ignored;
 
-	consult(member->line, &message, &ignored);
+	consult(member->keeper, &message, &ignored);
 }
 
 void member_leave(struct member *member, const struct ending *ending)
 {
-	struct line_message message = { .kind = LINE_LEAVE };
+	struct keeper_request message = { .kind = KEEPER_LEAVE };
 
 	record_set_ending(member->record, ending);
-	fd_send(member->line, &message, sizeof(message), NULL, 0);
+	fd_send(member->keeper, &message, sizeof(message), NULL, 0);
 }
 
 pid_t member_reap(const struct member *member)
 {
-	struct line_message message = { .kind = LINE_REAPED };
+	struct keeper_request message = { .kind = KEEPER_REAPED };
 
 	message.pid = peek_dead_child(&message.status);
 	if (message.pid <= 0)
 		return 0;
-	fd_send(member->line, &message, sizeof(message), NULL, 0);
+	fd_send(member->keeper, &message, sizeof(message), NULL, 0);
 	waitpid(message.pid, NULL, 0);
 	return message.pid;
 }

@@ -1,6 +1,6 @@
 /*
- * The line to the keeper: one packet socket that the whole family inherits. The kernel tells the keeper
- * who sent each message, and a question brings along the socket for its answer.
+ * How a VM talks to its keeper: over one packet socket that the whole family inherits. The kernel tells the
+ * keeper who sent each message, and a question brings along the socket for its answer.
  */
 #pragma once
 
@@ -8,21 +8,21 @@
 
 #define NO_DEADLINE INT64_MAX
 
-enum line_kind {
-	LINE_CHECK,    /* could `count` clones with these names join now? */
-	LINE_JOIN,     /* give the sender a name, a record and a control socket */
-	LINE_START,    /* the sender, which joined to wait for its siblings, is about to run */
-	LINE_WITHDRAW, /* the sender never ran; remove all trace of it */
-	LINE_LEAVE,    /* the sender has written its ending */
-	LINE_REAPED,   /* the sender's child `pid` has died with `status` */
+enum keeper_request_kind {
+	KEEPER_CHECK,    /* could `count` clones with these names join now? */
+	KEEPER_JOIN,     /* give the sender a name, a record and a control socket */
+	KEEPER_START,    /* the sender, which joined to wait for its siblings, is about to run */
+	KEEPER_WITHDRAW, /* the sender never ran; remove all trace of it */
+	KEEPER_LEAVE,    /* the sender has written its ending */
+	KEEPER_REAPED,   /* the sender's child `pid` has died with `status` */
 
 	/* Each of these is answered with a descriptor. */
-	LINE_RECORD,  /* the sender's record, for reading */
-	LINE_PAGEMAP, /* the sender's /proc/PID/pagemap */
-	LINE_DIAL,    /* a connection to the sender's NAME.vsock_PORT, with the port in `index` */
-	LINE_FORWARD, /* a listener for the forward `index` of the card at `device` on the bus */
-	LINE_NAT,     /* the link to a new lkvm-nat for that card, in place of the sender's last */
-	LINE_TAP,     /* a tap for that card; the downscript runs when the answer's socket is shut */
+	KEEPER_RECORD,  /* the sender's record, for reading */
+	KEEPER_PAGEMAP, /* the sender's /proc/PID/pagemap */
+	KEEPER_DIAL,    /* a connection to the sender's NAME.vsock_PORT, with the port in `index` */
+	KEEPER_FORWARD, /* a listener for the forward `index` of the card at `device` on the bus */
+	KEEPER_NAT,     /* the link to a new lkvm-nat for that card, in place of the sender's last */
+	KEEPER_TAP,     /* a tap for that card; the downscript runs when the answer's socket is shut */
 };
 
 /* A clone ends so long after its start, and at `latest` whenever it starts. Either may be NO_DEADLINE. */
@@ -33,7 +33,7 @@ struct allowance {
 /* The deadline for a start now. */
 int64_t allowance_end(struct allowance allowance);
 
-struct line_message {
+struct keeper_request {
 	uint32_t kind;
 	uint32_t count;
 	uint32_t source_serial;
@@ -46,7 +46,7 @@ struct line_message {
 	char source[NAME_SIZE];
 };
 
-struct line_answer {
+struct keeper_answer {
 	uint32_t refused;
 	uint32_t serial;
 	struct allowance allowance;
@@ -59,7 +59,7 @@ struct line_answer {
 
 /* A VM's place in its family. */
 struct member {
-	int line;
+	int keeper;
 	int record;
 	int listener;
 	int vsock; /* until member_listen_vsock() takes it */
@@ -71,16 +71,17 @@ struct member {
 };
 
 /* Returns the socket on which the answer will come. */
-int line_ask(int line, const struct line_message *message, struct error *error);
+int keeper_ask(int keeper, const struct keeper_request *message, struct error *error);
 
 /* Returns the descriptor that comes with the answer. `pending` stays open. */
-int line_hear(int pending, struct line_answer *answer, struct error *error);
+int keeper_hear(int pending, struct keeper_answer *answer, struct error *error);
 
 /* Both in one. */
-int line_fetch(int line, const struct line_message *message, struct line_answer *answer, struct error *error);
+int keeper_fetch(int keeper, const struct keeper_request *message, struct keeper_answer *answer,
+                 struct error *error);
 
 /* For the other side: answers with `fd`, or if that is negative, refuses with `answer->error`. */
-void line_reply(int asker, struct line_answer *answer, int fd);
+void keeper_reply(int asker, struct keeper_answer *answer, int fd);
 
 /* Writes "BASE-INDEX", or fails if that is too long for a name. */
 int name_numbered(char name[NAME_SIZE], const char *base, uint32_t index, struct error *error);

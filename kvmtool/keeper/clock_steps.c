@@ -33,8 +33,8 @@ void clock_steps_announce(const struct keeper *keeper, int watch)
 		return;
 	home = openat(home, ".", O_RDONLY | O_DIRECTORY);
 	fd_close_others(&home, 1);
-	for (size_t i = 0; i < keeper->ward_count; i++)
-		agent_call(&(struct agent){ -1, keeper->wards[i].name, now_ns() + PATIENCE_NS }, home,
+	for (size_t i = 0; i < keeper->member_count; i++)
+		agent_call(&(struct agent){ -1, keeper->members[i].name, now_ns() + PATIENCE_NS }, home,
 		           AGENT_CHECK_DATE, NULL, 0, &ignored);
 	_exit(0);
 }

@@ -36,8 +36,8 @@ pid_t peek_dead_child(int32_t *status)
 
 static int time_to_wait_ms(struct keeper *keeper)
 {
-	const int ms =
-		keeper->last_record < 0 || wards_settle(keeper) ? wards_end_overdue(keeper) : SETTLE_RETRY_MS;
+	const int ms = keeper->last_record < 0 || members_settle(keeper) ? members_end_overdue(keeper)
+	                                                                 : SETTLE_RETRY_MS;
 
 	return ms < 0 ? OOM_KILLS_EXPIRY_MS : MIN(ms, OOM_KILLS_EXPIRY_MS);
 }
@@ -45,7 +45,7 @@ static int time_to_wait_ms(struct keeper *keeper)
 static noreturn void keep(struct keeper *keeper, int signals)
 {
 	for (;;) {
-		struct pollfd watched[] = { { keeper->line, POLLIN, 0 },
+		struct pollfd watched[] = { { keeper->socket, POLLIN, 0 },
 			                    { signals, POLLIN, 0 },
 			                    { keeper->clock_steps, POLLIN, 0 } };
 		struct signalfd_siginfo signal;
@@ -55,22 +55,22 @@ static noreturn void keep(struct keeper *keeper, int signals)
 		poll(watched, ARRAY_SIZE(watched), time_to_wait_ms(keeper));
 		oom_kills_expire(&keeper->own_kills);
 		oom_kills_expire(&keeper->clone_kills);
-		errands_serve(keeper);
+		requests_serve(keeper);
 		if (watched[2].revents)
 			clock_steps_announce(keeper, keeper->clock_steps);
 		if (!watched[1].revents || read(signals, &signal, sizeof(signal)) < 0)
 			continue;
 		while ((child = peek_dead_child(&status)) > 0) {
 			/* What the child said before it died comes first. */
-			errands_serve(keeper);
-			wards_note_death(keeper, child, status);
+			requests_serve(keeper);
+			members_note_death(keeper, child, status);
 			waitpid(child, NULL, 0);
-			wards_end_overdue(keeper);
+			members_end_overdue(keeper);
 		}
 		if (child < 0)
 			break;
 	}
-	while (!wards_settle(keeper))
+	while (!members_settle(keeper))
 		poll(NULL, 0, SETTLE_RETRY_MS);
 	_exit(0);
 }
@@ -87,10 +87,10 @@ static void let_go_of_caller(const struct keeper *keeper, int signals)
 {
 	const struct keeper_config *config = &keeper->config;
 	const int needed[] = { config->home,
-		               config->anchor,
+		               config->idle_vcpu,
 		               config->cgroups->folder,
 		               config->confinement->scratch_lock,
-		               keeper->line,
+		               keeper->socket,
 		               keeper->tap_maker,
 		               keeper->clock_steps,
 		               keeper->ranker,
@@ -111,7 +111,7 @@ static void let_go_of_caller(const struct keeper *keeper, int signals)
 }
 
 /* The ranker and the tap maker come before the keeper's confinement, which they must not inherit. */
-static pid_t fork_first_member(struct keeper *keeper, int line[2], int *signals, struct error *error)
+static pid_t fork_first_member(struct keeper *keeper, int ends[2], int *signals, struct error *error)
 {
 	const int yes = 1;
 	sigset_t deaths;
@@ -126,8 +126,8 @@ static pid_t fork_first_member(struct keeper *keeper, int line[2], int *signals,
 	    tap_maker_start(keeper->config.devices, &keeper->tap_maker, error) < 0 ||
 	    confine_keeper_files(keeper->config.confinement, error) < 0)
 		return -1;
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, line) < 0 ||
-	    setsockopt(line[0], SOL_SOCKET, SO_PASSCRED, &yes, sizeof(yes)) < 0 ||
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 ||
+	    setsockopt(ends[0], SOL_SOCKET, SO_PASSCRED, &yes, sizeof(yes)) < 0 ||
 	    (*signals = signalfd(-1, &deaths, SFD_CLOEXEC)) < 0 || (first = fork()) < 0)
 		return fail_errno(error, "cannot start the family's keeper");
 	return first;
@@ -141,31 +141,32 @@ int keeper_start(const struct keeper_config *config, struct error *error)
 		                 .has_vsock = has_vsock(config->devices),
 		                 .next_deadline = NO_DEADLINE,
 		                 .last_record = -1 };
-	int line[2], signals;
-	pid_t first = fork_first_member(&keeper, line, &signals, error);
+	int ends[2], signals;
+	pid_t first = fork_first_member(&keeper, ends, &signals, error);
 
 	if (first < 0)
 		return -1;
 	if (first == 0) {
-		int keepers[] = { line[0],      signals,        keeper.tap_maker,       keeper.ranker,
-			          config->home, config->anchor, config->cgroups->folder };
+		int keepers[] = { ends[0],      signals,           keeper.tap_maker,       keeper.ranker,
+			          config->home, config->idle_vcpu, config->cgroups->folder };
 
 		for (size_t i = 0; i < ARRAY_SIZE(keepers); i++)
 			fd_close(&keepers[i]);
-		return line[1];
+		return ends[1];
 	}
 
-	keeper.line = line[0];
-	keeper.wards = calloc((size_t)config->max_clones + 1, sizeof(*keeper.wards));
+	keeper.socket = ends[0];
+	keeper.members = calloc((size_t)config->max_clones + 1, sizeof(*keeper.members));
 	oom_kills_watch(&keeper.own_kills, -1);
 	if (config->cgroups->folder >= 0)
 		oom_kills_watch(&keeper.clone_kills, config->cgroups->folder);
 	keeper.clock_steps = clock_steps_watch();
-	if (!keeper.wards || keeper.clock_steps < 0)
+	if (!keeper.members || keeper.clock_steps < 0)
 		error_set_errno(error, "cannot start the family's keeper");
-	if (!keeper.wards || keeper.clock_steps < 0 || confine_keeper_calls(config->confinement, error) < 0) {
+	if (!keeper.members || keeper.clock_steps < 0 ||
+	    confine_keeper_calls(config->confinement, error) < 0) {
 		kill(first, SIGKILL);
-		free(keeper.wards);
+		free(keeper.members);
 		return -1;
 	}
 	let_go_of_caller(&keeper, signals);

@@ -1,7 +1,7 @@
 /*
  * The keeper: one small process for each family, ancestor and subreaper of all its VMs. It alone creates
  * and removes their files, counts them against the limit, and records the end of those that are killed.
- * It enforces their limits, and runs the errands that a confined VM cannot.
+ * It enforces their limits, and does for a confined VM what that cannot do itself, such as making taps.
  * When the last has ended, it merges the first VM's writes into their images.
  */
 #pragma once
@@ -22,12 +22,12 @@ struct keeper_config {
 	int64_t timeout_ns; /* for each clone, or 0 */
 	struct cgroups *cgroups;
 	struct confinement *confinement;
-	int anchor; /* a descriptor to hold for the life of the family, or -1 */
+	int idle_vcpu; /* a descriptor to hold for the life of the family, or -1 */
 };
 
 /*
  * Makes the calling process a keeper, and forks the family's first member. Returns only in that member,
- * with its line; or in the caller, with -1. SIGCHLD must be blocked, and the disks begun.
+ * with its socket to the keeper; or in the caller, with -1. SIGCHLD must be blocked, and the disks begun.
  */
 int keeper_start(const struct keeper_config *config, struct error *error);
 

@@ -32,7 +32,7 @@ static int check_limit(const struct keeper *keeper, uint32_t count, struct error
 	return -1;
 }
 
-int wards_check_room(const struct keeper *keeper, const struct line_message *message, struct error *error)
+int members_check_room(const struct keeper *keeper, const struct keeper_request *message, struct error *error)
 {
 	int result = check_limit(keeper, message->count, error);
 	char name[NAME_SIZE];
@@ -57,7 +57,7 @@ static void free_name(const struct keeper *keeper, int *record)
 	fd_close(record);
 }
 
-bool wards_settle(struct keeper *keeper)
+bool members_settle(struct keeper *keeper)
 {
 	struct ending ending = { .at = clock_ns(CLOCK_REALTIME), .status = EXIT_FATAL };
 
@@ -73,7 +73,7 @@ bool wards_settle(struct keeper *keeper)
 }
 
 /* A guest must not outlive its time by forking, so only an order can put a clone's end after its source's. */
-static struct allowance allowance_for(const struct keeper *keeper, const struct line_message *message)
+static struct allowance allowance_for(const struct keeper *keeper, const struct keeper_request *message)
 {
 	if (!keeper->next_serial || message->template)
 		return (struct allowance){ NO_DEADLINE, NO_DEADLINE };
@@ -83,18 +83,18 @@ static struct allowance allowance_for(const struct keeper *keeper, const struct 
 		                   message->deadline > 0 ? message->deadline : NO_DEADLINE };
 }
 
-void wards_start_clock(struct keeper *keeper, struct ward *ward)
+void members_start_clock(struct keeper *keeper, struct member_entry *member)
 {
-	if (!ward || ward->deadline != NO_DEADLINE)
+	if (!member || member->deadline != NO_DEADLINE)
 		return;
-	ward->deadline = allowance_end(ward->allowance);
-	keeper->next_deadline = MIN(keeper->next_deadline, ward->deadline);
+	member->deadline = allowance_end(member->allowance);
+	keeper->next_deadline = MIN(keeper->next_deadline, member->deadline);
 }
 
-static int check_newcomer(const struct keeper *keeper, pid_t pid, const struct line_message *message,
+static int check_newcomer(const struct keeper *keeper, pid_t pid, const struct keeper_request *message,
                           struct error *error)
 {
-	if (wards_find(keeper, pid))
+	if (members_find(keeper, pid))
 		return fail(error, "the process has joined its family already");
 	if (!keeper->next_serial)
 		return 0;
@@ -105,13 +105,15 @@ static int check_newcomer(const struct keeper *keeper, pid_t pid, const struct l
 	return check_limit(keeper, 1, error);
 }
 
-static void rank_newcomer(struct keeper *keeper, struct ward *ward, const struct line_message *message)
+static void rank_newcomer(struct keeper *keeper, struct member_entry *member,
+                          const struct keeper_request *message)
 {
-	ward->is_source = !ward->serial || message->template;
-	if (!ward->serial)
+	member->is_source = !member->serial || message->template;
+	if (!member->serial)
 		return;
-	ranker_order(keeper->ranker, ward->pid, ward->is_source ? RANK_SOURCE : RANK_CLONE);
-	for (struct ward *source = keeper->wards; source < keeper->wards + keeper->ward_count; source++) {
+	ranker_order(keeper->ranker, member->pid, member->is_source ? RANK_SOURCE : RANK_CLONE);
+	for (struct member_entry *source = keeper->members; source < keeper->members + keeper->member_count;
+	     source++) {
 		if (source->serial != message->source_serial)
 			continue;
 		if (!source->is_source)
@@ -121,11 +123,11 @@ static void rank_newcomer(struct keeper *keeper, struct ward *ward, const struct
 	}
 }
 
-int wards_admit(struct keeper *keeper, pid_t pid, const struct line_message *message,
-                struct line_answer *answer, int fds[MEMBER_FILES])
+int members_admit(struct keeper *keeper, pid_t pid, const struct keeper_request *message,
+                  struct keeper_answer *answer, int fds[MEMBER_FILES])
 {
 	struct record record = { .family = keeper->family, .serial = keeper->next_serial, .pid = pid };
-	struct ward ward = { .pid = pid, .serial = record.serial, .deadline = NO_DEADLINE };
+	struct member_entry member = { .pid = pid, .serial = record.serial, .deadline = NO_DEADLINE };
 	const int home = keeper->config.home;
 	struct error *error = &answer->error;
 	int result;
@@ -143,89 +145,90 @@ int wards_admit(struct keeper *keeper, pid_t pid, const struct line_message *mes
 	/* Clients count the lineage, so a clone that is refused from here on has used up its number. */
 	keeper->next_serial += record.serial > 0;
 	if (record.serial &&
-	    cgroups_add(keeper->config.cgroups, pid, !message->template, &ward.cgroup, error) < 0)
+	    cgroups_add(keeper->config.cgroups, pid, !message->template, &member.cgroup, error) < 0)
 		return -1;
 	home_lock(home);
 	result = name_claim(home, &record, keeper->has_vsock && !message->template, fds, error);
 	home_unlock(home);
 	if (result < 0) {
-		cgroups_retire(keeper->config.cgroups, ward.cgroup);
+		cgroups_retire(keeper->config.cgroups, member.cgroup);
 		return -1;
 	}
 
 	free_name(keeper, &keeper->last_record);
-	ward.record = fds[FILE_RECORD];
-	ward.allowance = answer->allowance = allowance_for(keeper, message);
+	member.record = fds[FILE_RECORD];
+	member.allowance = answer->allowance = allowance_for(keeper, message);
 	if (!message->waits)
-		wards_start_clock(keeper, &ward);
-	answer->deadline = ward.deadline;
-	copy_text(ward.name, record.name);
+		members_start_clock(keeper, &member);
+	answer->deadline = member.deadline;
+	copy_text(member.name, record.name);
 	copy_text(answer->name, record.name);
 	answer->serial = record.serial;
 	keeper->next_serial = record.serial + 1;
 	answer->has_cgroups = keeper->config.cgroups->folder >= 0;
-	rank_newcomer(keeper, &ward, message);
-	keeper->wards[keeper->ward_count++] = ward;
+	rank_newcomer(keeper, &member, message);
+	keeper->members[keeper->member_count++] = member;
 	keeper->clones += record.serial > 0;
 	return 0;
 }
 
-struct ward *wards_find(const struct keeper *keeper, pid_t pid)
+struct member_entry *members_find(const struct keeper *keeper, pid_t pid)
 {
-	for (size_t i = 0; i < keeper->ward_count; i++)
-		if (keeper->wards[i].pid == pid)
-			return &keeper->wards[i];
+	for (size_t i = 0; i < keeper->member_count; i++)
+		if (keeper->members[i].pid == pid)
+			return &keeper->members[i];
 	return NULL;
 }
 
 /* The record's lock goes last: until then nobody else can take the name. */
-void wards_release(struct keeper *keeper, struct ward *ward, bool keep_record)
+void members_release(struct keeper *keeper, struct member_entry *member, bool keep_record)
 {
 	const int home = keeper->config.home;
 
-	if (!ward)
+	if (!member)
 		return;
 	home_lock(home);
-	name_remove_sockets(home, ward->name);
+	name_remove_sockets(home, member->name);
 	if (!keep_record)
-		unlinkat(home, home_file(ward->name, RECORD_SUFFIX).text, 0);
+		unlinkat(home, home_file(member->name, RECORD_SUFFIX).text, 0);
 	home_unlock(home);
-	if (keeper->ward_count == 1)
-		keeper->last_record = ward->record;
+	if (keeper->member_count == 1)
+		keeper->last_record = member->record;
 	else
-		free_name(keeper, &ward->record);
-	cgroups_retire(keeper->config.cgroups, ward->cgroup);
-	keeper->clones -= ward->serial > 0;
-	*ward = keeper->wards[--keeper->ward_count];
+		free_name(keeper, &member->record);
+	cgroups_retire(keeper->config.cgroups, member->cgroup);
+	keeper->clones -= member->serial > 0;
+	*member = keeper->members[--keeper->member_count];
 	if (++keeper->endings % ENDINGS_BETWEEN_PRUNINGS == 0)
 		prune_in_background(home);
 }
 
 /* A clone with --clone-memory has a count of its own, and its kill may be counted twice in the others. */
-static bool was_killed_for_memory(struct keeper *keeper, const struct ward *ward)
+static bool was_killed_for_memory(struct keeper *keeper, const struct member_entry *member)
 {
 	const struct cgroups *cgroups = keeper->config.cgroups;
 
-	if (!ward->cgroup || !cgroups->limits.memory)
-		return oom_kills_take(ward->cgroup ? &keeper->clone_kills : &keeper->own_kills);
-	if (!cgroups_had_oom_kill(cgroups, ward->cgroup))
+	if (!member->cgroup || !cgroups->limits.memory)
+		return oom_kills_take(member->cgroup ? &keeper->clone_kills : &keeper->own_kills);
+	if (!cgroups_had_oom_kill(cgroups, member->cgroup))
 		return false;
 	oom_kills_catch_up(&keeper->own_kills);
 	return true;
 }
 
-static struct ending explain_death(struct keeper *keeper, const struct ward *ward, int status)
+static struct ending explain_death(struct keeper *keeper, const struct member_entry *member, int status)
 {
 	const struct cgroups *cgroups = keeper->config.cgroups;
 	const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
 	struct ending ending = { clock_ns(CLOCK_REALTIME), signal ? EXIT_SIGNAL_BASE + signal : EXIT_FATAL,
 		                 "the monitor failed" };
-	const bool lacked_memory = signal == SIGKILL && !ward->overdue && was_killed_for_memory(keeper, ward);
+	const bool lacked_memory =
+		signal == SIGKILL && !member->overdue && was_killed_for_memory(keeper, member);
 
-	if (ward->overdue) {
+	if (member->overdue) {
 		ending.status = STATUS_OUT_OF_TIME;
 		copy_text(ending.reason, REASON_LIMIT "it ran past its --timeout");
-	} else if (signal == SIGKILL && cgroups_hit_memory_limit(cgroups, ward->cgroup)) {
+	} else if (signal == SIGKILL && cgroups_hit_memory_limit(cgroups, member->cgroup)) {
 		snprintf(ending.reason, sizeof(ending.reason),
 		         REASON_LIMIT "it needed more than its --clone-memory of %g MiB",
 		         (double)cgroups->limits.memory / MIB);
@@ -244,19 +247,19 @@ static struct ending explain_death(struct keeper *keeper, const struct ward *war
 	return ending;
 }
 
-void wards_note_death(struct keeper *keeper, pid_t pid, int status)
+void members_note_death(struct keeper *keeper, pid_t pid, int status)
 {
-	struct ward *ward = wards_find(keeper, pid);
+	struct member_entry *member = members_find(keeper, pid);
 
-	if (ward && !record_has_ending(ward->record)) {
-		struct ending ending = explain_death(keeper, ward, status);
+	if (member && !record_has_ending(member->record)) {
+		struct ending ending = explain_death(keeper, member, status);
 
-		record_set_ending(ward->record, &ending);
+		record_set_ending(member->record, &ending);
 	}
-	for (size_t i = 0; !ward && i < keeper->ward_count; i++)
-		if (keeper->wards[i].nat == pid)
-			keeper->wards[i].nat = 0;
-	wards_release(keeper, ward, true);
+	for (size_t i = 0; !member && i < keeper->member_count; i++)
+		if (keeper->members[i].nat == pid)
+			keeper->members[i].nat = 0;
+	members_release(keeper, member, true);
 	cgroups_sweep(keeper->config.cgroups);
 }
 
@@ -266,7 +269,7 @@ static bool is_of_family(pid_t pid)
 	return pid > 0 && getsid(pid) == getpid();
 }
 
-bool wards_is_alive(pid_t pid)
+bool members_is_alive(pid_t pid)
 {
 	struct pollfd ended = { (int)syscall(SYS_pidfd_open, pid, 0), POLLIN, 0 };
 	const bool alive = ended.fd >= 0 && poll(&ended, 1, 0) == 0 && is_of_family(pid);
@@ -275,28 +278,28 @@ bool wards_is_alive(pid_t pid)
 	return alive;
 }
 
-void wards_kill(pid_t pid)
+void members_kill(pid_t pid)
 {
 	if (is_of_family(pid))
 		kill(pid, SIGKILL);
 }
 
 /* A parent that is stopped or stalled would not tell of the death. */
-static void end_if_overdue(struct keeper *keeper, struct ward *ward, int64_t now)
+static void end_if_overdue(struct keeper *keeper, struct member_entry *member, int64_t now)
 {
-	if (ward->deadline <= now) {
-		if (ward->overdue && !wards_is_alive(ward->pid)) {
-			wards_note_death(keeper, ward->pid, SIGKILL);
+	if (member->deadline <= now) {
+		if (member->overdue && !members_is_alive(member->pid)) {
+			members_note_death(keeper, member->pid, SIGKILL);
 			return;
 		}
-		ward->overdue = true;
-		ward->deadline = now + CORPSE_CHECK_NS;
-		wards_kill(ward->pid);
+		member->overdue = true;
+		member->deadline = now + CORPSE_CHECK_NS;
+		members_kill(member->pid);
 	}
-	keeper->next_deadline = MIN(keeper->next_deadline, ward->deadline);
+	keeper->next_deadline = MIN(keeper->next_deadline, member->deadline);
 }
 
-int wards_end_overdue(struct keeper *keeper)
+int members_end_overdue(struct keeper *keeper)
 {
 	const int64_t ns_per_ms = NS_PER_SECOND / 1000;
 	int64_t now;
@@ -306,8 +309,8 @@ int wards_end_overdue(struct keeper *keeper)
 	now = now_ns();
 	if (keeper->next_deadline <= now) {
 		keeper->next_deadline = NO_DEADLINE;
-		for (size_t i = keeper->ward_count; i--;)
-			end_if_overdue(keeper, &keeper->wards[i], now);
+		for (size_t i = keeper->member_count; i--;)
+			end_if_overdue(keeper, &keeper->members[i], now);
 	}
 	return (int)MIN((keeper->next_deadline - now) / ns_per_ms + 1, INT32_MAX);
 }

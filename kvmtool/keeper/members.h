@@ -6,7 +6,7 @@
 #include "family/names.h"
 #include "keeper/keeper.h"
 
-struct ward {
+struct member_entry {
 	pid_t pid;
 	int record;
 	uint32_t serial, cgroup;
@@ -23,44 +23,45 @@ struct ward {
 
 struct keeper {
 	struct keeper_config config;
-	int line, lineage, tap_maker, ranker, clock_steps;
+	int socket, lineage, tap_maker, ranker, clock_steps;
 	struct oom_kills own_kills, clone_kills; /* the second is for those in --cgroup */
 	bool has_vsock;
 	uint64_t family;
 	uint32_t next_serial, endings, clones;
 	int64_t next_deadline;
-	struct ward *wards;
-	size_t ward_count;
+	struct member_entry *members;
+	size_t member_count;
 
 	/* The record of the last member to end stays locked until the images are whole. */
 	int last_record;
 	struct error unmerged;
 };
 
-int wards_check_room(const struct keeper *keeper, const struct line_message *message, struct error *error);
+int members_check_room(const struct keeper *keeper, const struct keeper_request *message,
+                       struct error *error);
 
 /* Fills in `answer`, with the error if it fails. The caller closes the sockets among `fds`. */
-int wards_admit(struct keeper *keeper, pid_t pid, const struct line_message *message,
-                struct line_answer *answer, int fds[MEMBER_FILES]);
+int members_admit(struct keeper *keeper, pid_t pid, const struct keeper_request *message,
+                  struct keeper_answer *answer, int fds[MEMBER_FILES]);
 
-/* Sets the deadline of `ward`, unless that is NULL or has one. */
-void wards_start_clock(struct keeper *keeper, struct ward *ward);
+/* Sets the deadline of `member`, unless that is NULL or has one. */
+void members_start_clock(struct keeper *keeper, struct member_entry *member);
 
-struct ward *wards_find(const struct keeper *keeper, pid_t pid);
+struct member_entry *members_find(const struct keeper *keeper, pid_t pid);
 
-/* Frees the name of `ward`, unless that is NULL. Pointers to wards are stale afterwards. */
-void wards_release(struct keeper *keeper, struct ward *ward, bool keep_record);
+/* Frees the name of `member`, unless that is NULL. Pointers to members are stale afterwards. */
+void members_release(struct keeper *keeper, struct member_entry *member, bool keep_record);
 
 /* For any process of the family, with its wait status. */
-void wards_note_death(struct keeper *keeper, pid_t pid, int status);
+void members_note_death(struct keeper *keeper, pid_t pid, int status);
 
 /* Both are for processes of the family: another counts as dead, and is not killed. */
-bool wards_is_alive(pid_t pid);
-void wards_kill(pid_t pid);
+bool members_is_alive(pid_t pid);
+void members_kill(pid_t pid);
 
-/* Kills those whose time is up. Returns the milliseconds until it is due again, or -1. Pointers to wards are
- * stale afterwards. */
-int wards_end_overdue(struct keeper *keeper);
+/* Kills those whose time is up. Returns the milliseconds until it is due again, or -1. Pointers to members
+ * are stale afterwards. */
+int members_end_overdue(struct keeper *keeper);
 
 /* Returns false while an image has readers: a clone that is yet to join, a pool's members or an export. */
-bool wards_settle(struct keeper *keeper);
+bool members_settle(struct keeper *keeper);

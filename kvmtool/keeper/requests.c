@@ -15,21 +15,21 @@
 #include "keeper/tap_maker.h"
 #include "keeper/user_host.h"
 
-/* More than the line can hold, and yet an end to a flood, so that deadlines are kept. */
+/* More than the socket can hold, and yet an end to a flood, so that deadlines are kept. */
 enum { BATCH = 4096 };
 
-static_assert(NETWORK_MAX_FORWARDS <= 64 && VIRTIO_MAX_DEVICES <= 64, "a ward has a bit for each");
+static_assert(NETWORK_MAX_FORWARDS <= 64 && VIRTIO_MAX_DEVICES <= 64, "a member has a bit for each");
 
-struct errand {
-	struct line_message message;
+struct pending_request {
+	struct keeper_request message;
 	pid_t sender;
 	int asker;
-	struct line_answer answer;
+	struct keeper_answer answer;
 };
 
-static int refuse(struct errand *errand)
+static int refuse(struct pending_request *request)
 {
-	return fail(&errand->answer.error, "the keeper has nothing of that kind for this process");
+	return fail(&request->answer.error, "the keeper has nothing of that kind for this process");
 }
 
 static bool take_once(uint64_t *taken, uint32_t bit)
@@ -61,157 +61,162 @@ static int open_to_read(const char *format, int number, struct error *error)
 	return fd < 0 ? fail_errno(error, "the keeper cannot open %s", path) : fd;
 }
 
-static int open_pagemap(struct errand *errand)
+static int open_pagemap(struct pending_request *request)
 {
 	if (!proc_has_own_pids())
-		return refuse(errand);
-	return open_to_read("/proc/%d/pagemap", errand->sender, &errand->answer.error);
+		return refuse(request);
+	return open_to_read("/proc/%d/pagemap", request->sender, &request->answer.error);
 }
 
-static int dial(const struct keeper *keeper, const struct ward *ward, struct errand *errand)
+static int dial(const struct keeper *keeper, const struct member_entry *member,
+                struct pending_request *request)
 {
 	char suffix[sizeof(VSOCK_SUFFIX "_4294967295")];
 	int fd;
 
-	snprintf(suffix, sizeof(suffix), VSOCK_SUFFIX "_%u", errand->message.index);
-	fd = home_connect(keeper->config.home, ward->name, suffix);
-	return fd < 0 ? fail_errno(&errand->answer.error, "cannot connect to %s%s", ward->name, suffix) : fd;
+	snprintf(suffix, sizeof(suffix), VSOCK_SUFFIX "_%u", request->message.index);
+	fd = home_connect(keeper->config.home, member->name, suffix);
+	return fd < 0 ? fail_errno(&request->answer.error, "cannot connect to %s%s", member->name, suffix)
+	              : fd;
 }
 
 /* Only the first VM has the host port that was asked for. */
-static int forward(const struct keeper *keeper, struct ward *ward, struct errand *errand)
+static int forward(const struct keeper *keeper, struct member_entry *member, struct pending_request *request)
 {
-	const struct card_spec *spec = find_card(keeper, errand->message.device, CARD_USER);
-	const uint32_t index = errand->message.index;
+	const struct card_spec *spec = find_card(keeper, request->message.device, CARD_USER);
+	const uint32_t index = request->message.index;
 
-	if (!spec || index >= spec->forward_count || !take_once(&ward->forwards, index))
-		return refuse(errand);
-	errand->answer.port = ward->serial ? 0 : spec->forwards[index].host_port;
-	return user_host_listen(&errand->answer.port, &errand->answer.error);
+	if (!spec || index >= spec->forward_count || !take_once(&member->forwards, index))
+		return refuse(request);
+	request->answer.port = member->serial ? 0 : spec->forwards[index].host_port;
+	return user_host_listen(&request->answer.port, &request->answer.error);
 }
 
 /* The NAT's work counts against the clone's limits. */
-static int replace_nat(const struct keeper *keeper, struct ward *ward, struct errand *errand)
+static int replace_nat(const struct keeper *keeper, struct member_entry *member,
+                       struct pending_request *request)
 {
-	const struct card_spec *spec = find_card(keeper, errand->message.device, CARD_USER);
-	struct error *error = &errand->answer.error;
+	const struct card_spec *spec = find_card(keeper, request->message.device, CARD_USER);
+	struct error *error = &request->answer.error;
 	int link;
 
 	if (!spec)
-		return refuse(errand);
-	wards_kill(ward->nat);
-	link = user_host_start_nat(spec, errand->message.mac, keeper->config.confinement, &ward->nat, error);
-	if (link >= 0 && cgroups_move(keeper->config.cgroups, ward->cgroup, ward->nat, error) < 0)
+		return refuse(request);
+	members_kill(member->nat);
+	link = user_host_start_nat(spec, request->message.mac, keeper->config.confinement, &member->nat,
+	                           error);
+	if (link >= 0 && cgroups_move(keeper->config.cgroups, member->cgroup, member->nat, error) < 0)
 		fd_close(&link);
 	return link;
 }
 
-static int order_tap(const struct keeper *keeper, struct ward *ward, struct errand *errand)
+static int order_tap(const struct keeper *keeper, struct member_entry *member,
+                     struct pending_request *request)
 {
-	const uint32_t device = errand->message.device;
+	const uint32_t device = request->message.device;
 
-	if (!find_card(keeper, device, CARD_TAP) || !take_once(&ward->taps, device))
-		return refuse(errand);
-	return tap_maker_order(keeper->tap_maker, device, !ward->serial, errand->message.mac, errand->asker,
-	                       &errand->answer.error);
+	if (!find_card(keeper, device, CARD_TAP) || !take_once(&member->taps, device))
+		return refuse(request);
+	return tap_maker_order(keeper->tap_maker, device, !member->serial, request->message.mac,
+	                       request->asker, &request->answer.error);
 }
 
-static void fetch(const struct keeper *keeper, struct errand *errand)
+static void fetch(const struct keeper *keeper, struct pending_request *request)
 {
-	struct ward *ward = wards_find(keeper, errand->sender);
-	const uint32_t kind = errand->message.kind;
+	struct member_entry *member = members_find(keeper, request->sender);
+	const uint32_t kind = request->message.kind;
 	int fd = -1;
 
-	if (kind == LINE_PAGEMAP)
-		fd = open_pagemap(errand);
-	else if (ward && kind == LINE_RECORD)
-		fd = open_to_read("/proc/self/fd/%d", ward->record, &errand->answer.error);
-	else if (ward && kind == LINE_DIAL)
-		fd = dial(keeper, ward, errand);
-	else if (ward && kind == LINE_FORWARD)
-		fd = forward(keeper, ward, errand);
-	else if (ward && kind == LINE_NAT)
-		fd = replace_nat(keeper, ward, errand);
-	else if (!ward || kind != LINE_TAP)
-		refuse(errand);
-	else if (order_tap(keeper, ward, errand) == 0)
+	if (kind == KEEPER_PAGEMAP)
+		fd = open_pagemap(request);
+	else if (member && kind == KEEPER_RECORD)
+		fd = open_to_read("/proc/self/fd/%d", member->record, &request->answer.error);
+	else if (member && kind == KEEPER_DIAL)
+		fd = dial(keeper, member, request);
+	else if (member && kind == KEEPER_FORWARD)
+		fd = forward(keeper, member, request);
+	else if (member && kind == KEEPER_NAT)
+		fd = replace_nat(keeper, member, request);
+	else if (!member || kind != KEEPER_TAP)
+		refuse(request);
+	else if (order_tap(keeper, member, request) == 0)
 		return;
-	line_reply(errand->asker, &errand->answer, fd);
+	keeper_reply(request->asker, &request->answer, fd);
 	fd_close(&fd);
 }
 
-static void admit(struct keeper *keeper, struct errand *errand)
+static void admit(struct keeper *keeper, struct pending_request *request)
 {
 	int fds[MEMBER_FILES];
 
-	if (wards_admit(keeper, errand->sender, &errand->message, &errand->answer, fds) < 0) {
-		line_reply(errand->asker, &errand->answer, -1);
+	if (members_admit(keeper, request->sender, &request->message, &request->answer, fds) < 0) {
+		keeper_reply(request->asker, &request->answer, -1);
 		return;
 	}
-	fd_send(errand->asker, &errand->answer, sizeof(errand->answer), fds,
+	fd_send(request->asker, &request->answer, sizeof(request->answer), fds,
 	        MEMBER_FILES - (fds[FILE_VSOCK] < 0));
 	fd_close(&fds[FILE_CONTROL]);
 	fd_close(&fds[FILE_VSOCK]);
 }
 
-static void serve(struct keeper *keeper, struct errand *errand)
+static void serve(struct keeper *keeper, struct pending_request *request)
 {
-	const struct line_message *message = &errand->message;
+	const struct keeper_request *message = &request->message;
 
 	switch (message->kind) {
-	case LINE_CHECK:
-		errand->answer.refused = wards_check_room(keeper, message, &errand->answer.error) < 0;
+	case KEEPER_CHECK:
+		request->answer.refused = members_check_room(keeper, message, &request->answer.error) < 0;
 		break;
-	case LINE_START:
-		wards_start_clock(keeper, wards_find(keeper, errand->sender));
+	case KEEPER_START:
+		members_start_clock(keeper, members_find(keeper, request->sender));
 		break;
-	case LINE_WITHDRAW:
-	case LINE_LEAVE:
-		wards_release(keeper, wards_find(keeper, errand->sender), message->kind == LINE_LEAVE);
+	case KEEPER_WITHDRAW:
+	case KEEPER_LEAVE:
+		members_release(keeper, members_find(keeper, request->sender), message->kind == KEEPER_LEAVE);
 		break;
-	case LINE_REAPED:
-		if (!wards_is_alive(message->pid))
-			wards_note_death(keeper, message->pid, message->status);
+	case KEEPER_REAPED:
+		if (!members_is_alive(message->pid))
+			members_note_death(keeper, message->pid, message->status);
 		break;
-	case LINE_JOIN:
-		if (errand->asker >= 0)
-			admit(keeper, errand);
+	case KEEPER_JOIN:
+		if (request->asker >= 0)
+			admit(keeper, request);
 		return;
 	default:
-		if (errand->asker >= 0)
-			fetch(keeper, errand);
+		if (request->asker >= 0)
+			fetch(keeper, request);
 		return;
 	}
-	if (errand->asker >= 0)
-		fd_send(errand->asker, &errand->answer, sizeof(errand->answer), NULL, 0);
+	if (request->asker >= 0)
+		fd_send(request->asker, &request->answer, sizeof(request->answer), NULL, 0);
 }
 
-/* An empty message has a sender, and the end of the line has none. */
-void errands_serve(struct keeper *keeper)
+/* An empty message has a sender, and the socket's end has none. */
+void requests_serve(struct keeper *keeper)
 {
 	for (unsigned int i = 0; i < BATCH; i++) {
-		struct errand errand = { 0 };
+		struct pending_request request = { 0 };
 		struct fd_parcel parcel;
-		ssize_t size = fd_receive(keeper->line, &errand.message, sizeof(errand.message), &parcel,
+		ssize_t size = fd_receive(keeper->socket, &request.message, sizeof(request.message), &parcel,
 		                          MSG_DONTWAIT | MSG_TRUNC);
 
 		if (size < 0)
 			return;
 		if (size == 0 && !parcel.sender) {
-			fd_close(&keeper->line);
+			fd_close(&keeper->socket);
 			fd_close(&keeper->tap_maker);
 			fd_close(&keeper->ranker);
 			return;
 		}
-		terminate_text(errand.message.name);
-		terminate_text(errand.message.source);
-		errand.sender = parcel.sender;
-		errand.asker = parcel.fds[0];
-		if (size == sizeof(errand.message) &&
-		    (errand.asker < 0 || fcntl(errand.asker, F_SETFL, O_NONBLOCK) == 0))
-			serve(keeper, &errand);
+		terminate_text(request.message.name);
+		terminate_text(request.message.source);
+		request.sender = parcel.sender;
+		request.asker = parcel.fds[0];
+		if (size == sizeof(request.message) &&
+		    (request.asker < 0 || fcntl(request.asker, F_SETFL, O_NONBLOCK) == 0))
+			serve(keeper, &request);
 		for (size_t j = 0; j < parcel.count; j++)
 			close(parcel.fds[j]);
-		wards_end_overdue(keeper);
+		members_end_overdue(keeper);
 	}
 }

@@ -45,7 +45,7 @@ static int open_tap(const struct card *card, const struct order *order, struct e
 static noreturn void make_tap(const struct card *card, const struct order *order, int asker)
 {
 	const struct card_spec *spec = &card->spec;
-	struct line_answer answer = { 0 };
+	struct keeper_answer answer = { 0 };
 	struct ifreq found = { 0 };
 	int tap;
 
@@ -59,7 +59,7 @@ static noreturn void make_tap(const struct card *card, const struct order *order
 	}
 	if (tap >= 0 && spec->script && tap_script_run(spec->script, found.ifr_name, &answer.error) < 0)
 		fd_close(&tap);
-	line_reply(asker, &answer, tap);
+	keeper_reply(asker, &answer, tap);
 	if (tap >= 0 && spec->downscript) {
 		TEMP_FAILURE_RETRY(poll(&(struct pollfd){ asker, POLLRDHUP, 0 }, 1, -1));
 		tap_script_run(spec->downscript, found.ifr_name, &answer.error);
@@ -70,14 +70,14 @@ static noreturn void make_tap(const struct card *card, const struct order *order
 
 static void take_order(struct card *card, const struct order *order, int asker)
 {
-	struct line_answer answer = { 0 };
+	struct keeper_answer answer = { 0 };
 	const pid_t child = fork();
 
 	if (child == 0)
 		make_tap(card, order, asker);
 	if (child < 0) {
 		error_set_errno(&answer.error, "cannot start a process to make the tap");
-		line_reply(asker, &answer, -1);
+		keeper_reply(asker, &answer, -1);
 	}
 	fd_close(&card->spec.fd);
 }

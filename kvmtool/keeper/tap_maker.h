@@ -15,6 +15,6 @@
  */
 int tap_maker_start(const struct virtio_bus *bus, int *maker, struct error *error);
 
-/* Has a tap made for the card at `device`. Unless this fails, `asker` gets its answer, as for LINE_TAP. */
+/* Has a tap made for the card at `device`. Unless this fails, `asker` gets its answer, as for KEEPER_TAP. */
 int tap_maker_order(int maker, uint32_t device, bool for_first_vm, const uint8_t host_mac[ETH_ALEN],
                     int asker, struct error *error);

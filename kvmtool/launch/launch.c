@@ -77,8 +77,8 @@ int launch_family(const struct run_settings *settings, int home, struct error *e
 		                              .timeout_ns = settings->timeout_ns,
 		                              .cgroups = &cgroups,
 		                              .confinement = &confinement,
-		                              .anchor = machine_open_anchor(boot->kvm) };
-	int line;
+		                              .idle_vcpu = machine_open_idle_vcpu(boot->kvm) };
+	int keeper_socket;
 
 	if (cgroups_open(&cgroups, settings->cgroup, settings->clone_limits, error) < 0 ||
 	    confinement_prepare(&confinement, &boot->virtio, boot->ram.hugetlbfs, home, cgroups.folder,
@@ -86,8 +86,8 @@ int launch_family(const struct run_settings *settings, int home, struct error *e
 	    disks_begin(&boot->virtio, error) < 0 ||
 	    confinement_grant_journals(&confinement, &boot->virtio, error) < 0)
 		return -1;
-	line = keeper_start(&keeper, error);
-	return line < 0 || confine_vm(&confinement, error) < 0 ? -1 : line;
+	keeper_socket = keeper_start(&keeper, error);
+	return keeper_socket < 0 || confine_vm(&confinement, error) < 0 ? -1 : keeper_socket;
 }
 
 static noreturn void start_family(const struct run_settings *settings, int home)
@@ -99,7 +99,7 @@ static noreturn void start_family(const struct run_settings *settings, int home)
 	struct fd_list keep = { 0 };
 	struct error error;
 	sigset_t signals;
-	int line;
+	int keeper_socket;
 
 	for (size_t i = 0; i < ARRAY_SIZE(needed); i++)
 		fd_list_add(&keep, needed[i]);
@@ -119,10 +119,10 @@ static noreturn void start_family(const struct run_settings *settings, int home)
 	signal(SIGCHLD, SIG_DFL);
 	vm_signals(&signals);
 	sigprocmask(SIG_SETMASK, &signals, NULL);
-	line = launch_family(settings, home, &error);
-	if (line < 0)
+	keeper_socket = launch_family(settings, home, &error);
+	if (keeper_socket < 0)
 		boot_give_up(config, &error);
-	boot(config, line);
+	boot(config, keeper_socket);
 }
 
 /* Returns our end of the owner socket, with the relay ready. If the VM cannot start, it has said why. */

@@ -93,7 +93,7 @@ static unsigned int count_host_cpus(void)
 
 static noreturn void withdraw(struct vm *vm, const struct boot_config *config, const struct error *error)
 {
-	fd_close_others((int[]){ vm->member.line, config->owner }, 2);
+	fd_close_others((int[]){ vm->member.keeper, config->owner }, 2);
 	member_withdraw(&vm->member);
 	boot_give_up(config, error);
 }
@@ -118,25 +118,25 @@ static void start_running(struct vm *vm, const struct boot_config *config)
 static void start_template(struct vm *vm, const struct boot_config *config)
 {
 	const struct working_set *set = &config->restoring->working_set;
-	struct birth birth = { .order = { .working_set = !set->count, .pool = config->restoring->pool } };
+	struct child child = { .order = { .working_set = !set->count, .pool = config->restoring->pool } };
 	struct error error;
-	pid_t child = fork();
+	pid_t pid = fork();
 
-	if (child > 0)
+	if (pid > 0)
 		_exit(0);
-	if (child < 0) {
+	if (pid < 0) {
 		error_set_errno(&error, "cannot fork the template");
 		boot_give_up(config, &error);
 	}
 	restoring_finish(config->restoring);
-	birth_leave_source(vm, &config->owner, 1);
-	birth.reports = fcntl(config->owner, F_DUPFD_CLOEXEC, 0);
+	child_leave_source(vm, &config->owner, 1);
+	child.reports = fcntl(config->owner, F_DUPFD_CLOEXEC, 0);
 	if (member_join_as_template(&vm->member, config->name, &error) < 0 ||
 	    send_record(vm, config, &error) < 0)
 		withdraw(vm, config, &error);
 	let_go_of_caller(config);
-	if (template_become(vm, &birth, &error) < 0)
-		birth_give_up(vm, config->owner, -1, &error);
+	if (template_become(vm, &child, &error) < 0)
+		child_give_up(vm, config->owner, -1, &error);
 	vm->working_set.count = set->count;
 	vm->template.status.written_pages = working_set_written_pages(set);
 }
@@ -164,14 +164,14 @@ static void start_migrated(struct vm *vm, const struct boot_config *config)
 	if (restoring_receive(vm, config->restoring, config->owner, &error) < 0 ||
 	    vm_attach(vm, ATTACH_CLONE, &error) < 0 || vm_open(vm, ATTACH_CLONE, &error) < 0 ||
 	    hear_early_stop(vm, &error) < 0 || incoming_await_go(&config->restoring->stream, &error) < 0)
-		birth_give_up(vm, config->owner, -1, &error);
+		child_give_up(vm, config->owner, -1, &error);
 	vcpus_start(vm);
 	restoring_finish(config->restoring);
 	fd_send(config->owner, &(struct clone_report){ 0 }, sizeof(struct clone_report), NULL, 0);
 	close(config->owner);
 }
 
-void boot(const struct boot_config *config, int line)
+void boot(const struct boot_config *config, int keeper_socket)
 {
 	struct vm vm = {
 		.devices.fork_port.ends_silently = config->is_job,
@@ -183,7 +183,7 @@ void boot(const struct boot_config *config, int line)
 		.host_cpus = count_host_cpus(),
 		.limits_clone_memory = config->limits_clone_memory,
 		.verbosity = config->verbosity,
-		.member = { .line = line },
+		.member = { .keeper = keeper_socket },
 	};
 	struct watch owner;
 	struct error error;

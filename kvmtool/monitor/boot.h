@@ -38,9 +38,10 @@ struct boot_config {
 	int owner, console;
 };
 
-/* Boots or restores in the calling process, a new member of the family on `line`. A failure goes to stderr.
+/* Boots or restores in the calling process, a new member of the family on `keeper_socket`. A failure goes to
+ * stderr.
  */
-noreturn void boot(const struct boot_config *config, int line);
+noreturn void boot(const struct boot_config *config, int keeper_socket);
 
 /* Prints why the VM cannot start, tells `run` that this has been said, and exits. */
 noreturn void boot_give_up(const struct boot_config *config, const struct error *error);

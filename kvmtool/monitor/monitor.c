@@ -191,7 +191,7 @@ void vm_serve(struct vm *vm)
 		virtio_finish_all(vm);
 	member_leave(&vm->member, &vm->ending);
 	/* Clients hear of the end now, not after the kernel has taken the VM apart. */
-	fd_close_others((int[]){ vm->working_set.report, vm->member.line },
+	fd_close_others((int[]){ vm->working_set.report, vm->member.keeper },
 	                vm->working_set.reporting ? 2 : 0);
 	close(STDERR_FILENO);
 	if (vm->working_set.reporting)

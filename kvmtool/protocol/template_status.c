@@ -8,6 +8,6 @@ void template_status_describe(const struct template_status *status, json_t *obje
 	                    json_pack("{sIsIsIsbsisi}", "freeze_us", (json_int_t)status->freeze_ns / 1000,
 	                              "memory_kib", (json_int_t)(status->memory >> 10), "working_set_kib",
 	                              (json_int_t)status->written_pages * 4, "learning",
-	                              status->lessons_left > 0, "pool", status->pool_size, "pool_ready",
+	                              status->reports_left > 0, "pool", status->pool_size, "pool_ready",
 	                              status->pool_ready));
 }

@@ -9,7 +9,7 @@ struct template_status {
 	int64_t freeze_ns;      /* 0 until the copy is done */
 	uint64_t memory;        /* bytes of RAM that it holds */
 	uint64_t written_pages; /* in its working set */
-	uint32_t lessons_left;
+	uint32_t reports_left;
 	uint32_t pool_size, pool_ready;
 };
 

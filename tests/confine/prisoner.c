@@ -50,12 +50,12 @@ static long descend(struct member *member, const char *name, int64_t timeout_ns)
 
 static long ask(const struct member *member, const long *values)
 {
-	const struct line_message message = {
+	const struct keeper_request message = {
 		.kind = values[0], .device = values[1], .index = values[2], .pid = values[1]
 	};
-	struct line_answer answer;
+	struct keeper_answer answer;
 	struct error error;
-	int fd = line_fetch(member->line, &message, &answer, &error);
+	int fd = keeper_fetch(member->keeper, &message, &answer, &error);
 
 	return fd < 0 ? -EPERM : fd;
 }
@@ -69,7 +69,7 @@ static long obey(struct member *member, char **words)
 	for (size_t i = 0; i < ARRAY_SIZE(values); i++)
 		values[i] = value_of(words[i + 1]);
 	if (!strcmp(verb, "line"))
-		return member->line;
+		return member->keeper;
 	if (!strcmp(verb, "ask"))
 		return ask(member, values);
 	if (!strcmp(verb, "join") && words[1])
@@ -99,8 +99,8 @@ int main(int argc, char **argv)
 	sigemptyset(&deaths);
 	sigaddset(&deaths, SIGCHLD);
 	sigprocmask(SIG_BLOCK, &deaths, NULL);
-	member.line = launch_family(&settings, open_home_or_die(), &error);
-	if (member.line < 0)
+	member.keeper = launch_family(&settings, open_home_or_die(), &error);
+	if (member.keeper < 0)
 		die_of(&error);
 	dprintf(STDOUT_FILENO, "%ld\n", join(&member, settings.boot.name, 0));
 	while (fgets(text, sizeof(text), stdin)) {

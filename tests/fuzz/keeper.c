@@ -85,23 +85,23 @@ STAND_IN(int, installed_path, const char *name, char path[PATH_MAX], struct erro
 }
 
 /* Only a card with a tap calls these two. */
-STAND_IN(int, line_ask, int line, const struct line_message *message, struct error *error)
+STAND_IN(int, keeper_ask, int keeper, const struct keeper_request *message, struct error *error)
 {
-	(void)line, (void)error;
-	require(message->kind == LINE_TAP);
+	(void)keeper, (void)error;
+	require(message->kind == KEEPER_TAP);
 	return peer_pair(PEER_TAP, SOCK_SEQPACKET);
 }
 
-STAND_IN(int, line_hear, int pending, struct line_answer *answer, struct error *error)
+STAND_IN(int, keeper_hear, int pending, struct keeper_answer *answer, struct error *error)
 {
 	(void)answer, (void)error;
 	return dup(pending);
 }
 
-STAND_IN(int, line_fetch, int line, const struct line_message *message, struct line_answer *answer,
+STAND_IN(int, keeper_fetch, int keeper, const struct keeper_request *message, struct keeper_answer *answer,
          struct error *error)
 {
-	(void)line, (void)error;
-	*answer = (struct line_answer){ .port = 1 };
-	return message->kind == LINE_NAT ? peer_pair(PEER_NAT, SOCK_SEQPACKET) : listen_anew("forward");
+	(void)keeper, (void)error;
+	*answer = (struct keeper_answer){ .port = 1 };
+	return message->kind == KEEPER_NAT ? peer_pair(PEER_NAT, SOCK_SEQPACKET) : listen_anew("forward");
 }

@@ -68,7 +68,7 @@ static int enable(int vm, uint32_t capability, uint64_t argument)
 	return ioctl(vm, KVM_ENABLE_CAP, &request);
 }
 
-int machine_open_anchor(int kvm)
+int machine_open_idle_vcpu(int kvm)
 {
 	int vm = ioctl(kvm, KVM_CREATE_VM, 0), vcpu = -1;
 

@@ -37,7 +37,7 @@ int machine_open_kvm(const char *path, struct error *error);
  * first vCPU with a disabled LAPIC appears, and again when the last goes. While this one is open, no clone
  * pays that.
  */
-int machine_open_anchor(int kvm);
+int machine_open_idle_vcpu(int kvm);
 
 /* Makes KVM's VM, with its memory slots and capabilities. */
 int machine_create(struct vm *vm, struct error *error);

@@ -48,13 +48,13 @@ static int adopt(struct tap_card *tap, int fd)
 /* The socket on which the tap came stays open for as long as a downscript waits on it. */
 static int fetch_tap(struct vm *vm, struct tap_card *tap, struct error *error)
 {
-	struct line_message message = { .kind = LINE_TAP, .device = tap->place };
-	struct line_answer answer;
+	struct keeper_request message = { .kind = KEEPER_TAP, .device = tap->place };
+	struct keeper_answer answer;
 	int fd;
 
 	memcpy(message.mac, tap->card.host_mac, ETH_ALEN);
-	tap->lifeline = line_ask(vm->member.line, &message, error);
-	fd = tap->lifeline < 0 ? -1 : line_hear(tap->lifeline, &answer, error);
+	tap->lifeline = keeper_ask(vm->member.keeper, &message, error);
+	fd = tap->lifeline < 0 ? -1 : keeper_hear(tap->lifeline, &answer, error);
 	if (fd < 0 || !tap->card.spec.downscript)
 		fd_close(&tap->lifeline);
 	return fd;

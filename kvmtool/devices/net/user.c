@@ -33,13 +33,13 @@ static void watch_listeners(struct vm *vm, struct user_card *user, short events)
 /* Returns our end of its link. */
 static int start_nat(const struct vm *vm, const struct user_card *user, struct error *error)
 {
-	struct line_message message = { .kind = LINE_NAT, .device = user->place };
+	struct keeper_request message = { .kind = KEEPER_NAT, .device = user->place };
 	const struct card_spec *spec = &user->card.spec;
-	struct line_answer answer;
+	struct keeper_answer answer;
 	int link;
 
 	memcpy(message.mac, user->card.guest_mac, ETH_ALEN);
-	link = line_fetch(vm->member.line, &message, &answer, error);
+	link = keeper_fetch(vm->member.keeper, &message, &answer, error);
 	for (size_t i = 0; link >= 0 && i < spec->forward_count; i++) {
 		if (fd_send(link, &spec->forwards[i].guest_port, sizeof(uint16_t),
 		            &user->listeners[i].watch.fd, 1) == 0)
@@ -89,11 +89,11 @@ static int user_attach(struct vm *vm, struct card *card, enum attach_reason reas
 
 	(void)reason;
 	for (uint32_t i = 0; i < card->spec.forward_count; i++) {
-		const struct line_message message = { .kind = LINE_FORWARD,
-			                              .device = user->place,
-			                              .index = i };
-		struct line_answer answer;
-		int fd = line_fetch(vm->member.line, &message, &answer, error);
+		const struct keeper_request message = { .kind = KEEPER_FORWARD,
+			                                .device = user->place,
+			                                .index = i };
+		struct keeper_answer answer;
+		int fd = keeper_fetch(vm->member.keeper, &message, &answer, error);
 
 		if (fd < 0)
 			return -1;

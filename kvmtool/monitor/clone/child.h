@@ -5,7 +5,7 @@
 
 #include "monitor/clone/fork.h"
 
-struct birth {
+struct child {
 	struct fork_order order;
 	uint32_t first; /* the index of the first clone that is still to be made */
 	struct timing timing;
@@ -13,19 +13,20 @@ struct birth {
 
 	/*
 	 * Pipes to the source. Each clone writes one struct clone_report to `reports`. Several clones run all
-	 * or none: each writes a byte to `built` and closes it, then waits at `gate` for a byte, or its end.
+	 * or none: each writes a byte to `built` and closes it, then waits at `barrier` for a byte, or its
+	 * end.
 	 */
-	int reports, built, gate;
-	int lesson; /* where a template wants the first clone's working set, or -1 */
+	int reports, built, barrier;
+	int working_set_report; /* where a template wants the first clone's working set, or -1 */
 };
 
 /* Called right after fork(2). Returns only in a running clone or a template. */
-void birth_give(struct vm *vm, struct birth *birth);
+void child_start(struct vm *vm, struct child *child);
 
-/* The same in steps, for a pool's member, which waits before the last. */
-void birth_leave_source(struct vm *vm, const int *keep, size_t count);
-int birth_build(struct vm *vm, struct error *error);
-void birth_launch(struct vm *vm, struct birth *birth, uint32_t index);
+/* The same in steps, for a pooled clone, which waits before the last. */
+void child_leave_source(struct vm *vm, const int *keep, size_t count);
+int child_build(struct vm *vm, struct error *error);
+void child_launch(struct vm *vm, struct child *child, uint32_t index);
 
 /* Removes all trace of a VM that has not run, and tells the source why unless `error` is NULL. */
-noreturn void birth_give_up(struct vm *vm, int reports, int built, const struct error *error);
+noreturn void child_give_up(struct vm *vm, int reports, int built, const struct error *error);

@@ -16,13 +16,13 @@ enum { READ_END, WRITE_END };
 
 struct fork_job {
 	TAILQ_ENTRY(fork_job) link;
-	struct birth birth;
+	struct child child;
 	fork_answer *answer;
 	void *asker;
 
-	/* The source's ends of the pipes in struct birth */
+	/* The source's ends of the pipes in struct child */
 	struct watch reports, built;
-	int gate;
+	int barrier;
 
 	uint32_t built_count, started_count;
 	int64_t pause_ns;
@@ -42,7 +42,7 @@ static void answer_and_free(struct vm *vm, struct fork_job *job)
 	struct fork_outcome outcome = {
 		.error = job->failed ? &job->error : NULL,
 		.clones = job->clones,
-		.count = job->birth.order.count,
+		.count = job->child.order.count,
 		.pause_ns = job->pause_ns,
 	};
 
@@ -52,13 +52,13 @@ static void answer_and_free(struct vm *vm, struct fork_job *job)
 	free_job(job);
 }
 
-/* Closing the gate unopened tells the clones to withdraw. The first cause is the one to report. */
+/* Closing the barrier unopened tells the clones to withdraw. The first cause is the one to report. */
 static void abandon(struct fork_job *job, const struct error *error)
 {
 	if (!job->failed)
 		job->error = *error;
 	job->failed = true;
-	fd_close(&job->gate);
+	fd_close(&job->barrier);
 }
 
 static void abandon_for_death(struct fork_job *job)
@@ -82,17 +82,17 @@ static bool read_reports(struct fork_job *job)
 		terminate_text(report.error.text);
 		if (report.failed)
 			abandon(job, &report.error);
-		else if (report.index - 1 < job->birth.order.count)
+		else if (report.index - 1 < job->child.order.count)
 			job->clones[report.index - 1] = report;
 		job->started_count += !report.failed;
 	}
 	return size != 0;
 }
 
-/* A clone that is killed at the gate is missed only once the others have passed it. */
+/* A clone that is killed at the barrier is missed only once the others have passed it. */
 static void end_started_clones(const struct fork_job *job)
 {
-	for (uint32_t i = 0; i < job->birth.order.count; i++)
+	for (uint32_t i = 0; i < job->child.order.count; i++)
 		if (job->clones[i].pid > 0)
 			kill(job->clones[i].pid, SIGTERM);
 }
@@ -101,16 +101,16 @@ static void take_reports(struct vm *vm, struct watch *watch)
 {
 	struct fork_job *job = container_of(watch, struct fork_job, reports);
 
-	if (read_reports(job) && job->started_count < job->birth.order.count)
+	if (read_reports(job) && job->started_count < job->child.order.count)
 		return;
-	if (job->started_count < job->birth.order.count) {
+	if (job->started_count < job->child.order.count) {
 		abandon_for_death(job);
 		end_started_clones(job);
 	}
 	loop_remove(&vm->loop, &job->reports);
 	if (job->built.fd >= 0)
 		loop_remove(&vm->loop, &job->built);
-	fd_close(&job->gate);
+	fd_close(&job->barrier);
 	TAILQ_REMOVE(&vm->forks.underway, job, link);
 	answer_and_free(vm, job);
 }
@@ -128,8 +128,8 @@ static void count_built(struct vm *vm, struct watch *watch)
 	loop_remove(&vm->loop, watch);
 	/* A clone that failed has said why before it let go of this pipe. */
 	read_reports(job);
-	if (job->failed || job->built_count != job->birth.order.count ||
-	    PERSIST(write(job->gate, "", 1)) != 1)
+	if (job->failed || job->built_count != job->child.order.count ||
+	    PERSIST(write(job->barrier, "", 1)) != 1)
 		abandon_for_death(job);
 }
 
@@ -148,17 +148,17 @@ static int open_pipe(int *source_end, int *clone_end, int source_side, struct er
 /* A lone clone learns of a taken name or the limit as it joins, which spares it this round trip. */
 static int prepare(struct vm *vm, struct fork_job *job)
 {
-	const struct fork_order *order = &job->birth.order;
-	struct birth *birth = &job->birth;
+	const struct fork_order *order = &job->child.order;
+	struct child *child = &job->child;
 
 	if (order->count > 1 && (member_check_room(&vm->member, order->name, order->count, &job->error) < 0 ||
-	                         open_pipe(&job->built.fd, &birth->built, READ_END, &job->error) < 0 ||
-	                         open_pipe(&job->gate, &birth->gate, WRITE_END, &job->error) < 0))
+	                         open_pipe(&job->built.fd, &child->built, READ_END, &job->error) < 0 ||
+	                         open_pipe(&job->barrier, &child->barrier, WRITE_END, &job->error) < 0))
 		return -1;
 	job->clones = calloc(order->count, sizeof(*job->clones));
 	if (!job->clones)
 		return fail_errno(&job->error, "cannot keep track of the clones");
-	return open_pipe(&job->reports.fd, &birth->reports, READ_END, &job->error);
+	return open_pipe(&job->reports.fd, &child->reports, READ_END, &job->error);
 }
 
 static int check_not_ended(const struct vm *vm, struct error *error)
@@ -168,16 +168,16 @@ static int check_not_ended(const struct vm *vm, struct error *error)
 
 static pid_t copy_process(struct error *error)
 {
-	pid_t child = fork();
+	pid_t pid = fork();
 
-	return child < 0 ? fail_errno(error, "cannot fork the monitor") : child;
+	return pid < 0 ? fail_errno(error, "cannot fork the monitor") : pid;
 }
 
 /* Returns 0 in the child. In the source the vCPUs are let go as early as can be. */
 static pid_t copy_running_vm(struct vm *vm, struct timing *timing, int64_t *pause_ns, struct error *error)
 {
 	int64_t stopped = now_ns();
-	pid_t child = -1;
+	pid_t pid = -1;
 
 	vcpus_hold(vm, HOLD_FORKING);
 	vcpus_await_parked(vm);
@@ -185,72 +185,72 @@ static pid_t copy_running_vm(struct vm *vm, struct timing *timing, int64_t *paus
 	if (check_not_ended(vm, error) == 0 && virtio_quiesce_all(vm, error) == 0 &&
 	    vm_save(vm, error) == 0) {
 		timing->phase_end[PHASE_SAVE] = now_ns();
-		child = copy_process(error);
-		if (child == 0)
+		pid = copy_process(error);
+		if (pid == 0)
 			return 0;
 	}
 	vcpus_release(vm, HOLD_FORKING);
 	pthread_mutex_unlock(&vm->lock);
 	*pause_ns = now_ns() - stopped;
 	pthread_mutex_lock(&vm->lock);
-	return child;
+	return pid;
 }
 
 /* The same for a template, whose pool may spare it the fork. */
 static pid_t copy_template(struct vm *vm, struct fork_job *job)
 {
-	struct birth *birth = &job->birth;
+	struct child *child = &job->child;
 
 	if (check_not_ended(vm, &job->error) < 0)
 		return -1;
-	birth->timing.phase_end[PHASE_PARK] = birth->timing.phase_end[PHASE_SAVE] = now_ns();
-	if (birth->order.template)
+	child->timing.phase_end[PHASE_PARK] = child->timing.phase_end[PHASE_SAVE] = now_ns();
+	if (child->order.template)
 		return copy_process(&job->error);
-	/* A member's VM is built already, with no log of dirty pages. */
-	if (birth->order.resettable == RESETTABLE_NEVER)
-		pool_hand_over(vm, birth);
-	if (birth->first > birth->order.count)
+	/* A pooled clone's VM is built already, with no log of dirty pages. */
+	if (child->order.resettable == RESETTABLE_NEVER)
+		pool_hand_over(vm, child);
+	if (child->first > child->order.count)
 		return 1;
-	if (!vm->template.status.pool_size && birth->order.resettable == RESETTABLE_NEVER)
-		birth->lesson = template_assign_lesson(vm);
+	if (!vm->template.status.pool_size && child->order.resettable == RESETTABLE_NEVER)
+		child->working_set_report = template_request_report(vm);
 	return copy_process(&job->error);
 }
 
 pid_t fork_frozen(struct vm *vm, int keep, int64_t *pause_ns, struct error *error)
 {
-	pid_t child;
+	pid_t pid;
 
 	*pause_ns = 0;
-	child = vm_is_template(vm) ? copy_process(error)
-	                           : copy_running_vm(vm, &(struct timing){ 0 }, pause_ns, error);
-	if (child == 0)
-		birth_leave_source(vm, &keep, 1);
-	return child;
+	pid = vm_is_template(vm) ? copy_process(error)
+	                         : copy_running_vm(vm, &(struct timing){ 0 }, pause_ns, error);
+	if (pid == 0)
+		child_leave_source(vm, &keep, 1);
+	return pid;
 }
 
 static void start_job(struct vm *vm, struct fork_job *job)
 {
-	struct birth *birth = &job->birth;
-	pid_t child = -1;
+	struct child *child = &job->child;
+	pid_t pid = -1;
 
 	if (prepare(vm, job) == 0)
-		child = vm_is_template(vm) ? copy_template(vm, job)
-		                           : copy_running_vm(vm, &birth->timing, &job->pause_ns, &job->error);
-	if (child == 0) {
-		struct birth own = *birth;
+		pid = vm_is_template(vm) ? copy_template(vm, job)
+		                         : copy_running_vm(vm, &child->timing, &job->pause_ns, &job->error);
+	if (pid == 0) {
+		struct child own = *child;
 
 		free_job(job);
-		birth_give(vm, &own);
+		child_start(vm, &own);
 		return;
 	}
-	fd_close(&birth->reports);
-	fd_close(&birth->built);
-	fd_close(&birth->gate);
-	fd_close(&birth->lesson);
-	if (child < 0)
+	fd_close(&child->reports);
+	fd_close(&child->built);
+	fd_close(&child->barrier);
+	fd_close(&child->working_set_report);
+	if (pid < 0)
 		abandon(job, &job->error);
 	/* Clones that a pool has handed over by now must be heard out, even after a failure. */
-	if (child < 0 && birth->first == 1) {
+	if (pid < 0 && child->first == 1) {
 		fd_close(&job->reports.fd);
 		fd_close(&job->built.fd);
 		answer_and_free(vm, job);
@@ -272,18 +272,18 @@ static struct fork_job *new_job(const struct fork_order *order, fork_answer *ans
 		return NULL;
 	}
 	*job = (struct fork_job){
-		.birth = { .order = *order,
+		.child = { .order = *order,
 		           .first = 1,
-		           .lesson = -1,
+		           .working_set_report = -1,
 		           .timing.requested = order->requested,
 		           .reports = -1,
 		           .built = -1,
-		           .gate = -1 },
+		           .barrier = -1 },
 		.answer = answer,
 		.asker = asker,
 		.reports.fd = -1,
 		.built.fd = -1,
-		.gate = -1,
+		.barrier = -1,
 	};
 	return job;
 }
@@ -358,7 +358,7 @@ static void start_guest_job(struct vm *vm, struct vcpu *vcpu)
 		answer_guest(vm, vcpu, &(struct fork_outcome){ .error = &error });
 		return;
 	}
-	job->birth.asking_vcpu = vcpu;
+	job->child.asking_vcpu = vcpu;
 	vm->forks.serving_guest = true;
 	start_job(vm, job);
 }

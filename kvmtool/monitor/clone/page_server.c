@@ -56,11 +56,11 @@ int origin_create(struct origin *origin, const struct ram *ram, struct error *er
 {
 	uint64_t size = ram_size(ram);
 	int pair[2];
-	pid_t child;
+	pid_t pid;
 
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0 || (child = fork()) < 0)
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0 || (pid = fork()) < 0)
 		return fail_errno(error, "cannot start the process that keeps the clone's first checkpoint");
-	if (child == 0)
+	if (pid == 0)
 		hand_over_pages(pair[1], ram);
 	close(pair[1]);
 	origin->socket = pair[0];

@@ -17,9 +17,9 @@
 enum { REFILL_DELAY_MS = 100 };
 
 /* It sends one struct error, which is empty if it is ready. It leaves when its socket closes. */
-struct pool_member {
+struct pooled_clone {
 	struct watch watch;
-	TAILQ_ENTRY(pool_member) link;
+	TAILQ_ENTRY(pooled_clone) link;
 	bool ready;
 	bool stale; /* its working set is an old one, and it serves only until it has been replaced */
 };
@@ -27,55 +27,55 @@ struct pool_member {
 void pool_attach(struct vm *vm)
 {
 	vm->template.pool = (struct pool){ 0 };
-	TAILQ_INIT(&vm->template.pool.members);
+	TAILQ_INIT(&vm->template.pool.clones);
 }
 
 void pool_forget(struct vm *vm)
 {
-	for (struct pool_member *member = TAILQ_FIRST(&vm->template.pool.members), *next; member;
-	     member = next) {
-		next = TAILQ_NEXT(member, link);
-		free(member);
+	for (struct pooled_clone *clone = TAILQ_FIRST(&vm->template.pool.clones), *next; clone;
+	     clone = next) {
+		next = TAILQ_NEXT(clone, link);
+		free(clone);
 	}
 }
 
-static void uncount(struct vm *vm, const struct pool_member *member)
+static void uncount(struct vm *vm, const struct pooled_clone *clone)
 {
-	if (!member->ready)
+	if (!clone->ready)
 		vm->template.pool.building--;
-	else if (!member->stale)
+	else if (!clone->stale)
 		vm->template.status.pool_ready--;
 }
 
-static void drop(struct vm *vm, struct pool_member *member)
+static void drop(struct vm *vm, struct pooled_clone *clone)
 {
-	uncount(vm, member);
-	loop_remove(&vm->loop, &member->watch);
-	TAILQ_REMOVE(&vm->template.pool.members, member, link);
-	free(member);
+	uncount(vm, clone);
+	loop_remove(&vm->loop, &clone->watch);
+	TAILQ_REMOVE(&vm->template.pool.clones, clone, link);
+	free(clone);
 }
 
-static struct pool_member *oldest_ready(const struct vm *vm, bool stale)
+static struct pooled_clone *oldest_ready(const struct vm *vm, bool stale)
 {
-	struct pool_member *member;
+	struct pooled_clone *clone;
 
-	TAILQ_FOREACH (member, &vm->template.pool.members, link)
-		if (member->ready && member->stale == stale)
+	TAILQ_FOREACH (clone, &vm->template.pool.clones, link)
+		if (clone->ready && clone->stale == stale)
 			break;
-	return member;
+	return clone;
 }
 
 void pool_renew(struct vm *vm)
 {
-	for (struct pool_member *member = TAILQ_FIRST(&vm->template.pool.members), *next; member;
-	     member = next) {
-		next = TAILQ_NEXT(member, link);
-		if (!member->ready) {
-			drop(vm, member);
+	for (struct pooled_clone *clone = TAILQ_FIRST(&vm->template.pool.clones), *next; clone;
+	     clone = next) {
+		next = TAILQ_NEXT(clone, link);
+		if (!clone->ready) {
+			drop(vm, clone);
 			continue;
 		}
-		uncount(vm, member);
-		member->stale = true;
+		uncount(vm, clone);
+		clone->stale = true;
 	}
 }
 
@@ -86,9 +86,9 @@ static void note_failure(struct vm *vm, const struct error *error)
 	console_notice(vm, "Refilling the pool failed: %s", error->text);
 }
 
-static void hear_member(struct vm *vm, struct watch *watch)
+static void hear_clone(struct vm *vm, struct watch *watch)
 {
-	struct pool_member *member = container_of(watch, struct pool_member, watch);
+	struct pooled_clone *clone = container_of(watch, struct pooled_clone, watch);
 	struct error error;
 
 	if (PERSIST(recv(watch->fd, &error, sizeof(error), MSG_DONTWAIT)) != sizeof(error))
@@ -96,107 +96,107 @@ static void hear_member(struct vm *vm, struct watch *watch)
 			&error,
 			"a clone was killed while it was being built; see that the host has memory to spare");
 	terminate_text(error.text);
-	if (!member->ready && !*error.text) {
-		member->ready = true;
+	if (!clone->ready && !*error.text) {
+		clone->ready = true;
 		vm->template.pool.building--;
 		vm->template.pool.built++;
 		vm->template.status.pool_ready++;
-		if ((member = oldest_ready(vm, true)))
-			drop(vm, member);
+		if ((clone = oldest_ready(vm, true)))
+			drop(vm, clone);
 		return;
 	}
-	if (!member->ready)
+	if (!clone->ready)
 		note_failure(vm, &error);
-	drop(vm, member);
+	drop(vm, clone);
 }
 
-/* The pipes travel in the order of struct birth; those that a birth lacks are at the end. */
-static int send_birth(int socket, const struct birth *birth)
+/* The pipes travel in the order of struct child; those that a child lacks are at the end. */
+static int send_order(int socket, const struct child *child)
 {
-	const int pipes[] = { birth->reports, birth->built, birth->gate };
+	const int pipes[] = { child->reports, child->built, child->barrier };
 
-	return fd_send(socket, birth, sizeof(*birth), pipes, birth->gate < 0 ? 1 : ARRAY_SIZE(pipes));
+	return fd_send(socket, child, sizeof(*child), pipes, child->barrier < 0 ? 1 : ARRAY_SIZE(pipes));
 }
 
-void pool_hand_over(struct vm *vm, struct birth *birth)
+void pool_hand_over(struct vm *vm, struct child *child)
 {
-	struct pool_member *member;
+	struct pooled_clone *clone;
 
 	vm->template.pool.failed = false;
 	vm->template.pool.last_taken = now_ns();
-	while (birth->first <= birth->order.count &&
-	       ((member = oldest_ready(vm, false)) || (member = oldest_ready(vm, true)))) {
-		if (send_birth(member->watch.fd, birth) == 0)
-			birth->first++;
-		drop(vm, member);
+	while (child->first <= child->order.count &&
+	       ((clone = oldest_ready(vm, false)) || (clone = oldest_ready(vm, true)))) {
+		if (send_order(clone->watch.fd, child) == 0)
+			child->first++;
+		drop(vm, clone);
 	}
 }
 
 /* With no event loop yet, a signal that stayed blocked would end the clone as soon as it was handed over. */
-static ssize_t await_birth(int socket, struct birth *birth, struct fd_parcel *parcel)
+static ssize_t await_order(int socket, struct child *child, struct fd_parcel *parcel)
 {
 	sigset_t blocked;
 	ssize_t size;
 
 	vm_signals(&blocked);
 	pthread_sigmask(SIG_UNBLOCK, &blocked, NULL);
-	size = fd_receive(socket, birth, sizeof(*birth), parcel, 0);
+	size = fd_receive(socket, child, sizeof(*child), parcel, 0);
 	pthread_sigmask(SIG_BLOCK, &blocked, NULL);
 	return size;
 }
 
 /* Returns as a running clone. */
-static void wait_as_member(struct vm *vm, int socket, int lesson)
+static void wait_in_pool(struct vm *vm, int socket, int working_set_report)
 {
 	struct error error = { 0 };
 	struct fd_parcel parcel;
-	struct birth birth;
+	struct child child;
 	ssize_t size;
 
-	birth_leave_source(vm, (int[]){ socket, lesson }, 2);
+	child_leave_source(vm, (int[]){ socket, working_set_report }, 2);
 	setpgid(0, 0);
-	if (birth_build(vm, &error) == 0)
+	if (child_build(vm, &error) == 0)
 		vcpus_prime(vm, &error);
 	if (fd_send(socket, &error, sizeof(error), NULL, 0) < 0 || *error.text)
 		_exit(EXIT_FATAL);
-	size = await_birth(socket, &birth, &parcel);
-	if (size != sizeof(birth) || parcel.count != (birth.gate < 0 ? 1 : 3))
+	size = await_order(socket, &child, &parcel);
+	if (size != sizeof(child) || parcel.count != (child.barrier < 0 ? 1 : 3))
 		_exit(0);
-	birth.reports = parcel.fds[0];
-	birth.built = parcel.fds[1];
-	birth.gate = parcel.fds[2];
-	birth.lesson = lesson;
-	birth.timing.pooled = true;
-	birth_launch(vm, &birth, birth.first);
+	child.reports = parcel.fds[0];
+	child.built = parcel.fds[1];
+	child.barrier = parcel.fds[2];
+	child.working_set_report = working_set_report;
+	child.timing.pooled = true;
+	child_launch(vm, &child, child.first);
 	close(socket);
 }
 
-static void add_member(struct vm *vm)
+static void add_clone(struct vm *vm)
 {
-	struct pool_member *member = calloc(1, sizeof(*member));
-	int pair[2] = { -1, -1 }, lesson = template_assign_lesson(vm);
+	struct pooled_clone *clone = calloc(1, sizeof(*clone));
+	int pair[2] = { -1, -1 }, working_set_report = template_request_report(vm);
 	struct error error;
-	pid_t child = -1;
+	pid_t pid = -1;
 
-	if (member && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == 0)
-		child = fork();
-	if (child == 0) {
-		free(member);
-		wait_as_member(vm, pair[1], lesson);
+	if (clone && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == 0)
+		pid = fork();
+	if (pid == 0) {
+		free(clone);
+		wait_in_pool(vm, pair[1], working_set_report);
 		return;
 	}
-	if (child < 0) {
+	if (pid < 0) {
 		error_set_errno(&error, "cannot fork a clone for the pool");
 		note_failure(vm, &error);
 		fd_close(&pair[0]);
-		free(member);
+		free(clone);
 	} else {
-		loop_add(&vm->loop, &member->watch, pair[0], hear_member);
-		TAILQ_INSERT_TAIL(&vm->template.pool.members, member, link);
+		loop_add(&vm->loop, &clone->watch, pair[0], hear_clone);
+		TAILQ_INSERT_TAIL(&vm->template.pool.clones, clone, link);
 		vm->template.pool.building++;
 	}
 	fd_close(&pair[1]);
-	fd_close(&lesson);
+	fd_close(&working_set_report);
 }
 
 int pool_timeout_ms(const struct vm *vm)
@@ -213,9 +213,9 @@ int pool_timeout_ms(const struct vm *vm)
 	return (int)MAX(REFILL_DELAY_MS - (now_ns() - pool->last_taken) / NS_PER_MS, 0);
 }
 
-/* One member a turn, so that a request never waits for more than one fork. */
+/* One clone a turn, so that a request never waits for more than one fork. */
 void pool_refill(struct vm *vm)
 {
 	if (pool_timeout_ms(vm) == 0)
-		add_member(vm);
+		add_clone(vm);
 }

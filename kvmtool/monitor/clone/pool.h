@@ -6,29 +6,29 @@
 
 #include "base/loop.h"
 
-struct birth;
+struct child;
 
 enum { POOL_MAX = 512 };
 
 struct pool {
-	TAILQ_HEAD(, pool_member) members; /* oldest first */
+	TAILQ_HEAD(, pooled_clone) clones; /* oldest first */
 	uint32_t building;
 	uint64_t built; /* ever */
 	int64_t last_taken;
-	bool failed; /* no member is built until the next is asked for */
+	bool failed; /* no clone is built until the next is asked for */
 	struct error error;
 };
 
 void pool_attach(struct vm *vm);
 void pool_forget(struct vm *vm);
 
-/* Gives the first of the birth's clones to ready members, and moves `birth->first` past them. */
-void pool_hand_over(struct vm *vm, struct birth *birth);
+/* Gives the first of the child's clones to ready clones, and moves `child->first` past them. */
+void pool_hand_over(struct vm *vm, struct child *child);
 
-/* Has the members replaced one by one. */
+/* Has the clones replaced one by one. */
 void pool_renew(struct vm *vm);
 
-/* Starts what members are missing, if it is time. It returns in each too, once that is a running clone. */
+/* Starts what clones are missing, if it is time. It returns in each too, once that is a running clone. */
 void pool_refill(struct vm *vm);
 
 /* How long the event loop may sleep before pool_refill() has work, or -1 for ever. */

@@ -10,7 +10,7 @@
 #include "monitor/monitor.h"
 
 /* How many clones report their working set, one after another. */
-enum { LESSONS = 3 };
+enum { WORKING_SET_REPORTS = 3 };
 
 bool vm_is_template(const struct vm *vm)
 {
@@ -25,12 +25,12 @@ int vm_check_runnable(const struct vm *vm, struct error *error)
 	return 0;
 }
 
-int template_become(struct vm *vm, const struct birth *birth, struct error *error)
+int template_become(struct vm *vm, const struct child *child, struct error *error)
 {
 	struct template_status status = {
 		.is_template = true,
-		.lessons_left = birth->order.working_set ? LESSONS : 0,
-		.pool_size = birth->order.pool,
+		.reports_left = child->order.working_set ? WORKING_SET_REPORTS : 0,
+		.pool_size = child->order.pool,
 	};
 	int64_t started = now_ns();
 
@@ -39,7 +39,9 @@ int template_become(struct vm *vm, const struct birth *birth, struct error *erro
 	    vm_attach_frozen(vm, error) < 0)
 		return -1;
 	status.freeze_ns = now_ns() - started;
-	vm->template = (struct template){ .status = status, .lesson.fd = -1, .announcement = birth->reports };
+	vm->template = (struct template){ .status = status,
+		                          .working_set_report.fd = -1,
+		                          .announcement = child->reports };
 	vm->working_set.count = 0;
 	pool_attach(vm);
 	loop_wake(&vm->loop);
@@ -56,27 +58,28 @@ void template_forget(struct vm *vm)
 	vm->template.status = (struct template_status){ 0 };
 }
 
-/* The pool was built with the old set. A member that is dropped unused ends its lesson with no report. */
-static void take_lesson(struct vm *vm, struct watch *watch)
+/* The pool was built with the old set. If the clone that was to report has ended unused, the socket is closed
+ * with no report. */
+static void take_report(struct vm *vm, struct watch *watch)
 {
 	struct template_status *status = &vm->template.status;
 
 	if (working_set_receive(vm, watch->fd)) {
-		status->lessons_left--;
+		status->reports_left--;
 		status->written_pages = working_set_written_pages(&vm->working_set);
 		pool_renew(vm);
 	}
 	loop_remove(&vm->loop, watch);
 }
 
-int template_assign_lesson(struct vm *vm)
+int template_request_report(struct vm *vm)
 {
 	int pair[2];
 
-	if (!vm->template.status.lessons_left || vm->template.lesson.fd >= 0 ||
+	if (!vm->template.status.reports_left || vm->template.working_set_report.fd >= 0 ||
 	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
 		return -1;
-	loop_add(&vm->loop, &vm->template.lesson, pair[0], take_lesson);
+	loop_add(&vm->loop, &vm->template.working_set_report, pair[0], take_report);
 	return pair[1];
 }
 
@@ -87,14 +90,14 @@ static void announce(struct vm *vm)
 	struct clone_report report = { .index = 1, .pid = getpid(), .template = template->status };
 
 	if (template->pool.failed)
-		birth_give_up(vm, template->announcement, -1, &template->pool.error);
+		child_give_up(vm, template->announcement, -1, &template->pool.error);
 	if (vm->ending.at) {
 		error_set(&report.error, "'%s' was stopped before it was ready", vm->member.name);
-		birth_give_up(vm, template->announcement, -1, &report.error);
+		child_give_up(vm, template->announcement, -1, &report.error);
 	}
 	/* If its source has been killed, nobody would hear of it. */
 	if (poll(&(struct pollfd){ .fd = template->announcement }, 1, 0) > 0)
-		birth_give_up(vm, template->announcement, -1, NULL);
+		child_give_up(vm, template->announcement, -1, NULL);
 	if (template->pool.built < template->status.pool_size)
 		return;
 	copy_text(report.name, vm->member.name);
@@ -106,7 +109,7 @@ static void record_status(struct vm *vm)
 {
 	struct template_status *old = &vm->template.recorded, *new = &vm->template.status;
 
-	if (old->is_template && old->lessons_left == new->lessons_left && old->pool_ready == new->pool_ready)
+	if (old->is_template && old->reports_left == new->reports_left && old->pool_ready == new->pool_ready)
 		return;
 	*old = *new;
 	record_set_template(vm->member.record, new);

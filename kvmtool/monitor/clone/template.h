@@ -7,14 +7,15 @@
 #include "monitor/clone/pool.h"
 #include "protocol/template_status.h"
 
-struct birth;
+struct child;
 
 struct template
 {
 	struct template_status status, recorded;
 	struct pool pool;
-	struct watch lesson; /* the working set's next report comes here; its fd is -1 if none is expected */
-	int announcement;    /* the pipe on which the source awaits a full pool, or -1 */
+	struct watch working_set_report; /* the working set's next report comes here; its fd is -1 if none is
+	                                    expected */
+	int announcement;                /* the pipe on which the source awaits a full pool, or -1 */
 };
 
 bool vm_is_template(const struct vm *vm);
@@ -22,14 +23,14 @@ bool vm_is_template(const struct vm *vm);
 /* Fails for a template. */
 int vm_check_runnable(const struct vm *vm, struct error *error);
 
-/* Turns a new child that has joined its family into a template. On success it takes over `birth->reports`. */
-int template_become(struct vm *vm, const struct birth *birth, struct error *error);
+/* Turns a new child that has joined its family into a template. On success it takes over `child->reports`. */
+int template_become(struct vm *vm, const struct child *child, struct error *error);
 
 /* In a template's child, which is none. */
 void template_forget(struct vm *vm);
 
 /* Returns the socket on which the next clone is to report its working set, or -1 if it need not. */
-int template_assign_lesson(struct vm *vm);
+int template_request_report(struct vm *vm);
 
 /* Called after each turn of the event loop. It forks, so like fork_queue_serve() it may return in a clone. */
 void template_serve(struct vm *vm);
