@@ -58,7 +58,7 @@ build/obj/%.o: kvmtool/%.c | setup-build build/obj/dsdt.h
 	@echo "CC $<"
 	@$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -fPIE -MMD -MP -c -o $@ $<
 
-build/obj/dsdt.h: kvmtool/platform/pc/dsdt.asl kvmtool/platform/pc/layout.h | setup-build
+build/obj/dsdt.h: kvmtool/platform/pc/dsdt.asl kvmtool/platform/pc/layout.h kvmtool/core/x86/addresses.h | setup-build
 	@mkdir -p $(@D)
 	$(CC) -E -P -x c -iquote kvmtool -o build/obj/dsdt.asl $<
 	iasl -we -vs -tc -p build/obj/dsdt build/obj/dsdt.asl >build/obj/dsdt.log || { cat build/obj/dsdt.log; false; }

@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 
 #include "address.h"
-#include "cli/commands.h"
+#include "base/diag.h"
 #include "memory.h"
 #include "timer.h"
 

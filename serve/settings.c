@@ -4,9 +4,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/diag.h"
 #include "base/installed.h"
 #include "base/util.h"
-#include "cli/commands.h"
+#include "family/home.h"
 #include "launch/run_flags.h"
 #include "memory.h"
 
@@ -81,12 +82,13 @@ static void protect_image(const char *disk, struct words *words)
 
 static void take_run_flags(struct settings *settings, const struct syntax *syntax, struct words *words)
 {
+	const struct texts *disks;
 	struct run_settings run;
 
 	run_flags_parse(&run, words->count, words->items);
 	if (run.boot.daemon)
 		usage_error(syntax, "serve stays in the foreground; leave out --daemon");
-	if (!run.vsock_cid)
+	if (device_option(&run.devices, "no-vsock")->on)
 		usage_error(syntax, "connections reach the guest by vsock; leave out --no-vsock");
 	if (run.given.guest_fork)
 		usage_error(syntax,
@@ -98,8 +100,9 @@ static void take_run_flags(struct settings *settings, const struct syntax *synta
 	if (run.max_clones <= settings->concurrency)
 		usage_error(syntax,
 		            "--max-clones must be above --concurrency, since the template counts too");
-	for (unsigned int i = 0; i < run.disks.count; i++)
-		protect_image(run.disks.items[i], words);
+	disks = &device_option(&run.devices, "disk")->texts;
+	for (unsigned int i = 0; i < disks->count; i++)
+		protect_image(disks->items[i], words);
 	settings->run_flags = words->items + 1;
 	settings->run_flag_count = words->count - 1;
 }

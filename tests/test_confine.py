@@ -205,7 +205,7 @@ def test_keeper_refuses_what_the_flags_did_not_give(home):
 
 
 def test_keeper_outlasts_bad_messages(home, prisoner):
-    line = prisoner("line")
+    line = prisoner("keeper")
     assert [prisoner("write", line, "x" * 1000, size) for size in (0, 1, 1000)] == [0, 1, 1000]
     assert prisoner("fork", "clone") > 0
     prisoner("ask", REAPED, prisoner.pid)

@@ -9,7 +9,7 @@ from fuzz import fuzzers
 DEPTHS = {
     "9p": "serve_readdir serve_renameat fid_preserve tree_rewind",
     "agent": "cp_receive cp_send agent_result serve_put serve_get relay hand_over tunnel_open",
-    "control": "template_become cpu_dump disk_serve_request checkpoint_rewind client_call",
+    "control": "template_become arch_dump_cpu disk_serve_request checkpoint_rewind client_call",
     "loader": "entry_long_mode entry_protected_mode entry_real_mode command_line_make",
     "machine": "store_erase flows_make_reset mac_mask_received greeting_answer to_host_send balloon_move "
     "hvc_receive serve_write uart_receive_break store_rewind card_fence card_hang_up session_rewind",

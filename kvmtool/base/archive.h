@@ -10,9 +10,11 @@
 
 #include "base/error.h"
 
-/* A zeroed one saves, into `bytes` that the caller frees. To load, set the first three. */
+/* A zeroed one saves, into `bytes` that the caller frees. To load, set `loading`, `version`, `bytes` and
+ * `size`. */
 struct archive {
 	bool loading;
+	uint32_t version; /* of the format that is being loaded */
 	uint8_t *bytes;
 	size_t size, at;
 	bool failed;

@@ -66,3 +66,14 @@ void die(int status, const char *format, ...)
 	va_end(arguments);
 	exit(status);
 }
+
+void die_of(const struct error *error)
+{
+	die(EXIT_FATAL, "%s", error->text);
+}
+
+int complain(const struct error *error)
+{
+	diag(DIAG_ERROR, DIAG_ERROR, "%s", error->text);
+	return EXIT_FATAL;
+}

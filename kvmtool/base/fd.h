@@ -48,7 +48,7 @@ struct fd_list {
 /* Ends the process if there is no memory, which suits a child that has only just been forked. */
 void fd_list_add(struct fd_list *list, int fd);
 
-/* Closes all but the standard streams and those in the list, and empties it. */
+/* fd_close_others() for a list, which it then frees. */
 void fd_list_close_others(struct fd_list *list);
 
 /* Points a standard stream at /dev/null. */

@@ -5,25 +5,25 @@
 
 #include "base/fd.h"
 #include "base/util.h"
-#include "monitor/monitor.h"
 
-static void clear_wake(struct vm *vm, struct watch *watch)
+static void clear_wake(void *context, struct watch *watch)
 {
 	eventfd_t count;
 
-	(void)vm;
+	(void)context;
 	eventfd_read(watch->fd, &count);
 }
 
-int loop_attach(struct loop *loop, struct error *error)
+int loop_create(struct loop *loop, pthread_mutex_t *lock, struct error *error)
 {
 	int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 
 	if (fd < 0)
 		return fail_errno(error, "cannot make the event loop");
 	TAILQ_INIT(&loop->watches);
+	loop->lock = lock;
 	loop->waiting = false;
-	loop_add(loop, &loop->wake, fd, clear_wake);
+	loop_add(loop, &loop->wake, fd, clear_wake, NULL);
 	return 0;
 }
 
@@ -41,15 +41,15 @@ void loop_set_events(struct loop *loop, struct watch *watch, short events)
 	watch->events = events;
 }
 
-void loop_add(struct loop *loop, struct watch *watch, int fd, void (*ready)(struct vm *, struct watch *))
+void loop_add(struct loop *loop, struct watch *watch, int fd, watch_handler *ready, void *context)
 {
-	*watch = (struct watch){ .fd = fd, .events = POLLIN, .ready = ready };
+	*watch = (struct watch){ .fd = fd, .events = POLLIN, .ready = ready, .context = context };
 	TAILQ_INSERT_TAIL(&loop->watches, watch, link);
 	loop_note_change(loop);
 }
 
-int loop_add_timer(struct loop *loop, struct watch *watch, int64_t after_ns,
-                   void (*ready)(struct vm *, struct watch *))
+int loop_add_timer(struct loop *loop, struct watch *watch, int64_t after_ns, watch_handler *ready,
+                   void *context)
 {
 	const struct itimerspec due = { .it_value = { after_ns / NS_PER_SECOND, after_ns % NS_PER_SECOND } };
 	int timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
@@ -58,7 +58,7 @@ int loop_add_timer(struct loop *loop, struct watch *watch, int64_t after_ns,
 		fd_close(&timer);
 		return -1;
 	}
-	loop_add(loop, watch, timer, ready);
+	loop_add(loop, watch, timer, ready, context);
 	return 0;
 }
 
@@ -76,30 +76,30 @@ void loop_wake(struct loop *loop)
 	eventfd_write(loop->wake.fd, 1);
 }
 
-void loop_turn(struct vm *vm, int timeout_ms)
+void loop_turn(struct loop *loop, int timeout_ms)
 {
 	struct watch *polled[LOOP_MAX_WATCHES], *watch;
 	struct pollfd fds[LOOP_MAX_WATCHES];
 	size_t count = 0;
 
-	TAILQ_FOREACH (watch, &vm->loop.watches, link) {
+	TAILQ_FOREACH (watch, &loop->watches, link) {
 		if (!watch->events || count == LOOP_MAX_WATCHES)
 			continue;
 		fds[count] = (struct pollfd){ watch->fd, watch->events, 0 };
 		polled[count] = watch;
 		watch->polled = &polled[count++];
 	}
-	vm->loop.waiting = true;
-	pthread_mutex_unlock(&vm->lock);
+	loop->waiting = true;
+	pthread_mutex_unlock(loop->lock);
 	poll(fds, count, timeout_ms);
-	pthread_mutex_lock(&vm->lock);
-	vm->loop.waiting = false;
+	pthread_mutex_lock(loop->lock);
+	loop->waiting = false;
 	for (size_t i = 0; i < count; i++) {
 		if (!polled[i])
 			continue;
 		polled[i]->polled = NULL;
 		polled[i]->revents = fds[i].revents;
 		if (fds[i].revents)
-			polled[i]->ready(vm, polled[i]);
+			polled[i]->ready(polled[i]->context, polled[i]);
 	}
 }

@@ -12,13 +12,13 @@
 #define SECONDS_MAX 1e9
 
 /* getopt_long() returns LONG_FLAG plus a flag's index, or NEGATED plus it for the --no- form. */
-enum { MAX_FLAGS = 96, LONG_FLAG = 0x100, NEGATED = 0x200 };
+enum { LONG_FLAG = 0x100, NEGATED = 0x200 };
 enum { HELP_WIDTH = 80 };
 
 struct tables {
-	char letters[2 * MAX_FLAGS + 4];
-	char negations[MAX_FLAGS][32];
-	struct option longs[2 * MAX_FLAGS + 2];
+	char letters[2 * FLAGS_MAX + 4];
+	char negations[FLAGS_MAX][32];
+	struct option longs[2 * FLAGS_MAX + 2];
 };
 
 void usage_error(const struct syntax *syntax, const char *format, ...)

@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <stdnoreturn.h>
 
-enum { TEXTS_MAX = 256 };
+enum { TEXTS_MAX = 256, FLAGS_MAX = 96 };
 
 struct texts {
 	const char *items[TEXTS_MAX];

@@ -11,7 +11,6 @@
 
 #include "base/fd.h"
 #include "base/util.h"
-#include "protocol/nat_abi.h"
 
 #define TUN_DEVICE "/dev/net/tun"
 
@@ -75,7 +74,7 @@ static int set_address(int handle, struct ifreq request, unsigned long which, ui
 	return ioctl(handle, which, &request);
 }
 
-static int bring_up(const char *name, uint32_t address, struct error *error)
+static int bring_up(const char *name, uint32_t address, uint32_t netmask, struct error *error)
 {
 	struct ifreq request = { .ifr_flags = IFF_UP | IFF_BROADCAST | IFF_MULTICAST };
 	int handle = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), result = 0;
@@ -83,7 +82,7 @@ static int bring_up(const char *name, uint32_t address, struct error *error)
 	copy_text(request.ifr_name, name);
 	if (handle < 0 ||
 	    (address && (set_address(handle, request, SIOCSIFADDR, address) < 0 ||
-	                 set_address(handle, request, SIOCSIFNETMASK, range_mask(SUBNET_BITS)) < 0)) ||
+	                 set_address(handle, request, SIOCSIFNETMASK, netmask) < 0)) ||
 	    ioctl(handle, SIOCSIFFLAGS, &request) < 0)
 		result = fail_errno(error, "cannot bring %s up", name);
 	fd_close(&handle);
@@ -98,7 +97,8 @@ static int set_mac(int fd, const uint8_t mac[ETH_ALEN])
 	return memcmp(mac, (uint8_t[ETH_ALEN]){ 0 }, ETH_ALEN) ? ioctl(fd, SIOCSIFHWADDR, &request) : 0;
 }
 
-int tap_device_make(bool bare_frames, uint32_t address, const uint8_t mac[ETH_ALEN], struct error *error)
+int tap_device_make(bool bare_frames, uint32_t address, uint32_t netmask, const uint8_t mac[ETH_ALEN],
+                    struct error *error)
 {
 	int fd = make_tap(bare_frames, error);
 	struct ifreq tap;
@@ -107,7 +107,7 @@ int tap_device_make(bool bare_frames, uint32_t address, const uint8_t mac[ETH_AL
 		return -1;
 	if (tap_device_examine(fd, &tap) < 0 || set_mac(fd, mac) < 0)
 		error_set_errno(error, "cannot set up the tap");
-	else if (bring_up(tap.ifr_name, address, error) == 0)
+	else if (bring_up(tap.ifr_name, address, netmask, error) == 0)
 		return fd;
 	close(fd);
 	return -1;

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/param.h>
 #include <time.h>
+#include <unistd.h>
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
@@ -26,6 +27,12 @@ static inline bool is_zero(const void *bytes, size_t size)
 	const uint8_t *first = bytes;
 
 	return !*first && !memcmp(first, first + 1, size - 1);
+}
+
+/* The unit of mappings, of /proc/PID/pagemap and of KVM's dirty log. A guest's pages may be smaller. */
+static inline uint64_t host_page(void)
+{
+	return getpagesize();
 }
 
 static inline int64_t clock_ns(clockid_t clock)

@@ -34,24 +34,19 @@ int command_stop(int argc, char **argv);
 int command_template(int argc, char **argv);
 int command_wait(int argc, char **argv);
 
-/* How long a VM may take over a message that needs no work. */
-enum { PATIENCE_MS = 30000 };
-
 #define NAME_FLAG(target)                                                                                    \
 	{                                                                                                    \
 		'n', "name", "NAME", "the VM", .text = (target)                                              \
+	}
+#define FORCE_FLAG(target)                                                                                   \
+	{                                                                                                    \
+		0, "force", NULL, "do not first have the guest write out its caches", .on = (target)         \
 	}
 #define ALL_FLAG(target)                                                                                     \
 	{                                                                                                    \
 		'a', "all", NULL, "every live VM", .on = (target)                                            \
 	}
 
-noreturn void die_of(const struct error *error);
-
-/* Prints the error and returns the status for it. */
-int complain(const struct error *error);
-
-int open_home_or_die(void);
 int open_record_or_die(int home, const char *name, struct record *record);
 
 void require_name(const struct syntax *syntax, const char *name);

@@ -2,27 +2,6 @@
 
 #include "cli/commands.h"
 
-void die_of(const struct error *error)
-{
-	die(EXIT_FATAL, "%s", error->text);
-}
-
-int complain(const struct error *error)
-{
-	diag(DIAG_ERROR, DIAG_ERROR, "%s", error->text);
-	return EXIT_FATAL;
-}
-
-int open_home_or_die(void)
-{
-	struct error error;
-	int home = home_open(&error);
-
-	if (home < 0)
-		die_of(&error);
-	return home;
-}
-
 int open_record_or_die(int home, const char *name, struct record *record)
 {
 	struct error error;

@@ -1,4 +1,3 @@
-#include <cpuid.h>
 #include <errno.h>
 #include <grp.h>
 #include <linux/kvm.h>
@@ -21,7 +20,7 @@
 #include "client/checks.h"
 #include "client/control.h"
 #include "confine/landlock.h"
-#include "core/x86/machine.h"
+#include "core/vm.h"
 #include "launch/run_flags.h"
 
 #define HUGE_PAGES "/sys/kernel/mm/transparent_hugepage/enabled"
@@ -43,17 +42,6 @@ static struct setting read_setting(const char *path)
 	if (file)
 		fclose(file);
 	return setting;
-}
-
-static const char *remedy_for_no_device(void)
-{
-	unsigned int eax, ebx, ecx, edx;
-
-	if (__get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & 1U << 5)
-		return "sudo modprobe kvm_intel; in a container, pass it /dev/kvm";
-	if (__get_cpuid(0x80000001, &eax, &ebx, &ecx, &edx) && ecx & 1U << 2)
-		return "sudo modprobe kvm_amd; in a container, pass it /dev/kvm";
-	return "turn on VT-x or AMD-V in the firmware, or nested virtualization if this host is a VM";
 }
 
 /* A static program has no name service, so it reads the file. */
@@ -86,10 +74,10 @@ static enum verdict check_kvm(const char *path)
 		code = errno;
 		return say(FAILURE, "KVM",
 		           code == EACCES ? remedy_for_no_access(path, remedy, sizeof(remedy))
-		                          : remedy_for_no_device(),
+		                          : arch_describe_host().kvm_remedy,
 		           "cannot use %s: %s", path, strerror(code));
 	}
-	kvm = machine_open_kvm(path, &error);
+	kvm = vm_open_kvm(path, &error);
 	if (kvm < 0)
 		return say(FAILURE, "KVM", NULL, "%s", error.text);
 	vm = (int)TEMP_FAILURE_RETRY(ioctl(kvm, KVM_CREATE_VM, 0));
@@ -271,14 +259,11 @@ static void check_keepers(int home)
 /* What a bug report needs to say of the host. */
 static void describe_host(void)
 {
-	unsigned int brand[13] = { 0 }, *part = brand;
 	struct utsname host;
 
-	for (unsigned int leaf = 0x80000002; leaf <= 0x80000004; leaf++, part += 4)
-		__get_cpuid(leaf, &part[0], &part[1], &part[2], &part[3]);
 	uname(&host);
 	say(GOOD, "host", NULL, "lkvm " LKVM_VERSION ", Linux %s, %s, %ld CPUs, clock %s", host.release,
-	    (const char *)brand, sysconf(_SC_NPROCESSORS_ONLN),
+	    arch_describe_host().name, sysconf(_SC_NPROCESSORS_ONLN),
 	    read_setting("/sys/devices/system/clocksource/clocksource0/current_clocksource").text);
 }
 

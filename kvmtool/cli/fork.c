@@ -6,7 +6,6 @@
 #include "cli/commands.h"
 #include "client/control.h"
 #include "client/copies.h"
-#include "monitor/clone/fork.h"
 
 static void print_names(json_t *reply)
 {

@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "client/checks.h"
 #include "client/control.h"
+#include "protocol/network_json.h"
 
 enum { LIST_PATIENCE_MS = 5000, RETRY_US = 2000 };
 

@@ -7,7 +7,6 @@
 
 #include "cli/commands.h"
 #include "launch/launch.h"
-#include "monitor/clone/pool.h"
 #include "monitor/saved/restoring.h"
 
 static struct input open_input(const char *path)
@@ -40,12 +39,7 @@ static void open_saved_vm(struct run_settings *settings, const char *path)
 {
 	struct boot_config *boot = &settings->boot;
 	struct restoring *restoring = boot->restoring;
-	struct grants grants = {
-		.disks = { settings->disks.items, settings->disks.count },
-		.shares = { settings->shares.items, settings->shares.count },
-		.mounts = { settings->mounts.items, settings->mounts.count },
-		.networks = { settings->networks.items, settings->networks.count },
-	};
+	struct grants grants = { .options = &settings->devices };
 	struct input input = open_input(path);
 	int home = open_home_or_die();
 	struct error error;
@@ -77,7 +71,7 @@ int command_restore(int argc, char **argv)
 	char banner[PATH_MAX + 16];
 	struct error error;
 	long pool = -1;
-	const struct flag flags[] = {
+	const struct flag before_devices[] = {
 		{ 0, "name", "NAME",
 		  "the VM's name (default guest-PID, or a migrating VM's own if that is free)",
 		  .text = &settings.boot.name },
@@ -88,19 +82,16 @@ int command_restore(int argc, char **argv)
 		{ 0, "pool", "K", "keep K of its clones built and waiting", 0, POOL_MAX, .integer = &pool },
 		{ 0, "verify", NULL, "read all of the file, even if it was found whole before",
 		  .on = &restoring.verify_afresh },
-		{ 'd', "disk", "FILE,ro", "the next read-only disk; repeatable", .texts = &settings.disks },
-		{ 0, "9p", "DIR[,TAG][,ro]", "the next shared folder; repeatable",
-		  .texts = &settings.shares },
-		{ 0, "mount", "HOST:GUEST[:ro|:overlay]", "a folder that it had mounted; repeatable",
-		  .texts = &settings.mounts },
-		{ 'n', "network", "KEY=VALUE,...", "the next card's network; repeatable",
-		  .texts = &settings.networks },
+	};
+	const struct flag after_devices[] = {
 		FAMILY_FLAGS(&settings),
 		{ 0, "m", "N", NULL, 0, CLONES_MAX, .integer = &settings.max_clones },
 		{ 0 },
 	};
+	struct flag flags[FLAGS_MAX], *end = mempcpy(flags, before_devices, sizeof(before_devices));
 	const struct syntax syntax = { "restore", "FILE|- [FLAGS]", flags, &path };
 
+	memcpy(device_flags_list(end, &settings.devices, true), after_devices, sizeof(after_devices));
 	family_flags_begin(&settings);
 	options_parse(&syntax, argc, argv);
 	family_flags_finish(&settings, &syntax);

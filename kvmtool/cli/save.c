@@ -1,7 +1,5 @@
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -12,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/folder.h"
 #include "base/util.h"
 #include "cli/commands.h"
 #include "client/control.h"
@@ -47,29 +46,18 @@ static int open_folder(struct target *target, struct error *error)
 	return target->folder < 0 ? fail_errno(error, "cannot create %s", target->path) : 0;
 }
 
-static int is_draft(const struct dirent *entry)
-{
-	return fnmatch(DRAFT "????????????????", entry->d_name, 0) == 0;
-}
-
 /* A draft is locked before its first byte is written, so one with bytes and no lock is a dead writer's. */
-static void remove_dead_drafts(int folder)
+static int remove_if_dead(int folder, char *draft, void *context)
 {
-	struct dirent **drafts;
-	int count = scandirat(folder, ".", &drafts, is_draft, NULL);
+	int fd = openat(folder, draft, O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+	struct stat file;
 
-	for (int i = 0; i < count; i++) {
-		int fd = openat(folder, drafts[i]->d_name, O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
-		struct stat file;
-
-		if (fd >= 0 && fstat(fd, &file) == 0 && file.st_uid == geteuid() && file.st_size &&
-		    flock(fd, LOCK_EX | LOCK_NB) == 0)
-			unlinkat(folder, drafts[i]->d_name, 0);
-		fd_close(&fd);
-		free(drafts[i]);
-	}
-	if (count >= 0)
-		free(drafts);
+	(void)context;
+	if (fd >= 0 && fstat(fd, &file) == 0 && file.st_uid == geteuid() && file.st_size &&
+	    flock(fd, LOCK_EX | LOCK_NB) == 0)
+		unlinkat(folder, draft, 0);
+	fd_close(&fd);
+	return 0;
 }
 
 /* Where the file system allows, the draft has no name, so a crash leaves nothing. */
@@ -80,7 +68,7 @@ static int open_target(struct target *target, struct error *error)
 	if (open_folder(target, error) < 0 ||
 	    image_check_replaceable(target->folder, target->name, target->path, error) < 0)
 		return -1;
-	remove_dead_drafts(target->folder);
+	folder_scan(target->folder, DRAFT "????????????????", remove_if_dead, NULL);
 	(void)!getrandom(&nonce, sizeof(nonce), 0);
 	snprintf(target->draft, sizeof(target->draft), DRAFT "%016llx", nonce);
 	target->fd = openat(target->folder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);

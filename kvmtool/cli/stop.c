@@ -9,7 +9,6 @@
 #include "client/export_disk.h"
 #include "client/sync.h"
 #include "family/lineage.h"
-#include "keeper/keeper.h"
 
 struct stopping {
 	int home;

@@ -2,7 +2,7 @@
 
 #include "cli/commands.h"
 #include "client/copies.h"
-#include "monitor/clone/pool.h"
+#include "protocol/control.h"
 
 int command_template(int argc, char **argv)
 {

@@ -7,7 +7,8 @@
 #include "family/home.h"
 #include "protocol/control.h"
 
-enum { CLIENT_WAIT_FOR_EVER = -1 };
+/* The first is how long a VM may take over a message that needs no work. */
+enum { PATIENCE_MS = 30000, CLIENT_WAIT_FOR_EVER = -1 };
 
 struct client {
 	int fd;

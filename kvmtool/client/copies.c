@@ -3,11 +3,10 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/diag.h"
 #include "base/util.h"
-#include "cli/commands.h"
 #include "client/checks.h"
 #include "client/control.h"
-#include "family/keeper_socket.h"
 #include "family/prune.h"
 
 static int check_one(const struct copy_check *check, const json_t *copy, struct error *error)

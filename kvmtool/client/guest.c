@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/diag.h"
 #include "base/fd.h"
 #include "base/util.h"
-#include "cli/commands.h"
 #include "client/control.h"
 
 /* A killed VM's connections close before its keeper has heard of it. */

@@ -2,8 +2,8 @@
 
 #include <errno.h>
 
+#include "base/diag.h"
 #include "base/util.h"
-#include "cli/commands.h"
 #include "client/agent.h"
 #include "client/control.h"
 

@@ -6,11 +6,6 @@
 
 #include "family/record.h"
 
-#define FORCE_FLAG(target)                                                                                   \
-	{                                                                                                    \
-		0, "force", NULL, "do not first have the guest write out its caches", .on = (target)         \
-	}
-
 /* Before the end of those of these VMs whose writes outlast them. One that is paused runs for the purpose. */
 void sync_before_end(int home, const struct record *records, size_t count);
 

@@ -1,6 +1,5 @@
 #include "confine/cgroups.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -13,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/folder.h"
 #include "base/util.h"
 
 #define PREFIX "lkvm-"
@@ -62,24 +62,16 @@ static int enable(int folder, const char *path, const char *change, struct error
 }
 
 /* Those with our own pid are an earlier keeper's. One that still has a process stays. */
-static void remove_leftovers(const struct cgroups *cgroups)
+static int remove_leftover(int folder, char *name, void *context)
 {
-	struct dirent **entries;
-	int count = scandirat(cgroups->folder, ".", &entries, NULL, NULL);
+	const struct cgroups *cgroups = context;
+	char *rest;
+	const pid_t keeper = (pid_t)strtol(name + strlen(PREFIX), &rest, 10);
 
-	for (int i = 0; i < count; i++) {
-		char *name = entries[i]->d_name, *rest = name;
-		pid_t keeper = strncmp(name, PREFIX, strlen(PREFIX))
-		                       ? 0
-		                       : (pid_t)strtol(name + strlen(PREFIX), &rest, 10);
-
-		if (keeper > 0 && *rest == '-' && rest[1] && !rest[1 + strspn(rest + 1, "0123456789")] &&
-		    (keeper == cgroups->keeper || (kill(keeper, 0) < 0 && errno == ESRCH)))
-			unlinkat(cgroups->folder, name, AT_REMOVEDIR);
-		free(entries[i]);
-	}
-	if (count >= 0)
-		free(entries);
+	if (keeper > 0 && *rest == '-' && rest[1] && !rest[1 + strspn(rest + 1, "0123456789")] &&
+	    (keeper == cgroups->keeper || (kill(keeper, 0) < 0 && errno == ESRCH)))
+		unlinkat(folder, name, AT_REMOVEDIR);
+	return 0;
 }
 
 int cgroups_open(struct cgroups *cgroups, const char *path, struct cgroup_limits limits, struct error *error)
@@ -103,7 +95,7 @@ int cgroups_open(struct cgroups *cgroups, const char *path, struct cgroup_limits
 	if ((limits.memory && enable(cgroups->folder, path, "+memory", error) < 0) ||
 	    (limits.cpu_us && enable(cgroups->folder, path, "+cpu", error) < 0))
 		return -1;
-	remove_leftovers(cgroups);
+	folder_scan(cgroups->folder, PREFIX "*", remove_leftover, cgroups);
 	return 0;
 }
 

@@ -1,6 +1,5 @@
 #include "confine/confinement.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -8,10 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "devices/disk/block.h"
-#include "devices/share/session.h"
-#include "devices/share/share.h"
+#include "base/folder.h"
+#include "core/arch.h"
 #include "storage/scratch.h"
+#include "storage/store.h"
 
 /* Without --user, root's VMs keep what lets them use root's files and limits, and lose the rest. */
 #define VM_CAPABILITIES                                                                                      \
@@ -26,21 +25,14 @@ static int grant(const struct confinement *confinement, int folder, const char *
 	return ruleset_grant(&confinement->vm, folder, path, rights, error);
 }
 
-static int grant_shares(struct confinement *confinement, const struct virtio_bus *devices,
+static int grant_shares(struct confinement *confinement, const struct host_needs *devices,
                         struct error *error)
 {
-	struct session *session;
-
-	for (size_t i = 0; (session = (struct session *)share_session(devices, i)); i++) {
-		confinement->needs.changes_files |= !session->read_only;
-		if (confinement->account.given) {
-			session->user = confinement->account.user;
-			session->group = confinement->account.group;
-		}
-		if (grant(confinement, session->tree.fd, "",
-		          session->read_only ? RIGHTS_READ : RIGHTS_CHANGE_TREE, error) < 0)
+	confinement->needs.changes_files = devices->writes_folders;
+	for (size_t i = 0; i < devices->folder_count; i++)
+		if (grant(confinement, devices->folders[i].fd, "",
+		          devices->folders[i].read_only ? RIGHTS_READ : RIGHTS_CHANGE_TREE, error) < 0)
 			return -1;
-	}
 	return 0;
 }
 
@@ -58,21 +50,20 @@ static int narrow_scratch(struct confinement *confinement, struct store *store, 
 }
 
 /* After a crash a journal is merged only if it is root's, the caller's or that of the image's owner. */
-static int grant_disks(struct confinement *confinement, const struct virtio_bus *devices, struct error *error)
+static int grant_disks(struct confinement *confinement, const struct host_needs *devices, struct error *error)
 {
 	const struct account *account = &confinement->account;
-	struct block *block;
 
-	for (size_t i = 0; (block = block_find(devices, i)); i++) {
-		const struct image *image = &block->store.image;
+	for (size_t i = 0; i < devices->disk_count; i++) {
+		const struct image *image = &devices->disks[i]->image;
 
 		if (account->given && image->writer.fd >= 0 && image->status.st_uid != account->user)
 			return fail(
 				error,
 				"the disk %s does not belong to the user that --user names; chown it, or add ,cow or ,ro",
 				image->path);
-		if (block->store.scratch && (confinement->on || account->given) &&
-		    narrow_scratch(confinement, &block->store, error) < 0)
+		if (devices->disks[i]->scratch && (confinement->on || account->given) &&
+		    narrow_scratch(confinement, devices->disks[i], error) < 0)
 			return -1;
 	}
 	return 0;
@@ -80,18 +71,15 @@ static int grant_disks(struct confinement *confinement, const struct virtio_bus 
 
 static int grant_fixtures(const struct confinement *confinement, const char *hugetlbfs, struct error *error)
 {
-	static const char *const settings[] = { "/sys/module/kvm_intel/parameters/ept",
-		                                "/sys/module/kvm_amd/parameters/npt" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
-		if (grant(confinement, AT_FDCWD, settings[i], LANDLOCK_ACCESS_FS_READ_FILE, error) < 0)
+	for (const char *const *path = arch_host_files; *path; path++)
+		if (grant(confinement, AT_FDCWD, *path, LANDLOCK_ACCESS_FS_READ_FILE, error) < 0)
 			return -1;
 	if (hugetlbfs && *hugetlbfs && grant(confinement, AT_FDCWD, hugetlbfs, RIGHTS_USE_FILE, error) < 0)
 		return -1;
 	return grant(confinement, AT_FDCWD, "/dev/null", RIGHTS_USE_FILE, error);
 }
 
-int confinement_prepare(struct confinement *confinement, const struct virtio_bus *devices,
+int confinement_prepare(struct confinement *confinement, const struct host_needs *devices,
                         const char *hugetlbfs, int home, int cgroups, struct error *error)
 {
 	struct ruleset *keeper = &confinement->keeper;
@@ -107,12 +95,17 @@ int confinement_prepare(struct confinement *confinement, const struct virtio_bus
 	return grant_disks(confinement, devices, error);
 }
 
-/* Nobody else can enter a new folder until the last step. One that was left over may hold anyone's files. */
-static int hand_over(int folder, const struct account *account)
+static int give_file(int folder, char *name, void *context)
 {
-	struct dirent **entries;
+	const struct account *account = context;
+
+	return fchownat(folder, name, account->user, account->group, AT_SYMLINK_NOFOLLOW);
+}
+
+/* Nobody else can enter a new folder until the last step. One that was left over may hold anyone's files. */
+static int hand_over(int folder, struct account *account)
+{
 	struct stat status;
-	int count, result = 0;
 
 	if (fstat(folder, &status) < 0)
 		return -1;
@@ -120,27 +113,18 @@ static int hand_over(int folder, const struct account *account)
 		errno = EEXIST;
 		return -1;
 	}
-	count = scandirat(folder, ".", &entries, NULL, NULL);
-	if (count < 0)
-		return -1;
-	for (int i = 0; i < count; i++) {
-		if (result == 0 && *entries[i]->d_name != '.')
-			result = fchownat(folder, entries[i]->d_name, account->user, account->group,
-			                  AT_SYMLINK_NOFOLLOW);
-		free(entries[i]);
-	}
-	free(entries);
-	return result < 0 ? -1 : fchown(folder, account->user, account->group);
+	return folder_scan(folder, "[!.]*", give_file, account) < 0
+	               ? -1
+	               : fchown(folder, account->user, account->group);
 }
 
 /* The first VM syncs the folder above a journal, and the keeper removes the journal from it. */
-int confinement_grant_journals(struct confinement *confinement, const struct virtio_bus *devices,
+int confinement_grant_journals(struct confinement *confinement, const struct host_needs *devices,
                                struct error *error)
 {
-	struct block *block;
 
-	for (size_t i = 0; (block = block_find(devices, i)); i++) {
-		const struct journal *journal = &block->store.journal;
+	for (size_t i = 0; i < devices->disk_count; i++) {
+		const struct journal *journal = &devices->disks[i]->journal;
 
 		if (journal->folder < 0)
 			continue;

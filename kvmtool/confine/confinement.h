@@ -7,8 +7,7 @@
 #include "confine/calls.h"
 #include "confine/landlock.h"
 #include "confine/privilege.h"
-
-struct virtio_bus;
+#include "protocol/host_needs.h"
 
 struct confinement {
 	/* The caller sets these. */
@@ -22,11 +21,11 @@ struct confinement {
 };
 
 /* Grants what the devices need, and what the keeper does. `hugetlbfs` may be NULL, and `cgroups` -1. */
-int confinement_prepare(struct confinement *confinement, const struct virtio_bus *devices,
+int confinement_prepare(struct confinement *confinement, const struct host_needs *devices,
                         const char *hugetlbfs, int home, int cgroups, struct error *error);
 
 /* Once disks_begin() has made them. */
-int confinement_grant_journals(struct confinement *confinement, const struct virtio_bus *devices,
+int confinement_grant_journals(struct confinement *confinement, const struct host_needs *devices,
                                struct error *error);
 
 int confine_ranker(const struct confinement *confinement, struct error *error);

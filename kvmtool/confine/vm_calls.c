@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <linux/fs.h>
 #include <linux/if_tun.h>
-#include <linux/kvm.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -11,52 +10,22 @@
 #include <sys/socket.h>
 
 #include "confine/calls.h"
-#include "core/pre_fault.h"
+#include "core/vm.h"
+
+static void allow_ioctls(struct filter *filter, const uint64_t *requests)
+{
+	for (; *requests; requests++)
+		filter_add_values(filter, SCMP_SYS(ioctl), 1, requests, 1);
+}
 
 static void allow_requests(struct filter *filter)
 {
-	static const uint64_t machine[] = {
-		KVM_CHECK_EXTENSION,     KVM_GET_VCPU_MMAP_SIZE, KVM_GET_MSR_INDEX_LIST,
-		KVM_GET_SUPPORTED_CPUID, KVM_CREATE_VM,          KVM_CREATE_VCPU,
-		KVM_ENABLE_CAP,          KVM_SET_TSS_ADDR,       KVM_SET_USER_MEMORY_REGION,
-		KVM_GET_CLOCK,           KVM_SET_CLOCK,          KVM_SIGNAL_MSI,
-		KVM_GET_DIRTY_LOG,       KVM_RESET_DIRTY_RINGS,  KVM_X86_SET_MSR_FILTER,
-	};
-	static const uint64_t cpu[] = {
-		KVM_RUN,
-		KVM_NMI,
-		KVM_KVMCLOCK_CTRL,
-		PRE_FAULT_MEMORY,
-		KVM_SET_CPUID2,
-		KVM_GET_REGS,
-		KVM_SET_REGS,
-		KVM_GET_SREGS2,
-		KVM_SET_SREGS2,
-		KVM_GET_MSRS,
-		KVM_SET_MSRS,
-		KVM_GET_XSAVE,
-		KVM_SET_XSAVE,
-		KVM_GET_XCRS,
-		KVM_SET_XCRS,
-		KVM_GET_LAPIC,
-		KVM_SET_LAPIC,
-		KVM_GET_DEBUGREGS,
-		KVM_SET_DEBUGREGS,
-		KVM_GET_MP_STATE,
-		KVM_SET_MP_STATE,
-		KVM_GET_VCPU_EVENTS,
-		KVM_SET_VCPU_EVENTS,
-		KVM_GET_TSC_KHZ,
-		KVM_SET_TSC_KHZ,
-		KVM_GET_DEVICE_ATTR,
-		KVM_SET_DEVICE_ATTR,
-	};
 	static const uint64_t others[] = {
 		FIONREAD, TCGETS, TCGETS2, FICLONE, TUNGETIFF, TUNSETOFFLOAD, TUNSETVNETHDRSZ, SIOCGIFHWADDR,
 	};
 
-	filter_allow_values(filter, SCMP_SYS(ioctl), 1, machine);
-	filter_allow_values(filter, SCMP_SYS(ioctl), 1, cpu);
+	allow_ioctls(filter, vm_ioctls);
+	allow_ioctls(filter, arch_ioctls);
 	filter_allow_values(filter, SCMP_SYS(ioctl), 1, others);
 }
 

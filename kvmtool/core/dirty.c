@@ -6,14 +6,14 @@
 #include <sys/mman.h>
 
 #include "base/util.h"
-#include "monitor/monitor.h"
+#include "core/vm.h"
 
 enum { RING_ENTRIES = 16384, RING_BYTES = RING_ENTRIES * sizeof(struct kvm_dirty_gfn) };
 
 /* A multiple of 64, since only a full first region has another after it. */
 static uint64_t first_page(const struct ram *ram, size_t region)
 {
-	return (ram->regions[region].host - ram->regions[0].host) / PAGE;
+	return (ram->regions[region].host - ram->regions[0].host) / host_page();
 }
 
 int dirty_log_prepare(struct vm *vm, struct error *error)
@@ -21,8 +21,8 @@ int dirty_log_prepare(struct vm *vm, struct error *error)
 	struct page_set *set = &vm->ram.touched;
 	uint64_t size = ram_size(&vm->ram);
 
-	if (!(set->pages = ram_map_scratch(size / PAGE * sizeof(*set->pages))) ||
-	    !(set->bits = ram_map_scratch(bitmap_bytes(size / PAGE))))
+	if (!(set->pages = ram_map_scratch(size / host_page() * sizeof(*set->pages))) ||
+	    !(set->bits = ram_map_scratch(bitmap_bytes(size / host_page()))))
 		return fail_errno(error, "cannot map the log of written pages");
 	vm->dirty.has_rings = true;
 	return 0;
@@ -40,12 +40,18 @@ int dirty_log_enable(struct vm *vm, struct error *error)
 int dirty_ring_map(struct vcpu *vcpu, struct error *error)
 {
 	void *entries = mmap(NULL, RING_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, vcpu->fd,
-	                     KVM_DIRTY_LOG_PAGE_OFFSET * PAGE);
+	                     KVM_DIRTY_LOG_PAGE_OFFSET * host_page());
 
-	if (entries == MAP_FAILED || madvise(entries, RING_BYTES, MADV_DONTFORK) < 0)
+	vcpu->ring = (struct dirty_ring){ .entries = entries == MAP_FAILED ? NULL : entries };
+	if (!vcpu->ring.entries || madvise(entries, RING_BYTES, MADV_DONTFORK) < 0)
 		return fail_errno(error, "cannot map the log of vCPU %u", vcpu->index);
-	vcpu->ring = (struct dirty_ring){ .entries = entries };
 	return 0;
+}
+
+void dirty_ring_unmap(struct dirty_ring *ring)
+{
+	if (ring->entries)
+		munmap(ring->entries, RING_BYTES);
 }
 
 /*
@@ -62,9 +68,8 @@ static int collect_ring(struct vm *vm, struct dirty_ring *ring, struct error *er
 		ram_note_written(&vm->ram, first_page(&vm->ram, entry->slot) + entry->offset);
 		__atomic_store_n(&entry->flags, KVM_DIRTY_GFN_F_RESET, __ATOMIC_RELEASE);
 	}
-	error_set(error, "the guest overran KVM's log of written pages");
-	vm_end(vm, EXIT_VCPU_FAILURE, "%s", error->text);
-	return -1;
+	vm->dirty.was_overrun = true;
+	return fail(error, DIRTY_LOG_OVERRUN);
 }
 
 int dirty_collect(struct vm *vm, struct error *error)
@@ -108,9 +113,9 @@ static int flush_rings(struct vm *vm, struct error *error)
 
 int dirty_watch_begin(struct vm *vm, struct error *error)
 {
-	size_t size = bitmap_bytes(ram_size(&vm->ram) / PAGE);
+	size_t size = bitmap_bytes(ram_size(&vm->ram) / host_page());
 
-	if ((vm->dirty.has_rings ? flush_rings(vm, error) : machine_set_memory(vm, true, error)) < 0) {
+	if ((vm->dirty.has_rings ? flush_rings(vm, error) : vm_set_memory(vm, true, error)) < 0) {
 		dirty_watch_end(vm);
 		return -1;
 	}
@@ -136,7 +141,7 @@ static int read_bitmaps(struct vm *vm, uint64_t *bits, struct error *error)
 
 const uint64_t *dirty_watch_take(struct vm *vm, struct error *error)
 {
-	size_t size = bitmap_bytes(ram_size(&vm->ram) / PAGE);
+	size_t size = bitmap_bytes(ram_size(&vm->ram) / host_page());
 	uint64_t *taken = vm->dirty.taken, *watched = vm->ram.watched;
 
 	if (vm->dirty.has_rings)
@@ -158,16 +163,29 @@ const uint64_t *dirty_watch_take(struct vm *vm, struct error *error)
 void dirty_watch_end(struct vm *vm)
 {
 	if (!vm->dirty.has_rings)
-		machine_set_memory(vm, false, &(struct error){ 0 });
+		vm_set_memory(vm, false, &(struct error){ 0 });
 	free(vm->ram.watched);
 	free(vm->dirty.taken);
 	vm->ram.watched = vm->dirty.taken = NULL;
 }
 
-void dirty_forget(struct vm *vm)
+void dirty_log_disown(struct vm *vm)
 {
-	vm->dirty.has_rings = vm->dirty.was_cut_short = false;
+	vm->dirty = (struct dirty_log){ .taken = vm->dirty.taken };
 	vm->ram.touched = (struct page_set){ 0 };
 	free(vm->ram.watched);
 	vm->ram.watched = NULL;
+}
+
+void dirty_log_destroy(struct vm *vm)
+{
+	const struct page_set *set = &vm->ram.touched;
+	const uint64_t pages = ram_size(&vm->ram) / host_page();
+
+	if (set->pages)
+		munmap(set->pages, pages * sizeof(*set->pages));
+	if (set->bits)
+		munmap(set->bits, bitmap_bytes(pages));
+	free(vm->ram.watched);
+	free(vm->dirty.taken);
 }

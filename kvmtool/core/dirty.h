@@ -1,6 +1,6 @@
 /*
- * Which pages of RAM have been written, by the guest or by the monitor. Pages are counted in the host's
- * mapping, where the regions lie end to end.
+ * Which pages of RAM have been written, by the guest or by the monitor. Pages are the host's, and are
+ * counted in its mapping, where the regions lie end to end.
  *
  * A resettable VM has KVM's rings, whose cost follows the pages written. They have to be asked for before
  * there are vCPUs, so the migration of any other VM uses KVM's bitmaps.
@@ -16,7 +16,10 @@
 struct vm;
 struct vcpu;
 
+#define DIRTY_LOG_OVERRUN "the guest overran KVM's log of written pages"
+
 struct dirty_log {
+	_Atomic bool was_overrun; /* so pages have been missed, and no vCPU will run again */
 	bool has_rings;
 	bool was_cut_short; /* so any page in ram.touched may be writable and unlogged for good */
 	uint64_t *taken;    /* what dirty_watch_take() last returned */
@@ -33,6 +36,7 @@ int dirty_log_prepare(struct vm *vm, struct error *error);
 /* For vm_create(), if the VM has rings. */
 int dirty_log_enable(struct vm *vm, struct error *error);
 int dirty_ring_map(struct vcpu *vcpu, struct error *error);
+void dirty_ring_unmap(struct dirty_ring *ring);
 
 /* Brings ram.touched up to date, if the vCPUs are parked. The guest can go on writing those pages freely. */
 int dirty_collect(struct vm *vm, struct error *error);
@@ -55,4 +59,6 @@ const uint64_t *dirty_watch_take(struct vm *vm, struct error *error);
 
 void dirty_watch_end(struct vm *vm);
 
-void dirty_forget(struct vm *vm);
+/* For vm_disown() and vm_destroy(). */
+void dirty_log_disown(struct vm *vm);
+void dirty_log_destroy(struct vm *vm);

@@ -5,17 +5,17 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
-#include "core/ram.h"
-
-enum { MOST_MAPPINGS = 2, TASK_STATE_PAGES = 3 };
+#include "base/util.h"
 
 /*
  * KVM does not say where it maps them, and a confined process cannot read its own map. But the kernel picks
  * the same places as it would for us, so we try them out first.
  */
-static int call(int vm, unsigned long request, uint64_t argument, size_t mappings, size_t size, bool *none)
+int kvm_pages_call(int vm, unsigned long request, uint64_t argument, size_t mappings, size_t pages,
+                   bool *none)
 {
-	void *places[MOST_MAPPINGS];
+	const size_t size = pages * host_page();
+	void *places[KVM_PAGES_MOST_MAPPINGS];
 	size_t absent = 0;
 	int result, code;
 
@@ -34,15 +34,4 @@ static int call(int vm, unsigned long request, uint64_t argument, size_t mapping
 	*none = result >= 0 && absent == mappings;
 	errno = code;
 	return result;
-}
-
-/* Only a VM's first vCPU brings any. */
-int kvm_pages_create_vcpu(struct kvm_pages *pages, int vm, unsigned int index)
-{
-	return call(vm, KVM_CREATE_VCPU, index, index ? 0 : MOST_MAPPINGS, PAGE, &pages->none_for_vcpu);
-}
-
-int kvm_pages_set_task_state(struct kvm_pages *pages, int vm, uint64_t address)
-{
-	return call(vm, KVM_SET_TSS_ADDR, address, 1, TASK_STATE_PAGES * PAGE, &pages->none_for_task_state);
 }

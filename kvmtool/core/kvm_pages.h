@@ -1,17 +1,18 @@
 /*
- * Two calls to KVM that may map shared pages into this process: the APIC's with VMX or AVIC, and those that
- * older Intel CPUs need for real mode. These make the same calls, and keep a child from inheriting the pages.
- * No other thread may map memory meanwhile.
+ * Some calls to KVM may map shared pages into this process: the APIC's with VMX or AVIC, and those that older
+ * Intel CPUs need for real mode. A child of this process must not inherit them.
  */
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
-/* It starts zeroed. Clones inherit it, and skip the search for pages that this host does not map. */
-struct kvm_pages {
-	bool none_for_vcpu, none_for_task_state;
-};
+enum { KVM_PAGES_MOST_MAPPINGS = 2 };
 
-int kvm_pages_create_vcpu(struct kvm_pages *pages, int vm, unsigned int index);
-int kvm_pages_set_task_state(struct kvm_pages *pages, int vm, uint64_t address);
+/*
+ * An ioctl(2) that may make up to `mappings` mappings of `pages` pages each. No other thread may map memory
+ * meanwhile. `*none` starts false, and is set if this host makes none, so that the next call need not look.
+ */
+int kvm_pages_call(int vm, unsigned long request, uint64_t argument, size_t mappings, size_t pages,
+                   bool *none);

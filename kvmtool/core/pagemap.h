@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <unistd.h>
 
-#include "core/ram.h"
+#include "base/util.h"
 
 #define PAGEMAP_PRESENT (UINT64_C(1) << 63)
 #define PAGEMAP_SWAPPED (UINT64_C(1) << 62)
@@ -20,7 +20,7 @@ static inline bool pagemap_is_private(uint64_t entry)
 static inline size_t pagemap_read(int pagemap, const void *start, uint64_t *entries, size_t count)
 {
 	ssize_t size = pread(pagemap, entries, count * sizeof(*entries),
-	                     (off_t)((uintptr_t)start / PAGE * sizeof(*entries)));
+	                     (off_t)((uintptr_t)start / host_page() * sizeof(*entries)));
 
 	return size < 0 ? 0 : size / sizeof(*entries);
 }

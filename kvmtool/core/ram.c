@@ -4,12 +4,12 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/magic.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/util.h"
-#include "platform/pc/layout.h"
 
 int ram_map_anonymous(const struct ram_config *config, uint8_t **host, struct error *error)
 {
@@ -51,9 +51,21 @@ static int map_hugetlbfs(const struct ram_config *config, uint8_t **host, struct
 	return 0;
 }
 
+static uint64_t size_below_hole(const struct ram_config *config)
+{
+	return config->hole_end ? MIN(config->size, config->hole_start) : config->size;
+}
+
+uint64_t ram_config_end(const struct ram_config *config)
+{
+	const uint64_t above = config->size - size_below_hole(config);
+
+	return above ? config->hole_end + above : config->size;
+}
+
 int ram_create(struct ram *ram, const struct ram_config *config, struct error *error)
 {
-	uint64_t low = MIN(config->size, MMIO_HOLE_START);
+	uint64_t low = size_below_hole(config);
 	uint8_t *host;
 
 	if ((config->hugetlbfs ? map_hugetlbfs : ram_map_anonymous)(config, &host, error) < 0)
@@ -65,8 +77,17 @@ int ram_create(struct ram *ram, const struct ram_config *config, struct error *e
 		             .hugetlbfs = config->hugetlbfs };
 	if (config->size > low)
 		ram->regions[ram->count++] =
-			(struct ram_region){ MMIO_HOLE_END, config->size - low, host + low };
+			(struct ram_region){ config->hole_end, config->size - low, host + low };
 	return 0;
+}
+
+void ram_destroy(struct ram *ram)
+{
+	if (ram->count)
+		munmap(ram->regions[0].host, ram_size(ram));
+	if (ram->file.is_open)
+		close(ram->file.fd);
+	free(ram->holes);
 }
 
 void *ram_map_scratch(size_t size)
@@ -117,7 +138,7 @@ void *ram_to_write(struct ram *ram, uint64_t address, uint64_t size)
 	if (!host || !size || !(ram->touched.bits || ram->watched))
 		return host;
 	start = host - ram->regions[0].host;
-	for (uint64_t page = start / PAGE; page * PAGE < start + size; page++)
+	for (uint64_t page = start / host_page(); page * host_page() < start + size; page++)
 		ram_note_written(ram, page);
 	return host;
 }

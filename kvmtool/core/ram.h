@@ -8,7 +8,9 @@
 #include "base/error.h"
 #include "core/page_set.h"
 
-#define PAGE UINT64_C(4096)
+/* The unit in which the guest's addresses are counted and saved. No host has smaller pages; see host_page().
+ */
+#define GUEST_PAGE UINT64_C(4096)
 #define HUGE_PAGE_SIZE (UINT64_C(2) << 20)
 #define ADVICE_COLLAPSE 25 /* MADV_COLLAPSE, from Linux 6.1 */
 
@@ -16,8 +18,9 @@ enum { RAM_MAX_REGIONS = 2 };
 
 struct ram_config {
 	uint64_t size;
-	const char *hugetlbfs; /* a mount point to take pages from, or NULL */
-	bool huge_pages;       /* otherwise, whether to ask for transparent ones */
+	uint64_t hole_start, hole_end; /* addresses that RAM leaves to devices; both 0 for none */
+	const char *hugetlbfs;         /* a mount point to take pages from, or NULL */
+	bool huge_pages;               /* otherwise, whether to ask for transparent ones */
 };
 
 struct ram_region {
@@ -45,7 +48,11 @@ struct ram {
 	uint64_t *watched;
 };
 
+/* The address just past the last byte of such a RAM. */
+uint64_t ram_config_end(const struct ram_config *config);
+
 int ram_create(struct ram *ram, const struct ram_config *config, struct error *error);
+void ram_destroy(struct ram *ram);
 
 /* Maps new memory that starts on a huge page. */
 int ram_map_anonymous(const struct ram_config *config, uint8_t **host, struct error *error);
@@ -54,7 +61,7 @@ int ram_map_anonymous(const struct ram_config *config, uint8_t **host, struct er
  */
 void *ram_map_scratch(size_t size);
 
-/* The regions lie end to end in the host's memory, and pages are counted there. */
+/* The regions lie end to end in the host's memory, and host pages are counted there. */
 void ram_note_written(struct ram *ram, uint32_t page);
 
 uint64_t ram_size(const struct ram *ram);

@@ -1,5 +1,4 @@
-#include "devices/fork_port.h"
-
+/* The ports through which a guest forks, ends and times itself. protocol/fork_port_abi.h has their values. */
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
@@ -7,52 +6,44 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "devices/lasting.h"
-#include "monitor/monitor.h"
+#include "devices/machine.h"
 #include "protocol/fork_port_abi.h"
 
-static void note_access(struct vm *vm)
-{
-	if (vm->timing.first_exit || !vm->timing.requested)
-		return;
-	vm->timing.first_exit = now_ns();
-	record_set_timing(vm->member.record, &vm->timing);
-}
+struct fork_port_state {
+	uint32_t generation;
+	uint32_t timer_resets;
+	int64_t timer_started; /* wall time in nanoseconds */
+};
 
-static void done(struct vm *vm, int status)
+static void reset_timer(struct device *device)
 {
-	if (!vm->ending.at && !vm->devices.fork_port.ends_silently)
-		console_notice(vm, "Exit: %d", getpid());
-	vm_end(vm, status, REASON_DONE);
-}
-
-static void reset_timer(struct vm *vm)
-{
-	struct fork_port_state *port = &vm->devices.fork_port;
+	struct fork_port_state *port = device->state;
 	int64_t now = clock_ns(CLOCK_REALTIME);
 
-	console_notice(vm, "Counter %u: %" PRId64, ++port->timer_resets, (now - port->timer_started) / 1000);
+	machine_notice(device->machine, "Counter %u: %" PRId64, ++port->timer_resets,
+	               (now - port->timer_started) / 1000);
 	port->timer_started = now;
 }
 
-static uint64_t classic_read(struct vm *vm, const struct access *access)
+static uint64_t classic_read(struct device *device, uint64_t offset, const struct access *access)
 {
-	(void)access;
-	note_access(vm);
+	(void)offset, (void)access;
+	device->machine->host->note_fork_port_access(device->machine);
 	return CLASSIC_SIGNATURE;
 }
 
-static void classic_write(struct vm *vm, const struct access *access, uint64_t value)
+static void classic_write(struct device *device, uint64_t offset, const struct access *access, uint64_t value)
 {
-	note_access(vm);
-	if ((uint8_t)value == CLASSIC_FORK && vm->devices.fork_port.forbids_forks)
-		console_notice(vm, "Fork failed: --no-guest-fork forbids it");
-	else if ((uint8_t)value == CLASSIC_FORK)
-		fork_queue_add_guest(access->vcpu, 1, true);
+	struct machine *machine = device->machine;
+
+	(void)offset;
+	machine->host->note_fork_port_access(machine);
+	if ((uint8_t)value == CLASSIC_FORK)
+		machine->host->fork(machine, access->vcpu, 1, true);
 	else if ((uint8_t)value == CLASSIC_TIMER_RESET)
-		reset_timer(vm);
+		reset_timer(device);
 	else
-		done(vm, 0);
+		machine->host->done(machine, 0);
 }
 
 static int32_t name_piece(const char *name, size_t offset)
@@ -74,80 +65,109 @@ static int32_t date_piece(uint32_t piece)
 	return (int32_t)(milliseconds >> piece * DATE_PIECE_BITS & ((1 << DATE_PIECE_BITS) - 1));
 }
 
-/* A fork is answered with the source's 0 here. The answer is changed later, in a clone or after a failure. */
-static int32_t answer(struct vcpu *vcpu, uint32_t request, uint32_t argument)
+static bool writes_outlast_vm(const struct machine *machine)
+{
+	const struct host_needs needs = virtio_list_needs(&machine->virtio);
+
+	return needs.writes_folders || needs.writes_images;
+}
+
+static int32_t answer(struct machine *machine, struct vcpu *vcpu, uint32_t request, uint32_t argument)
 {
 	switch (request) {
 	case REQUEST_VERSION:
 		return REQUEST_SIGNATURE << 16 | REQUEST_CURRENT_VERSION;
 	case REQUEST_FORK:
-		if (vcpu->vm->devices.fork_port.forbids_forks)
-			return -EACCES;
-		if (argument == 0)
-			return -EINVAL;
-		fork_queue_add_guest(vcpu, argument, false);
-		return 0;
+		return machine->host->fork(machine, vcpu, argument, false);
 	case REQUEST_DONE:
 		if (argument > UINT8_MAX)
 			return -EINVAL;
-		done(vcpu->vm, (int)argument);
+		machine->host->done(machine, (int)argument);
 		return 0;
 	case REQUEST_GENERATION:
-		return (int32_t)vcpu->vm->devices.fork_port.generation;
+		return (int32_t)machine->generation;
 	case REQUEST_NAME:
-		return name_piece(vcpu->vm->member.name, argument);
+		return name_piece(machine->name, argument);
 	case REQUEST_CHECKPOINT:
-		return rewind_ask_as_guest(vcpu, STEP_CHECKPOINT);
+		return machine->host->rewind(machine, vcpu, STEP_CHECKPOINT);
 	case REQUEST_REWIND:
-		return rewind_ask_as_guest(vcpu, STEP_REWIND);
+		return machine->host->rewind(machine, vcpu, STEP_REWIND);
 	case REQUEST_DATE:
 		return date_piece(argument);
 	case REQUEST_NEEDS_SYNC:
-		return devices_keep_writes(&vcpu->vm->virtio, true);
+		return writes_outlast_vm(machine);
 	default:
 		return -EOPNOTSUPP;
 	}
 }
 
-static uint64_t request_read(struct vm *vm, const struct access *access)
+static uint64_t request_read(struct device *device, uint64_t offset, const struct access *access)
 {
 	uint32_t request, argument;
 
-	note_access(vm);
+	(void)offset;
+	device->machine->host->note_fork_port_access(device->machine);
 	if (access->size != sizeof(request))
 		return (uint32_t)-EINVAL;
-	if (cpu_get_request(access->vcpu, &request, &argument) < 0)
+	if (arch_get_request(access->vcpu, &request, &argument) < 0)
 		return (uint32_t)-EIO;
-	return (uint32_t)answer(access->vcpu, request, argument);
+	return (uint32_t)answer(device->machine, access->vcpu, request, argument);
 }
 
-static uint64_t seed_read(struct vm *vm, const struct access *access)
+static uint64_t seed_read(struct device *device, uint64_t offset, const struct access *access)
 {
+	struct machine *machine = device->machine;
 	uint64_t seed = 0;
 
-	note_access(vm);
+	(void)offset;
+	machine->host->note_fork_port_access(machine);
 	if (getrandom(&seed, access->size, 0) != access->size)
-		vm_end(vm, EXIT_FATAL, "the host has no random bytes to seed the guest with");
+		machine->host->end(machine, EXIT_FATAL,
+		                   "the host has no random bytes to seed the guest with");
 	return seed;
 }
 
-static int fork_port_attach(struct vm *vm, enum attach_reason reason, struct error *error)
+/* A reset has put back an old generation, but the count goes on from the latest. */
+static int fork_port_attach(struct device *device, enum attach_reason reason, struct error *error)
 {
+	struct fork_port_state *port = device->state;
+	const uint32_t last = reason == ATTACH_RESET ? device->machine->generation : port->generation;
+
 	(void)error;
 	if (reason == ATTACH_BOOT)
-		vm->devices.fork_port.timer_started = clock_ns(CLOCK_REALTIME);
+		port->timer_started = clock_ns(CLOCK_REALTIME);
 	else
-		vm->devices.fork_port.generation = vm->devices.fork_port.generation % (INT32_MAX - 1) + 1;
+		port->generation = device->machine->generation = last % (INT32_MAX - 1) + 1;
 	return 0;
 }
 
-const struct device fork_port_device = {
+/* A guest takes a negative generation for an error. */
+static void archive_generation(void *state, struct archive *archive)
+{
+	struct fork_port_state *port = state;
+
+	archive_field(archive, port->generation);
+	archive_expect(archive, port->generation < INT32_MAX, "generation");
+}
+
+static void archive_timer_start(void *state, struct archive *archive)
+{
+	struct fork_port_state *port = state;
+
+	archive_field(archive, port->timer_started);
+	archive_expect(archive, port->timer_started >= 0, "date");
+}
+
+static const struct field fork_port_state_fields[] = {
+	SAVED_BY(fork_port_state, generation, 1, archive_generation),
+	SAVED(fork_port_state, timer_resets, 1),
+	SAVED_BY(fork_port_state, timer_started, 1, archive_timer_start),
+	NOT_SAVED(),
+};
+
+const struct device_type fork_port_type = {
+	.state_size = sizeof(struct fork_port_state),
+	.fields = fork_port_state_fields,
 	.attach = fork_port_attach,
-	.ranges =
-		(const struct io_range[]){
-			{ SPACE_PORT, CLASSIC_PORT, 1, classic_read, classic_write, 0 },
-			{ SPACE_PORT, REQUEST_PORT, 1, request_read, NULL, 0 },
-			{ SPACE_PORT, SEED_PORT, 1, seed_read, NULL, 0 },
-			{ 0 },
-		},
+	.windows = { { 1, classic_read, classic_write }, { 1, request_read, NULL }, { 1, seed_read, NULL } },
 };

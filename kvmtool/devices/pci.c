@@ -3,16 +3,13 @@
 #include <assert.h>
 #include <linux/pci_regs.h>
 #include <string.h>
-#include <sys/ioctl.h>
 
 #include "base/util.h"
+#include "devices/machine.h"
 #include "devices/virtio/transport.h"
-#include "monitor/monitor.h"
-#include "platform/pc/layout.h"
 
 enum { MSIX_CAPABILITY = PCI_STD_HEADER_SIZEOF, MSIX_CONTROL = MSIX_CAPABILITY + PCI_MSIX_FLAGS };
 
-#define CONFIG_ENABLED 0x80000000U
 #define HOST_BRIDGE_ID 0x00081b36 /* the generic one that Red Hat assigned to virtual machines */
 #define HOST_BRIDGE_CLASS 0x06000000
 
@@ -40,7 +37,8 @@ void pci_add_capability(struct pci_function *function, const void *capability, u
 	function->capabilities_end += size;
 }
 
-void pci_function_init(struct pci_function *function, unsigned int slot, const struct pci_identity *identity)
+void pci_function_init(struct pci_function *function, const struct board *board, unsigned int slot,
+                       const struct pci_identity *identity)
 {
 	const uint32_t msix[] = { PCI_CAP_ID_MSIX | (PCI_MAX_VECTORS - 1) << 16,
 		                  PCI_MSIX_TABLE_AT | PCI_MEMORY_BAR, PCI_MSIX_PENDING_AT | PCI_MEMORY_BAR };
@@ -52,15 +50,15 @@ void pci_function_init(struct pci_function *function, unsigned int slot, const s
 	set_config(function, PCI_COMMAND, 2, PCI_COMMAND_IO | PCI_COMMAND_MEMORY);
 	set_config(function, PCI_STATUS, 2, PCI_STATUS_CAP_LIST);
 	set_config(function, PCI_CLASS_REVISION, 4, identity->class << 8 | 1);
-	set_config(function, PCI_BASE_ADDRESS_0, 4, PCI_MEMORY_START + slot * PCI_MEMORY_SIZE);
+	set_config(function, PCI_BASE_ADDRESS_0, 4, board->pci_memory_start + slot * PCI_MEMORY_SIZE);
 	set_config(function, PCI_BASE_ADDRESS_1, 4,
-	           (PCI_PORTS_START + slot * PCI_PORTS) | PCI_BASE_ADDRESS_SPACE_IO);
+	           (board->pci_ports_start + slot * PCI_PORTS) | PCI_BASE_ADDRESS_SPACE_IO);
 	pci_add_capability(function, msix, sizeof(msix));
 	for (unsigned int vector = 0; vector < PCI_MAX_VECTORS; vector++)
 		function->vectors[vector].control = PCI_MSIX_ENTRY_CTRL_MASKBIT;
 }
 
-static void deliver_pending(struct vm *vm, struct pci_function *function)
+static void deliver_pending(struct machine *machine, struct pci_function *function)
 {
 	uint32_t control = get_config(function, MSIX_CONTROL, 2);
 
@@ -68,24 +66,21 @@ static void deliver_pending(struct vm *vm, struct pci_function *function)
 		return;
 	for (unsigned int vector = 0; function->pending >> vector; vector++) {
 		const struct msix_entry *entry = &function->vectors[vector];
-		struct kvm_msi message = { .address_lo = entry->address_low,
-			                   .address_hi = entry->address_high,
-			                   .data = entry->data };
 
 		if (!(function->pending & 1U << vector) || entry->control & PCI_MSIX_ENTRY_CTRL_MASKBIT)
 			continue;
 		function->pending &= ~(1U << vector);
-		/* This fails only if the guest has aimed the vector at no CPU. */
-		ioctl(vm->fd, KVM_SIGNAL_MSI, &message);
+		vm_signal_msi(machine->vm, (uint64_t)entry->address_high << 32 | entry->address_low,
+		              entry->data);
 	}
 }
 
-void pci_interrupt(struct vm *vm, struct pci_function *function, unsigned int vector)
+void pci_interrupt(struct machine *machine, struct pci_function *function, unsigned int vector)
 {
 	if (vector >= PCI_MAX_VECTORS || !(get_config(function, MSIX_CONTROL, 2) & PCI_MSIX_FLAGS_ENABLE))
 		return;
 	function->pending |= 1U << vector;
-	deliver_pending(vm, function);
+	deliver_pending(machine, function);
 }
 
 static uint32_t writable_bits(unsigned int word)
@@ -104,12 +99,13 @@ static uint32_t writable_bits(unsigned int word)
 	}
 }
 
-void pci_function_archive(struct pci_function *function, struct archive *archive)
+/* Only what a driver can change. */
+static void archive_config(void *whole, struct archive *archive)
 {
+	struct pci_function *function = whole;
 	static const unsigned int words[] = { PCI_COMMAND, PCI_BASE_ADDRESS_0, PCI_BASE_ADDRESS_1,
 		                              MSIX_CAPABILITY };
 
-	static_assert(sizeof(function->vectors) == 6 * 16, "the saved format has six vectors");
 	for (size_t i = 0; i < ARRAY_SIZE(words); i++) {
 		uint32_t whole = get_config(function, words[i], 4), mask = writable_bits(words[i]),
 			 bits = whole & mask;
@@ -118,78 +114,73 @@ void pci_function_archive(struct pci_function *function, struct archive *archive
 		if (archive_expect(archive, !(bits & ~mask), "PCI register"))
 			set_config(function, words[i], 4, (whole & ~mask) | bits);
 	}
-	archive_field(archive, function->vectors);
+}
+
+static void archive_pending(void *whole, struct archive *archive)
+{
+	struct pci_function *function = whole;
+
 	archive_field(archive, function->pending);
 	archive_expect(archive, !(function->pending >> PCI_MAX_VECTORS), "pending interrupt");
 }
 
-/* Returns -1 unless the address register names function 0 of a slot on bus 0. */
-static int selected_slot(const struct vm *vm)
-{
-	uint32_t address = vm->devices.pci_address;
+static_assert(sizeof(MEMBER_OF(pci_function, vectors)) == 6 * 16, "the saved format has six vectors");
 
-	return address & CONFIG_ENABLED && !(address & 0xff0700) ? (int)(address >> 11 & 0x1f) : -1;
+const struct field pci_function_fields[] = {
+	SAVED_BY(pci_function, config, 1, archive_config),
+	SAVED(pci_function, vectors, 1),
+	SAVED_BY(pci_function, pending, 1, archive_pending),
+	NOT_SAVED(last_capability, capabilities_end),
+};
+
+/* Slot 0 is the host bridge's. */
+static struct pci_function *function_in(const struct machine *machine, unsigned int slot)
+{
+	return slot && slot <= machine->virtio.count ? &machine->virtio.devices[slot - 1]->pci : NULL;
 }
 
-static struct pci_function *selected_function(const struct vm *vm)
+uint32_t pci_read_config(struct machine *machine, unsigned int slot, unsigned int offset)
 {
-	int slot = selected_slot(vm);
-
-	return slot > 0 && (size_t)slot <= vm->virtio.count ? &vm->virtio.devices[slot - 1]->pci : NULL;
-}
-
-static uint64_t read_config(struct vm *vm, const struct access *access)
-{
-	const struct pci_function *function = selected_function(vm);
-	unsigned int word = vm->devices.pci_address & 0xfc;
+	const struct pci_function *function = function_in(machine, slot);
+	const unsigned int word = offset & ~3U;
 	uint32_t value = UINT32_MAX;
 
 	if (function)
 		value = get_config(function, word, 4);
-	else if (selected_slot(vm) == 0)
+	else if (slot == 0)
 		value = word == PCI_VENDOR_ID        ? HOST_BRIDGE_ID
 		        : word == PCI_CLASS_REVISION ? HOST_BRIDGE_CLASS
 		                                     : 0;
-	return value >> 8 * access->offset;
+	return value >> 8 * (offset - word);
 }
 
-static void write_config(struct vm *vm, const struct access *access, uint64_t value)
+void pci_write_config(struct machine *machine, unsigned int slot, unsigned int offset, unsigned int size,
+                      uint64_t value)
 {
-	struct pci_function *function = selected_function(vm);
-	unsigned int word = vm->devices.pci_address & 0xfc, shift = 8 * access->offset;
-	uint32_t mask = writable_bits(word) & ((UINT64_C(1) << 8 * MIN(access->size, 4)) - 1) << shift;
+	struct pci_function *function = function_in(machine, slot);
+	const unsigned int word = offset & ~3U, shift = 8 * (offset - word);
+	const uint32_t mask = writable_bits(word) & ((UINT64_C(1) << 8 * MIN(size, 4)) - 1) << shift;
 
 	if (!function)
 		return;
 	set_config(function, word, 4, (get_config(function, word, 4) & ~mask) | (value << shift & mask));
-	deliver_pending(vm, function);
+	deliver_pending(machine, function);
 }
 
-static uint64_t read_address(struct vm *vm, const struct access *access)
+/* Finds the device whose BAR holds that offset in the bus's window, and makes it an offset in the BAR. */
+static struct virtio *decode(const struct machine *machine, bool memory, uint64_t *offset)
 {
-	return access->size == 4 ? vm->devices.pci_address : UINT64_MAX;
-}
+	const uint64_t address =
+		(memory ? machine->board->pci_memory_start : machine->board->pci_ports_start) + *offset;
+	const unsigned int bar = memory ? PCI_BASE_ADDRESS_0 : PCI_BASE_ADDRESS_1;
 
-static void write_address(struct vm *vm, const struct access *access, uint64_t value)
-{
-	if (access->size == 4)
-		vm->devices.pci_address = value;
-}
-
-/* The range's unit is the BAR's number. On a hit, `*offset` is from the BAR's start. */
-static struct virtio *decode(const struct vm *vm, const struct access *access, uint64_t *offset)
-{
-	bool memory = access->unit == PCI_MEMORY_BAR;
-	uint64_t address = (memory ? PCI_MEMORY_START : PCI_PORTS_START) + access->offset;
-	unsigned int bar = memory ? PCI_BASE_ADDRESS_0 : PCI_BASE_ADDRESS_1;
-
-	for (size_t i = 0; i < vm->virtio.count; i++) {
-		const struct pci_function *function = &vm->virtio.devices[i]->pci;
+	for (size_t i = 0; i < machine->virtio.count; i++) {
+		const struct pci_function *function = &machine->virtio.devices[i]->pci;
 
 		*offset = address - (get_config(function, bar, 4) & writable_bits(bar));
 		if (*offset < (memory ? PCI_MEMORY_SIZE : PCI_PORTS) &&
 		    get_config(function, PCI_COMMAND, 2) & (memory ? PCI_COMMAND_MEMORY : PCI_COMMAND_IO))
-			return vm->virtio.devices[i];
+			return machine->virtio.devices[i];
 	}
 	return NULL;
 }
@@ -200,13 +191,13 @@ static void *msix_table_at(struct pci_function *function, uint64_t offset, unsig
 	return offset <= sizeof(function->vectors) - size ? (char *)function->vectors + offset : NULL;
 }
 
-static uint64_t read_bar(struct vm *vm, const struct access *access)
+static uint64_t read_memory(struct device *bus, uint64_t offset, const struct access *access)
 {
-	uint64_t offset, value = 0;
-	struct virtio *device = decode(vm, access, &offset);
+	struct virtio *device = decode(bus->machine, true, &offset);
+	uint64_t value = 0;
 	const void *entry;
 
-	if (!device || access->unit == PCI_PORT_BAR)
+	if (!device)
 		return UINT64_MAX;
 	if (offset < PCI_MSIX_TABLE_AT)
 		return transport_read(device, offset, access->size);
@@ -216,33 +207,38 @@ static uint64_t read_bar(struct vm *vm, const struct access *access)
 	return offset == PCI_MSIX_PENDING_AT ? device->pci.pending : value;
 }
 
-static void write_bar(struct vm *vm, const struct access *access, uint64_t value)
+static void write_memory(struct device *bus, uint64_t offset, const struct access *access, uint64_t value)
 {
-	uint64_t offset;
-	struct virtio *device = decode(vm, access, &offset);
+	struct virtio *device = decode(bus->machine, true, &offset);
 	void *entry;
 
 	if (!device)
 		return;
-	if (access->unit == PCI_PORT_BAR) {
-		transport_notify(vm, device, value);
-	} else if (offset < PCI_MSIX_TABLE_AT) {
-		transport_write(vm, device, offset, access->size, value);
+	if (offset < PCI_MSIX_TABLE_AT) {
+		transport_write(bus->machine, device, offset, access->size, value);
 	} else if ((entry = msix_table_at(&device->pci, offset, access->size))) {
 		memcpy(entry, &value, access->size);
-		deliver_pending(vm, &device->pci);
+		deliver_pending(bus->machine, &device->pci);
 	}
 }
 
-const struct device pci_device = {
-	.attach = attach_nothing,
-	.ranges =
-		(const struct io_range[]){
-			{ SPACE_PORT, PCI_PORTS_START, PCI_PORTS_SIZE, read_bar, write_bar, PCI_PORT_BAR },
-			{ SPACE_MEMORY, PCI_MEMORY_START, PCI_MEMORY_WINDOW, read_bar, write_bar,
-	                  PCI_MEMORY_BAR },
-			{ SPACE_PORT, PCI_ADDRESS_PORT, 1, read_address, write_address, 0 },
-			{ SPACE_PORT, PCI_DATA_PORT, 4, read_config, write_config, 0 },
-			{ 0 },
-		},
+static uint64_t read_port(struct device *bus, uint64_t offset, const struct access *access)
+{
+	(void)bus, (void)offset, (void)access;
+	return UINT64_MAX;
+}
+
+static void write_port(struct device *bus, uint64_t offset, const struct access *access, uint64_t value)
+{
+	struct virtio *device = decode(bus->machine, false, &offset);
+
+	(void)access;
+	if (device)
+		transport_notify(bus->machine, device, value);
+}
+
+const struct device_type pci_windows_type = {
+	.attach = device_attach_nothing,
+	.windows = { { PCI_PORTS_WINDOW_SIZE, read_port, write_port },
+	             { PCI_MEMORY_WINDOW_SIZE, read_memory, write_memory } },
 };

@@ -3,10 +3,22 @@
 #include <linux/serial_reg.h>
 #include <string.h>
 
-#include "monitor/monitor.h"
-#include "platform/pc/layout.h"
+#include "devices/machine.h"
 
 enum { REGISTERS = 8, IIR_FIFOS_ENABLED = 0xc0, IER_MASK = 0x0f, MCR_MASK = 0x1f };
+
+struct uart_state {
+	uint8_t ier, fcr, lcr, mcr, scr, dll, dlm;
+	bool transmitter_interrupt, interrupt_line;
+
+	/* Each is one more than a vCPU's number, or 0. */
+	uint8_t last_reader_of_lsr; /* 0 after any other access */
+	uint8_t announced_to;       /* who was told that input is ready */
+
+	uint16_t input_count;
+	uint16_t break_at; /* one more than the place in `input` of a break, or 0 */
+	uint8_t input[UART_INPUT_SIZE];
+};
 
 static uint8_t interrupt_cause(const struct uart_state *uart)
 {
@@ -17,35 +29,45 @@ static uint8_t interrupt_cause(const struct uart_state *uart)
 	return UART_IIR_NO_INT;
 }
 
-static void update_interrupt(struct vm *vm, unsigned int unit)
+static void update_interrupt(struct device *device)
 {
-	static const uint8_t pins[UART_COUNT] = { UART0_PIN, UART1_PIN, UART2_PIN, UART3_PIN };
-	struct uart_state *uart = &vm->devices.uarts[unit];
+	struct uart_state *uart = device->state;
 	bool line = interrupt_cause(uart) != UART_IIR_NO_INT;
 
 	if (line && !uart->interrupt_line)
-		ioapic_pulse(vm, pins[unit]);
+		device_interrupt(device);
 	uart->interrupt_line = line;
 }
 
-size_t uart_room(const struct vm *vm, unsigned int unit)
+size_t uart_room(const struct device *device)
 {
-	return UART_INPUT_SIZE - vm->devices.uarts[unit].input_count;
+	const struct uart_state *uart = device->state;
+
+	return UART_INPUT_SIZE - uart->input_count;
 }
 
-void uart_receive(struct vm *vm, unsigned int unit, const uint8_t *bytes, size_t count)
+void uart_receive(struct device *device, const uint8_t *bytes, size_t count)
 {
-	struct uart_state *uart = &vm->devices.uarts[unit];
+	struct uart_state *uart = device->state;
 
 	memcpy(uart->input + uart->input_count, bytes, count);
 	uart->input_count += count;
-	update_interrupt(vm, unit);
+	update_interrupt(device);
 }
 
-void uart_receive_break(struct vm *vm, unsigned int unit)
+bool uart_has_break(const struct device *device)
 {
-	vm->devices.uarts[unit].break_at = vm->devices.uarts[unit].input_count + 1;
-	uart_receive(vm, unit, &(uint8_t){ 0 }, 1);
+	const struct uart_state *uart = device->state;
+
+	return uart->break_at;
+}
+
+void uart_receive_break(struct device *device)
+{
+	struct uart_state *uart = device->state;
+
+	uart->break_at = uart->input_count + 1;
+	uart_receive(device, &(uint8_t){ 0 }, 1);
 }
 
 /*
@@ -62,9 +84,9 @@ static uint8_t read_line_status(struct uart_state *uart, uint8_t reader)
 	       (ready && uart->break_at == 1 ? UART_LSR_BI : 0);
 }
 
-static uint8_t read_input(struct vm *vm, unsigned int unit, uint8_t reader)
+static uint8_t read_input(struct device *device, uint8_t reader)
 {
-	struct uart_state *uart = &vm->devices.uarts[unit];
+	struct uart_state *uart = device->state;
 	uint8_t byte = uart->input[0];
 
 	if (!uart->input_count || !(uart->announced_to == reader || uart->ier & UART_IER_RDI))
@@ -73,7 +95,7 @@ static uint8_t read_input(struct vm *vm, unsigned int unit, uint8_t reader)
 	uart->break_at -= uart->break_at > 0;
 	memmove(uart->input, uart->input + 1, --uart->input_count);
 	if (!uart->input_count)
-		console_input_drained(vm);
+		device->machine->host->input_drained(device->machine);
 	return byte;
 }
 
@@ -94,14 +116,14 @@ static uint8_t read_modem_status(const struct uart_state *uart)
 	       (uart->mcr & UART_MCR_OUT1 ? UART_MSR_RI : 0) | (uart->mcr & UART_MCR_OUT2 ? UART_MSR_DCD : 0);
 }
 
-static uint8_t read_register(struct vm *vm, unsigned int unit, uint64_t offset, uint8_t reader)
+static uint8_t read_register(struct device *device, uint64_t offset, uint8_t reader)
 {
-	struct uart_state *uart = &vm->devices.uarts[unit];
+	struct uart_state *uart = device->state;
 	bool divisor = uart->lcr & UART_LCR_DLAB;
 
 	switch (offset) {
 	case UART_RX:
-		return divisor ? uart->dll : read_input(vm, unit, reader);
+		return divisor ? uart->dll : read_input(device, reader);
 	case UART_IER:
 		return divisor ? uart->dlm : uart->ier;
 	case UART_IIR:
@@ -119,24 +141,25 @@ static uint8_t read_register(struct vm *vm, unsigned int unit, uint64_t offset, 
 	}
 }
 
-static uint64_t uart_read(struct vm *vm, const struct access *access)
+static uint64_t uart_read(struct device *device, uint64_t offset, const struct access *access)
 {
+	struct uart_state *uart = device->state;
 	uint8_t reader = access->vcpu->index + 1;
-	uint8_t value = read_register(vm, access->unit, access->offset, reader);
+	uint8_t value = read_register(device, offset, reader);
 
-	vm->devices.uarts[access->unit].last_reader_of_lsr = access->offset == UART_LSR ? reader : 0;
-	update_interrupt(vm, access->unit);
+	uart->last_reader_of_lsr = offset == UART_LSR ? reader : 0;
+	update_interrupt(device);
 	return value;
 }
 
-static void transmit(struct vm *vm, unsigned int unit, uint8_t byte)
+static void transmit(struct device *device, uint8_t byte)
 {
-	struct uart_state *uart = &vm->devices.uarts[unit];
+	struct uart_state *uart = device->state;
 
 	if (!(uart->mcr & UART_MCR_LOOP))
-		console_output(vm, unit, &byte, 1);
-	else if (uart_room(vm, unit))
-		uart_receive(vm, unit, &byte, 1);
+		device->machine->host->output(device->machine, device->placement->unit, &byte, 1);
+	else if (uart_room(device))
+		uart_receive(device, &byte, 1);
 	uart->transmitter_interrupt = true;
 }
 
@@ -147,17 +170,18 @@ static void enable_interrupts(struct uart_state *uart, uint8_t value)
 	uart->ier = value & IER_MASK;
 }
 
-static void uart_write(struct vm *vm, const struct access *access, uint64_t value)
+static void uart_write(struct device *device, uint64_t offset, const struct access *access, uint64_t value)
 {
-	struct uart_state *uart = &vm->devices.uarts[access->unit];
+	struct uart_state *uart = device->state;
 	bool divisor = uart->lcr & UART_LCR_DLAB;
 
-	switch (access->offset) {
+	(void)access;
+	switch (offset) {
 	case UART_TX:
 		if (divisor)
 			uart->dll = value;
 		else
-			transmit(vm, access->unit, value);
+			transmit(device, value);
 		break;
 	case UART_IER:
 		if (divisor)
@@ -181,31 +205,42 @@ static void uart_write(struct vm *vm, const struct access *access, uint64_t valu
 		break;
 	}
 	uart->last_reader_of_lsr = 0;
-	update_interrupt(vm, access->unit);
+	update_interrupt(device);
 }
 
 /* Waiting input was meant for the source, or the guest before a rewind. Only a byte that is about to be read
  * stays. */
-static int uart_attach(struct vm *vm, enum attach_reason reason, struct error *error)
+static int uart_attach(struct device *device, enum attach_reason reason, struct error *error)
 {
+	struct uart_state *uart = device->state;
+
 	(void)reason, (void)error;
-	console_drop_input(vm);
-	for (unsigned int unit = 0; unit < UART_COUNT; unit++) {
-		vm->devices.uarts[unit].input_count = vm->devices.uarts[unit].announced_to != 0;
-		vm->devices.uarts[unit].break_at = 0;
-		update_interrupt(vm, unit);
-	}
+	uart->input_count = uart->announced_to != 0;
+	uart->break_at = 0;
+	update_interrupt(device);
 	return 0;
 }
 
-const struct device uart_device = {
+/* Of the input, attaching keeps only the first byte. */
+static const struct field uart_state_fields[] = {
+	SAVED(uart_state, ier, 1),
+	SAVED(uart_state, fcr, 1),
+	SAVED(uart_state, lcr, 1),
+	SAVED(uart_state, mcr, 1),
+	SAVED(uart_state, scr, 1),
+	SAVED(uart_state, dll, 1),
+	SAVED(uart_state, dlm, 1),
+	SAVED(uart_state, transmitter_interrupt, 1),
+	SAVED(uart_state, interrupt_line, 1),
+	SAVED(uart_state, last_reader_of_lsr, 1),
+	SAVED(uart_state, announced_to, 1),
+	SAVED(uart_state, input[0], 1),
+	NOT_SAVED(input_count, break_at),
+};
+
+const struct device_type uart_type = {
+	.state_size = sizeof(struct uart_state),
+	.fields = uart_state_fields,
 	.attach = uart_attach,
-	.ranges =
-		(const struct io_range[]){
-			{ SPACE_PORT, UART0_PORT, REGISTERS, uart_read, uart_write, 0 },
-			{ SPACE_PORT, UART1_PORT, REGISTERS, uart_read, uart_write, 1 },
-			{ SPACE_PORT, UART2_PORT, REGISTERS, uart_read, uart_write, 2 },
-			{ SPACE_PORT, UART3_PORT, REGISTERS, uart_read, uart_write, 3 },
-			{ 0 },
-		},
+	.windows = { { REGISTERS, uart_read, uart_write } },
 };

@@ -1,20 +1,24 @@
-/* The VM generation ID: 16 bytes that differ in every VM, and an interrupt that tells a clone to look. */
+/*
+ * The VM generation ID: 16 bytes that differ in every VM, and an interrupt that tells a clone to look.
+ * The bytes are in RAM, at the start of its placement's first window.
+ */
 #include <sys/random.h>
 
-#include "monitor/monitor.h"
-#include "platform/pc/layout.h"
+#include "devices/machine.h"
 
 enum { VMGENID_SIZE = 16 };
 
-static int vmgenid_attach(struct vm *vm, enum attach_reason reason, struct error *error)
+static int vmgenid_attach(struct device *device, enum attach_reason reason, struct error *error)
 {
-	if (getrandom(ram_to_write(&vm->ram, VMGENID_ADDRESS, VMGENID_SIZE), VMGENID_SIZE, 0) != VMGENID_SIZE)
+	void *id = ram_to_write(&device->machine->vm->ram, device->placement->windows[0].start, VMGENID_SIZE);
+
+	if (getrandom(id, VMGENID_SIZE, 0) != VMGENID_SIZE)
 		return fail(error,
 		            "the host has no memory or huge pages for a new VMGENID; free some, or with "
-		            "--hugetlbfs raise vm.nr_hugepages");
-	if (reason == ATTACH_CLONE)
-		ioapic_pulse(vm, VMGENID_PIN);
+		            "--hugetlbfs raise machine.nr_hugepages");
+	if (reason != ATTACH_BOOT)
+		device_interrupt(device);
 	return 0;
 }
 
-const struct device vmgenid_device = { .attach = vmgenid_attach };
+const struct device_type vmgenid_type = { .attach = vmgenid_attach };

@@ -1,7 +1,6 @@
 #include "family/home.h"
 
 #include <ctype.h>
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <jansson.h>
@@ -15,6 +14,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "base/diag.h"
+#include "base/folder.h"
 #include "base/util.h"
 
 int name_check(const char *name, struct error *error)
@@ -71,25 +72,30 @@ void home_unlock(int home)
 	flock(home, LOCK_UN);
 }
 
+struct scan {
+	const char *suffix;
+	void (*visit)(const char *name, void *context);
+	void *context;
+};
+
+static int visit_stem(int home, char *name, void *context)
+{
+	const struct scan *scan = context;
+	const ptrdiff_t stem = (ptrdiff_t)strlen(name) - (ptrdiff_t)strlen(scan->suffix);
+
+	(void)home;
+	if (stem > 0 && stem <= NAME_MAX_BYTES && !strcmp(name + stem, scan->suffix)) {
+		name[stem] = '\0';
+		scan->visit(name, scan->context);
+	}
+	return 0;
+}
+
 int home_scan(int home, const char *suffix, void (*visit)(const char *name, void *context), void *context,
               struct error *error)
 {
-	struct dirent **entries;
-	int count = scandirat(home, ".", &entries, NULL, versionsort);
-
-	if (count < 0)
+	if (folder_scan(home, "*", visit_stem, &(struct scan){ suffix, visit, context }) < 0)
 		return fail_errno(error, "cannot read $HOME/.lkvm");
-	for (int i = 0; i < count; i++) {
-		char *name = entries[i]->d_name;
-		ptrdiff_t stem = (ptrdiff_t)strlen(name) - (ptrdiff_t)strlen(suffix);
-
-		if (stem > 0 && stem <= NAME_MAX_BYTES && !strcmp(name + stem, suffix)) {
-			name[stem] = '\0';
-			visit(name, context);
-		}
-		free(entries[i]);
-	}
-	free(entries);
 	return 0;
 }
 
@@ -127,4 +133,22 @@ int home_listen(int home, const char *name, const char *suffix, struct error *er
 	if (fd >= 0)
 		close(fd);
 	return -1;
+}
+
+int open_home_or_die(void)
+{
+	struct error error;
+	int home = home_open(&error);
+
+	if (home < 0)
+		die_of(&error);
+	return home;
+}
+
+int name_numbered(char name[NAME_SIZE], const char *base, uint32_t index, struct error *error)
+{
+	if (snprintf(name, NAME_SIZE, "%s-%u", base, index) >= NAME_SIZE)
+		return fail(error, "the name '%s-%u' is over %d bytes; choose a shorter one", base, index,
+		            NAME_MAX_BYTES);
+	return 0;
 }

@@ -2,6 +2,8 @@
  * longer. */
 #pragma once
 
+#include <stdint.h>
+
 #include "base/error.h"
 
 enum { NAME_MAX_BYTES = 64, NAME_SIZE = NAME_MAX_BYTES + 1 };
@@ -15,10 +17,13 @@ struct file_name {
 };
 
 int name_check(const char *name, struct error *error);
+/* Writes "BASE-INDEX", or fails if that is too long for a name. */
+int name_numbered(char name[NAME_SIZE], const char *base, uint32_t index, struct error *error);
 struct file_name home_file(const char *name, const char *suffix);
 
 /* Returns the folder's descriptor, making the folder if need be. */
 int home_open(struct error *error);
+int open_home_or_die(void);
 
 /* Held, briefly, by whoever adds or removes a name's files. Locks belong to each home_open() call. */
 void home_lock(int home);

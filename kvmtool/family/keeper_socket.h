@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/fd.h"
 #include "family/record.h"
 
 #define NO_DEADLINE INT64_MAX
@@ -57,23 +58,12 @@ struct keeper_answer {
 	struct error error;
 };
 
-/* A VM's place in its family. */
-struct member {
-	int keeper;
-	int record;
-	int listener;
-	int vsock; /* until member_listen_vsock() takes it */
-	uint32_t serial;
-	struct allowance allowance;
-	int64_t deadline;
-	bool has_cgroups;
-	char name[NAME_SIZE];
-};
-
 /* Returns the socket on which the answer will come. */
 int keeper_ask(int keeper, const struct keeper_request *message, struct error *error);
 
-/* Returns the descriptor that comes with the answer. `pending` stays open. */
+/* Fails with the keeper's own words if it refuses. */
+int keeper_await(int pending, struct keeper_answer *answer, struct fd_parcel *parcel, struct error *error);
+/* The same, but returns the descriptor that comes with the answer. `pending` stays open. */
 int keeper_hear(int pending, struct keeper_answer *answer, struct error *error);
 
 /* Both in one. */
@@ -82,38 +72,3 @@ int keeper_fetch(int keeper, const struct keeper_request *message, struct keeper
 
 /* For the other side: answers with `fd`, or if that is negative, refuses with `answer->error`. */
 void keeper_reply(int asker, struct keeper_answer *answer, int fd);
-
-/* Writes "BASE-INDEX", or fails if that is too long for a name. */
-int name_numbered(char name[NAME_SIZE], const char *base, uint32_t index, struct error *error);
-
-/* `base` is empty for default names. The error's code is EDQUOT if the family's limit is the cause. */
-int member_check_room(const struct member *member, const char *base, uint32_t count, struct error *error);
-
-/*
- * Joining has two halves, so that the keeper can work while the VM is built. The first returns the socket
- * to hand to the second, and takes what `member` held until then as the source. A timeout of 0 stands for
- * the family's own. With --cgroup it returns only once the caller is under its limits.
- */
-int member_join_begin(const struct member *member, const char *name, int64_t timeout_ns, bool waits,
-                      struct error *error);
-int member_join_finish(struct member *member, int pending, struct error *error);
-
-/* The time of a member that `waits` for its siblings runs only from this call. */
-int member_start_clock(struct member *member, struct error *error);
-
-/* Both halves, for a template. It has no vsock, and no limit on its time or memory. */
-int member_join_as_template(struct member *member, const char *name, struct error *error);
-
-/* Each returns a descriptor for reading, or -1 with errno set. Any process of the family has a pagemap. */
-int member_open_record(const struct member *member);
-int member_open_pagemap(const struct member *member);
-
-/* Each returns a non-blocking socket: NAME.vsock's listener, or a connection to NAME.vsock_PORT. */
-int member_listen_vsock(struct member *member, struct error *error);
-int member_connect_vsock(const struct member *member, uint32_t port);
-
-void member_withdraw(struct member *member);
-void member_leave(struct member *member, const struct ending *ending);
-
-/* Reaps a dead child, and tells the keeper before its pid is free for reuse. Returns 0 if there is none. */
-pid_t member_reap(const struct member *member);

@@ -18,6 +18,8 @@
 enum { LOG_OFFSET = 1024, LOG_CAPACITY = 1 << 20 };
 
 #define REASON_DONE "done"
+/* How the reason begins if writes to a disk did not reach its image. */
+#define REASON_UNMERGED "not merged: "
 
 /* How the reason begins for a VM that passed a limit, and its status if that was --timeout. */
 #define REASON_LIMIT "killed: "

@@ -29,7 +29,7 @@ void clock_steps_announce(const struct keeper *keeper, int watch)
 	uint64_t expiries;
 
 	(void)!read(watch, &expiries, sizeof(expiries));
-	if (!keeper->has_vsock || fork() != 0)
+	if (!keeper->config.devices->has_vsock || fork() != 0)
 		return;
 	home = openat(home, ".", O_RDONLY | O_DIRECTORY);
 	fd_close_others(&home, 1);

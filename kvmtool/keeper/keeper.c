@@ -15,9 +15,9 @@
 
 #include "base/fd.h"
 #include "base/util.h"
-#include "devices/disk/disk.h"
 #include "family/prune.h"
 #include "keeper/clock_steps.h"
+#include "keeper/disks.h"
 #include "keeper/ranker.h"
 #include "keeper/requests.h"
 #include "keeper/tap_maker.h"
@@ -75,14 +75,6 @@ static noreturn void keep(struct keeper *keeper, int signals)
 	_exit(0);
 }
 
-static bool has_vsock(const struct virtio_bus *bus)
-{
-	for (size_t i = 0; i < bus->count; i++)
-		if (bus->devices[i]->type->id == VIRTIO_ID_VSOCK)
-			return true;
-	return false;
-}
-
 static void let_go_of_caller(const struct keeper *keeper, int signals)
 {
 	const struct keeper_config *config = &keeper->config;
@@ -138,7 +130,6 @@ int keeper_start(const struct keeper_config *config, struct error *error)
 	struct keeper keeper = { .config = *config,
 		                 .lineage = -1,
 		                 .clone_kills.counts = -1,
-		                 .has_vsock = has_vsock(config->devices),
 		                 .next_deadline = NO_DEADLINE,
 		                 .last_record = -1 };
 	int ends[2], signals;

@@ -12,11 +12,8 @@
 #include "confine/cgroups.h"
 #include "confine/confinement.h"
 
-/* How the reason in the last VM's record begins if that merge fails. */
-#define REASON_UNMERGED "not merged: "
-
 struct keeper_config {
-	const struct virtio_bus *devices;
+	const struct host_needs *devices;
 	int home;
 	uint32_t max_clones;
 	int64_t timeout_ns; /* for each clone, or 0 */

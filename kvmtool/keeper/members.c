@@ -11,10 +11,9 @@
 #include "base/diag.h"
 #include "base/fd.h"
 #include "base/util.h"
-#include "devices/disk/disk.h"
-#include "devices/lasting.h"
 #include "family/lineage.h"
 #include "family/prune.h"
+#include "keeper/disks.h"
 #include "keeper/ranker.h"
 
 #define CORPSE_CHECK_NS (NS_PER_SECOND / 10)
@@ -128,12 +127,14 @@ int members_admit(struct keeper *keeper, pid_t pid, const struct keeper_request 
 {
 	struct record record = { .family = keeper->family, .serial = keeper->next_serial, .pid = pid };
 	struct member_entry member = { .pid = pid, .serial = record.serial, .deadline = NO_DEADLINE };
+	const struct host_needs *devices = keeper->config.devices;
 	const int home = keeper->config.home;
 	struct error *error = &answer->error;
 	int result;
 
 	copy_text(record.source, message->source);
-	record.needs_sync = !message->template && devices_keep_writes(keeper->config.devices, !record.serial);
+	record.needs_sync =
+		!message->template && (devices->writes_folders || (devices->writes_images && !record.serial));
 	if (*message->name)
 		copy_text(record.name, message->name);
 	else
@@ -148,7 +149,7 @@ int members_admit(struct keeper *keeper, pid_t pid, const struct keeper_request 
 	    cgroups_add(keeper->config.cgroups, pid, !message->template, &member.cgroup, error) < 0)
 		return -1;
 	home_lock(home);
-	result = name_claim(home, &record, keeper->has_vsock && !message->template, fds, error);
+	result = name_claim(home, &record, devices->has_vsock && !message->template, fds, error);
 	home_unlock(home);
 	if (result < 0) {
 		cgroups_retire(keeper->config.cgroups, member.cgroup);

@@ -25,7 +25,6 @@ struct keeper {
 	struct keeper_config config;
 	int socket, lineage, tap_maker, ranker, clock_steps;
 	struct oom_kills own_kills, clone_kills; /* the second is for those in --cgroup */
-	bool has_vsock;
 	uint64_t family;
 	uint32_t next_serial, endings, clones;
 	int64_t next_deadline;

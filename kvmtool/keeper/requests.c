@@ -10,7 +10,6 @@
 
 #include "base/fd.h"
 #include "base/util.h"
-#include "devices/net/card.h"
 #include "keeper/proc.h"
 #include "keeper/tap_maker.h"
 #include "keeper/user_host.h"
@@ -18,7 +17,7 @@
 /* More than the socket can hold, and yet an end to a flood, so that deadlines are kept. */
 enum { BATCH = 4096 };
 
-static_assert(NETWORK_MAX_FORWARDS <= 64 && VIRTIO_MAX_DEVICES <= 64, "a member has a bit for each");
+static_assert(NETWORK_MAX_FORWARDS <= 64 && DEVICES_MAX <= 64, "a member has a bit for each");
 
 struct pending_request {
 	struct keeper_request message;
@@ -42,13 +41,10 @@ static bool take_once(uint64_t *taken, uint32_t bit)
 
 static const struct card_spec *find_card(const struct keeper *keeper, uint32_t device, enum card_mode mode)
 {
-	const struct virtio_bus *bus = keeper->config.devices;
-	const struct card_spec *spec;
+	const struct card_spec *spec =
+		device < DEVICES_MAX ? keeper->config.devices->cards[device].spec : NULL;
 
-	if (device >= bus->count || bus->devices[device]->type->id != VIRTIO_ID_NET)
-		return NULL;
-	spec = &((const struct card *)bus->devices[device])->spec;
-	return spec->mode == mode ? spec : NULL;
+	return spec && spec->mode == mode ? spec : NULL;
 }
 
 static int open_to_read(const char *format, int number, struct error *error)

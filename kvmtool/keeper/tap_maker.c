@@ -12,9 +12,9 @@
 
 #include "base/tap_device.h"
 #include "base/util.h"
-#include "devices/net/card.h"
 #include "family/keeper_socket.h"
 #include "keeper/tap_script.h"
+#include "protocol/card_spec.h"
 
 struct order {
 	uint32_t device;
@@ -23,28 +23,28 @@ struct order {
 };
 
 /* Returns NULL for any other device. */
-static struct card *tap_card_at(const struct virtio_bus *bus, size_t device)
+static const struct card_needs *tap_card_at(const struct host_needs *devices, size_t place)
 {
-	struct card *card = (struct card *)bus->devices[device];
+	const struct card_needs *card = &devices->cards[place];
 
-	return card->virtio.type->id == VIRTIO_ID_NET && card->spec.mode == CARD_TAP ? card : NULL;
+	return card->spec && card->spec->mode == CARD_TAP ? card : NULL;
 }
 
-static int open_tap(const struct card *card, const struct order *order, struct error *error)
+static int open_tap(const struct card_needs *card, const struct order *order, struct error *error)
 {
-	const struct card_spec *spec = &card->spec;
+	const struct card_spec *spec = card->spec;
 
 	if (order->for_first_vm && spec->fd >= 0)
 		return spec->fd;
 	return tap_device_make(card->bare_frames,
 	                       order->for_first_vm && card_spec_addresses_tap(spec) ? spec->host_ip : 0,
-	                       order->host_mac, error);
+	                       range_mask(SUBNET_BITS), order->host_mac, error);
 }
 
 /* With a downscript it keeps the tap until the VM has ended, however that comes about. */
-static noreturn void make_tap(const struct card *card, const struct order *order, int asker)
+static noreturn void make_tap(const struct card_needs *card, const struct order *order, int asker)
 {
-	const struct card_spec *spec = &card->spec;
+	const struct card_spec *spec = card->spec;
 	struct keeper_answer answer = { 0 };
 	struct ifreq found = { 0 };
 	int tap;
@@ -68,7 +68,7 @@ static noreturn void make_tap(const struct card *card, const struct order *order
 	_exit(0);
 }
 
-static void take_order(struct card *card, const struct order *order, int asker)
+static void take_order(const struct card_needs *card, const struct order *order, int asker)
 {
 	struct keeper_answer answer = { 0 };
 	const pid_t child = fork();
@@ -79,10 +79,10 @@ static void take_order(struct card *card, const struct order *order, int asker)
 		error_set_errno(&answer.error, "cannot start a process to make the tap");
 		keeper_reply(asker, &answer, -1);
 	}
-	fd_close(&card->spec.fd);
+	fd_close(&card->spec->fd);
 }
 
-static noreturn void make_taps(const struct virtio_bus *bus, int orders)
+static noreturn void make_taps(const struct host_needs *devices, int orders)
 {
 	struct fd_list held = { 0 };
 	struct fd_parcel parcel;
@@ -92,20 +92,20 @@ static noreturn void make_taps(const struct virtio_bus *bus, int orders)
 	signal(SIGCHLD, SIG_IGN);
 	(void)!chdir("/");
 	fd_list_add(&held, orders);
-	for (size_t i = 0; i < bus->count; i++)
-		fd_list_add(&held, tap_card_at(bus, i) ? tap_card_at(bus, i)->spec.fd : -1);
+	for (size_t i = 0; i < DEVICES_MAX; i++)
+		fd_list_add(&held, tap_card_at(devices, i) ? tap_card_at(devices, i)->spec->fd : -1);
 	fd_list_close_others(&held);
 	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
 		fd_silence(fd);
 	while (fd_receive(orders, &order, sizeof(order), &parcel, 0) == sizeof(order)) {
 		if (parcel.count)
-			take_order(tap_card_at(bus, order.device), &order, parcel.fds[0]);
+			take_order(tap_card_at(devices, order.device), &order, parcel.fds[0]);
 		fd_close(&parcel.fds[0]);
 	}
 	_exit(0);
 }
 
-int tap_maker_start(const struct virtio_bus *bus, int *maker, struct error *error)
+int tap_maker_start(const struct host_needs *devices, int *maker, struct error *error)
 {
 	/* The socket holds hundreds of orders and the maker only forks, so the keeper seldom waits at all. */
 	const struct timeval patience = { .tv_sec = 5 };
@@ -114,20 +114,20 @@ int tap_maker_start(const struct virtio_bus *bus, int *maker, struct error *erro
 	pid_t child;
 
 	*maker = -1;
-	for (size_t i = 0; i < bus->count; i++)
-		is_needed |= tap_card_at(bus, i) != NULL;
+	for (size_t i = 0; i < DEVICES_MAX; i++)
+		is_needed |= tap_card_at(devices, i) != NULL;
 	if (!is_needed)
 		return 0;
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 || (child = fork()) < 0)
 		return fail_errno(error, "cannot start the process that makes taps");
 	if (child == 0)
-		make_taps(bus, ends[1]);
+		make_taps(devices, ends[1]);
 	close(ends[1]);
 	*maker = ends[0];
 	setsockopt(*maker, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
-	for (size_t i = 0; i < bus->count; i++)
-		if (tap_card_at(bus, i))
-			fd_close(&tap_card_at(bus, i)->spec.fd);
+	for (size_t i = 0; i < DEVICES_MAX; i++)
+		if (tap_card_at(devices, i))
+			fd_close(&tap_card_at(devices, i)->spec->fd);
 	return 0;
 }
 

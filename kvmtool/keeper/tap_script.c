@@ -13,6 +13,7 @@
 #include "base/diag.h"
 #include "base/fd.h"
 #include "base/util.h"
+#include "protocol/card_spec.h"
 
 /* It leads a process group, with no signal blocked and no descriptor of ours but `output`. */
 static pid_t start(const char *path, const char *tap, int output)

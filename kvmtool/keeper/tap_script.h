@@ -3,7 +3,5 @@
 
 #include "base/error.h"
 
-enum { TAP_SCRIPT_SECONDS = 30 };
-
 /* Gives it the tap's name as its one argument, waits for it, and fails unless it exits with 0. */
 int tap_script_run(const char *path, const char *tap, struct error *error);

@@ -8,9 +8,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/diag.h"
 #include "base/util.h"
-#include "cli/commands.h"
 #include "client/guest.h"
+#include "monitor/clone/fork.h"
 #include "monitor/saved/restoring.h"
 
 enum { RETRY_MS = 10, TAIL_BYTES = 8192, TAIL_LINES = 40 };
@@ -18,7 +19,8 @@ enum { RETRY_MS = 10, TAIL_BYTES = 8192, TAIL_LINES = 40 };
 /* A guest that is still booting may lose a request, so each is bounded. */
 int daemon_await_agent(const struct run_settings *settings, int owner)
 {
-	const enum agent_frame request = settings->mounts.count ? AGENT_CHECK_MOUNTS : AGENT_PING;
+	const enum agent_frame request =
+		device_option(&settings->devices, "mount")->texts.count ? AGENT_CHECK_MOUNTS : AGENT_PING;
 	const int64_t deadline = now_ns() + settings->ready_timeout_ns;
 	int64_t patience = NS_PER_SECOND;
 	int home = open_home_or_die();

@@ -15,13 +15,14 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/diag.h"
 #include "base/fd.h"
 #include "base/util.h"
-#include "cli/commands.h"
 #include "client/guest.h"
 #include "client/relay.h"
 #include "client/sync.h"
-#include "devices/disk/disk.h"
+#include "devices/share/share.h"
+#include "keeper/disks.h"
 #include "keeper/keeper.h"
 #include "launch/daemon.h"
 #include "monitor/monitor.h"
@@ -46,7 +47,7 @@ static void open_files(struct run_settings *settings)
 	struct boot_config *boot = &settings->boot;
 	struct error error;
 
-	boot->kvm = machine_open_kvm(settings->kvm_path, &error);
+	boot->kvm = vm_open_kvm(settings->kvm_path, &error);
 	if (boot->kvm < 0)
 		die_of(&error);
 	for (unsigned int unit = 0; unit < UART_COUNT; unit++) {
@@ -70,21 +71,23 @@ int launch_family(const struct run_settings *settings, int home, struct error *e
 {
 	const struct boot_config *boot = &settings->boot;
 	struct confinement confinement = { .on = settings->confine, .account = settings->account };
+	const struct host_needs devices = virtio_list_needs(&boot->virtio);
 	struct cgroups cgroups;
-	const struct keeper_config keeper = { .devices = &boot->virtio,
+	const struct keeper_config keeper = { .devices = &devices,
 		                              .home = home,
 		                              .max_clones = settings->max_clones,
 		                              .timeout_ns = settings->timeout_ns,
 		                              .cgroups = &cgroups,
 		                              .confinement = &confinement,
-		                              .idle_vcpu = machine_open_idle_vcpu(boot->kvm) };
+		                              .idle_vcpu = vm_open_idle_vcpu(boot->kvm) };
 	int keeper_socket;
 
+	if (settings->account.given)
+		shares_set_user(&boot->virtio, settings->account.user, settings->account.group);
 	if (cgroups_open(&cgroups, settings->cgroup, settings->clone_limits, error) < 0 ||
-	    confinement_prepare(&confinement, &boot->virtio, boot->ram.hugetlbfs, home, cgroups.folder,
-	                        error) < 0 ||
-	    disks_begin(&boot->virtio, error) < 0 ||
-	    confinement_grant_journals(&confinement, &boot->virtio, error) < 0)
+	    confinement_prepare(&confinement, &devices, boot->ram.hugetlbfs, home, cgroups.folder, error) <
+	            0 ||
+	    disks_begin(&devices, error) < 0 || confinement_grant_journals(&confinement, &devices, error) < 0)
 		return -1;
 	keeper_socket = keeper_start(&keeper, error);
 	return keeper_socket < 0 || confine_vm(&confinement, error) < 0 ? -1 : keeper_socket;
@@ -117,7 +120,7 @@ static noreturn void start_family(const struct run_settings *settings, int home)
 	}
 	raise_descriptor_limit();
 	signal(SIGCHLD, SIG_DFL);
-	vm_signals(&signals);
+	monitor_signals(&signals);
 	sigprocmask(SIG_SETMASK, &signals, NULL);
 	keeper_socket = launch_family(settings, home, &error);
 	if (keeper_socket < 0)
@@ -252,8 +255,8 @@ int launch(struct run_settings *settings, const char *banner)
 	sigprocmask(SIG_BLOCK, &signals, NULL);
 	owner = start(settings, &relay);
 	diag(boot->verbosity, DIAG_INFO, "# lkvm %s --name %s", banner, boot->name);
-	if (!boot->daemon && !boot->restoring && settings->mounts.count && settings->vsock_cid &&
-	    !boot->is_job)
+	if (!boot->daemon && !boot->restoring && device_option(&settings->devices, "mount")->texts.count &&
+	    !device_option(&settings->devices, "no-vsock")->on && !boot->is_job)
 		check_mounts_meanwhile(settings, owner);
 	if (!boot->daemon)
 		return see_it_through(&relay, owner, boot);

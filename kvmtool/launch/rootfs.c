@@ -115,8 +115,8 @@ static bool has_no_image(const struct run_settings *settings)
 {
 	const struct boot_image *image = &settings->boot.image;
 
-	return !settings->disks.count && !image->initrd_path && !image->no_defaults &&
-	       !has_parameter(image->params, "root=") && is_linux(image->kernel_path);
+	return !device_option(&settings->devices, "disk")->texts.count && !image->initrd_path &&
+	       !image->no_defaults && !has_parameter(image->params, "root=") && is_linux(image->kernel_path);
 }
 
 static int share_host(struct run_settings *settings, const struct root *root, bool has_job,
@@ -145,7 +145,7 @@ int rootfs_prepare(struct run_settings *settings, struct error *error)
 	struct virtio_bus *bus = &settings->boot.virtio;
 	struct root root = { 0 };
 
-	if (take_root(&settings->disks, &root, error) < 0)
+	if (take_root(&device_option(&settings->devices, "disk")->texts, &root, error) < 0)
 		return -1;
 	if (root.kind == ROOT_NONE && has_no_image(settings))
 		root.kind = ROOT_PRIVATE;

@@ -6,9 +6,7 @@
 
 #include "base/options.h"
 #include "base/util.h"
-#include "core/x86/cpu_models.h"
-#include "monitor/clone/fork.h"
-#include "monitor/vcpu_threads.h"
+#include "family/home.h"
 
 #define RAM_MIN (2 * MIB)
 #define RAM_MAX (1000 * GIB)
@@ -51,11 +49,11 @@ static enum diag_level parse_level(const struct syntax *syntax, const char *text
 void family_flags_begin(struct run_settings *settings)
 {
 	*settings = (struct run_settings){ .boot.ram.huge_pages = true,
+		                           .boot.virtio.open_hidden_folder = home_open,
 		                           .kvm_path = DEFAULT_KVM_PATH,
 		                           .max_clones = DEFAULT_MAX_CLONES,
 		                           .confine = true,
-		                           .given.guest_fork = true,
-		                           .vsock_cid = 3 };
+		                           .given.guest_fork = true };
 }
 
 /* The kernel's least quota is a millisecond. */
@@ -91,11 +89,11 @@ void family_flags_finish(struct run_settings *settings, const struct syntax *syn
 void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 {
 	struct boot_config *boot = &settings->boot;
-	const char *size = NULL, *ready_timeout = NULL, *level = "info", *console = "serial",
-		   *transport = "pci", *model = "host";
-	bool debug = false, no_vsock = false;
+	const char *size = NULL, *ready_timeout = NULL, *level = "info", *transport = "pci", *model = "host";
+	const char *console;
+	bool debug = false, no_vsock;
 	long cpus = 1;
-	const struct flag flags[] = {
+	const struct flag before_devices[] = {
 		{ 0, "name", "NAME", "the VM's name (default guest-PID)", .text = &boot->name },
 		{ 'c', "cpus", "N", "vCPUs (default 1)", 1, VCPU_MAX, .integer = &cpus },
 		{ 'm', "mem", "SIZE", "RAM, in MiB or with K, M, G or T (default 256, or to fit -i)",
@@ -117,22 +115,8 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 		FAMILY_FLAGS(settings),
 		{ 0, "tty", "N", "put serial port N on a new pty; repeatable", 0, UART_COUNT - 1,
 		  .bits = &settings->ttys },
-		{ 0, "console", "KIND", "serial (default) or virtio", .text = &console },
-		{ 'd', "disk", "FILE[,ro][,cow][,direct]", "a raw image, or a folder as the root; repeatable",
-		  .texts = &settings->disks },
-		{ 0, "9p", "DIR[,TAG][,ro]", "share a folder; repeatable", .texts = &settings->shares },
-		{ 0, "mount", "HOST:GUEST[:ro|:overlay]", "share a folder, and mount it; repeatable",
-		  .texts = &settings->mounts },
-		{ 'n', "network", "KEY=VALUE,...",
-		  "a card in place of the user-mode one, or mode=none; repeatable",
-		  .texts = &settings->networks },
-		{ 0, "no-dhcp", NULL, "do not have the kernel set up the network", .on = &settings->no_dhcp },
-		{ 0, "vsock", "CID", "the guest's vsock address (default 3)", 3, UINT32_MAX - 1,
-		  .integer = &settings->vsock_cid },
-		{ 0, "no-vsock", NULL, "no vsock, and so no lkvm exec or cp", .on = &no_vsock },
-		{ 0, "rng", NULL, "add an entropy device", .on = &settings->rng },
-		{ 0, "balloon", NULL, "add a balloon, which also returns free pages to the host",
-		  .on = &settings->balloon },
+	};
+	const struct flag after_devices[] = {
 		{ 0, "virtio-transport", "pci", "the only transport", .text = &transport },
 		{ 0, "sandbox", "SCRIPT", "what to run in the host's files, in place of a shell",
 		  .text = &settings->sandbox_script },
@@ -162,28 +146,29 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 		{ 0, "aslrcap", .refusal = NO_FORK_MODES },
 		{ 0 },
 	};
+	struct flag flags[FLAGS_MAX], *end = mempcpy(flags, before_devices, sizeof(before_devices));
 	const bool sandbox = !strcmp(argv[0], "sandbox");
 	const struct syntax syntax = { argv[0], sandbox ? "[FLAGS] -- COMMAND..." : "[FLAGS] [KERNEL]", flags,
 		                       sandbox ? NULL : &boot->image.kernel_path };
 
+	memcpy(device_flags_list(end, &settings->devices, false), after_devices, sizeof(after_devices));
 	family_flags_begin(settings);
 	options_parse(&syntax, argc, argv);
 	family_flags_finish(settings, &syntax);
 	if (strcmp(transport, "pci") != 0)
 		usage_error(&syntax, "--virtio-transport %s is not supported: " NO_TRANSPORT, transport);
-	settings->virtio_console = !strcmp(console, "virtio");
-	if (!settings->virtio_console && strcmp(console, "serial") != 0)
+	console = device_option(&settings->devices, "console")->text ?: "serial";
+	if (strcmp(console, "virtio") != 0 && strcmp(console, "serial") != 0)
 		usage_error(&syntax, "--console %s is not supported: use serial or virtio", console);
-	if (!cpu_model_parse(model, &boot->cpu_model))
-		usage_error(&syntax, "--cpu-model takes " CPU_MODEL_NAMES ", not '%s'", model);
-	if (no_vsock)
-		settings->vsock_cid = 0;
+	if (!arch_parse_model(model, &boot->cpu_model))
+		usage_error(&syntax, "--cpu-model takes " ARCH_MODEL_NAMES ", not '%s'", model);
+	no_vsock = device_option(&settings->devices, "no-vsock")->on;
 	if (boot->ram.hugetlbfs && !boot->ram.huge_pages)
 		usage_error(&syntax, "--hugetlbfs and --no-thp ask for different page sizes; give one");
 	if (boot->daemon && no_vsock)
 		usage_error(&syntax,
 		            "--daemon waits for the guest's agent, which --no-vsock cuts off; give one");
-	if (settings->mounts.count && boot->image.no_defaults)
+	if (device_option(&settings->devices, "mount")->texts.count && boot->image.no_defaults)
 		usage_error(&syntax,
 		            "--mount needs the kernel's command line, which --nodefaults takes; give one");
 	if (ready_timeout && !boot->daemon)

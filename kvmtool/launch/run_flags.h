@@ -4,7 +4,7 @@
 #include "confine/cgroups.h"
 #include "confine/privilege.h"
 #include "monitor/boot.h"
-#include "monitor/clone/fork.h"
+#include "protocol/control.h"
 
 enum { DEFAULT_MAX_CLONES = 4096 };
 
@@ -50,9 +50,7 @@ struct run_settings {
 	bool ram_may_grow;        /* to fit the initrd, since no size was given */
 	int64_t ready_timeout_ns; /* with boot.daemon */
 
-	struct texts disks, shares, mounts, networks;
-	long vsock_cid; /* 0 for no vsock */
-	bool rng, balloon, virtio_console, no_dhcp;
+	struct device_options devices;
 	const char *sandbox_script;
 	char **command; /* what `sandbox` is to run, ended by NULL; or NULL */
 };

@@ -10,20 +10,21 @@
 
 #include "base/fd.h"
 #include "monitor/clone/child.h"
-#include "monitor/monitor.h"
 #include "monitor/saved/restoring.h"
+#include "monitor/services.h"
 
-static void obey_owner(struct vm *vm, struct watch *watch)
+static void obey_owner(void *context, struct watch *watch)
 {
+	struct monitor *monitor = context;
 	uint8_t signal;
 
 	watch->events = 0;
 	if (read(watch->fd, &signal, 1) != 1)
-		vm_end(vm, EXIT_SIGNAL_BASE + SIGKILL, "its lkvm run was killed");
+		monitor_end(monitor, EXIT_SIGNAL_BASE + SIGKILL, "its lkvm run was killed");
 	else if (signal == OWNER_LETS_GO)
-		loop_remove(&vm->loop, watch);
+		loop_remove(&monitor->process.loop, watch);
 	else
-		vm_end_by_signal(vm, signal);
+		monitor_end_by_signal(monitor, signal);
 }
 
 void boot_give_up(const struct boot_config *config, const struct error *error)
@@ -34,42 +35,14 @@ void boot_give_up(const struct boot_config *config, const struct error *error)
 }
 
 /* The lock belongs to our description of the record, so `run` needs one of its own to wait on. */
-static int send_record(const struct vm *vm, const struct boot_config *config, struct error *error)
+static int send_record(const struct monitor *monitor, const struct boot_config *config, struct error *error)
 {
-	int fd = member_open_record(&vm->member);
+	int fd = member_open_record(&monitor->member);
 
 	if (fd < 0 || fd_send(config->owner, "", 1, &fd, 1) < 0)
 		return fail_errno(error, "cannot hand the VM to lkvm run");
 	close(fd);
 	return 0;
-}
-
-/* A new vCPU supplies the reset state, and the loader changes it to the kernel's entry state. */
-static int make_guest_state(struct vm *vm, const struct boot_config *config, struct error *error)
-{
-	if (ram_create(&vm->ram, &config->ram, error) < 0 || vm_create(vm, error) < 0 ||
-	    machine_probe(vm, config->cpu_model, error) < 0 || vm_save(vm, error) < 0 ||
-	    loader_load(vm, &config->image, error) < 0)
-		return -1;
-	return vm_load(vm, error);
-}
-
-static int build(struct vm *vm, const struct boot_config *config, struct error *error)
-{
-	vm->vcpus = calloc(vm->vcpu_count, sizeof(*vm->vcpus));
-	if (!vm->vcpus)
-		return fail_errno(error, "cannot allocate the vCPUs");
-	return config->restoring ? restoring_build(vm, config->restoring, error)
-	                         : make_guest_state(vm, config, error);
-}
-
-/* The keeper makes the VM's files while a restored one maps its pages. */
-static int join_family(struct vm *vm, const char *name, struct error *error)
-{
-	int pending = member_join_begin(&vm->member, name, 0, false, error);
-
-	working_set_map(vm);
-	return pending < 0 ? -1 : member_join_finish(&vm->member, pending, error);
 }
 
 /* Clones outlive `run`, and must not keep its directory or its pipes in use. */
@@ -91,31 +64,133 @@ static unsigned int count_host_cpus(void)
 	return sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : CPU_SETSIZE;
 }
 
-static noreturn void withdraw(struct vm *vm, const struct boot_config *config, const struct error *error)
+struct first_vm {
+	const struct boot_config *config;
+	int keeper_answer; /* -1 until the keeper has been asked for a name */
+	bool has_sent_record;
+};
+
+static noreturn void withdraw(struct monitor *monitor, const struct boot_config *config,
+                              const struct error *error)
 {
-	fd_close_others((int[]){ vm->member.keeper, config->owner }, 2);
-	member_withdraw(&vm->member);
+	fd_close_others((int[]){ monitor->member.keeper, config->owner }, 2);
+	member_withdraw(&monitor->member);
 	boot_give_up(config, error);
 }
 
-static void start_running(struct vm *vm, const struct boot_config *config)
+static noreturn void give_up(struct monitor *monitor, const struct first_vm *first, const struct error *error)
 {
-	enum attach_reason reason = config->restoring ? ATTACH_CLONE : ATTACH_BOOT;
+	const struct boot_config *config = first->config;
+
+	if (first->has_sent_record)
+		child_give_up(monitor, config->owner, -1, error);
+	if (first->keeper_answer >= 0)
+		withdraw(monitor, config, error);
+	boot_give_up(config, error);
+}
+
+/* The keeper makes the VM's files while a restored one maps its pages. */
+static int begin_to_join(struct monitor *monitor, struct first_vm *first, struct error *error)
+{
+	if (vcpus_prime(monitor, error) < 0)
+		return -1;
+	first->keeper_answer = member_join_begin(
+		&monitor->member, &(struct join_request){ .name = first->config->name }, error);
+	return first->keeper_answer < 0 ? -1 : 0;
+}
+
+static int finish_joining(struct monitor *monitor, void *context, struct error *error)
+{
+	const struct first_vm *first = context;
+
+	return member_join_finish(&monitor->member, first->keeper_answer, error);
+}
+
+/* A new vCPU supplies the reset state, and the loader changes it to the kernel's entry state. */
+static int load_kernel(struct monitor *monitor, void *context, struct error *error)
+{
+	struct first_vm *first = context;
+	struct vm *vm = &monitor->vm;
+
+	if (arch_choose_model(vm, first->config->cpu_model, error) < 0 || vm_save(vm, error) < 0 ||
+	    platform_load_kernel(&monitor->machine, &first->config->image, monitor->verbosity, error) < 0 ||
+	    vm_load(vm, error) < 0)
+		return -1;
+	return begin_to_join(monitor, first, error);
+}
+
+static int load_file(struct monitor *monitor, void *context, struct error *error)
+{
+	struct first_vm *first = context;
+	struct restoring *restoring = first->config->restoring;
+
+	if (plan_adopt(monitor, &restoring->plan, error) < 0 || restoring_load(monitor, restoring, error) < 0)
+		return -1;
+	return restoring->as_template ? 0 : begin_to_join(monitor, first, error);
+}
+
+/* The transfer may take long, so the VM has its name, and can be stopped, before it begins. */
+static int load_stream(struct monitor *monitor, void *context, struct error *error)
+{
+	struct first_vm *first = context;
+	const struct boot_config *config = first->config;
+
+	if (plan_adopt(monitor, &config->restoring->plan, error) < 0 ||
+	    begin_to_join(monitor, first, error) < 0 || finish_joining(monitor, first, error) < 0 ||
+	    send_record(monitor, config, error) < 0)
+		return -1;
+	first->has_sent_record = true;
+	let_go_of_caller(config);
+	close(config->console);
+	return restoring_receive(monitor, config->restoring, config->owner, error);
+}
+
+static struct state_source choose_source(struct first_vm *first)
+{
+	const struct restoring *restoring = first->config->restoring;
+
+	if (!restoring)
+		return (struct state_source){ ATTACH_BOOT, load_kernel, .join = finish_joining,
+			                      .context = first };
+	if (restoring->is_stream)
+		return (struct state_source){ ATTACH_CLONE, load_stream, .context = first };
+	return (struct state_source){ ATTACH_CLONE, load_file, restoring->as_template, .join = finish_joining,
+		                      .context = first };
+}
+
+/* RAM and the devices, with no state in them yet unless RAM maps a saved file. */
+static int make_guest(struct monitor *monitor, const struct boot_config *config, struct error *error)
+{
+	struct restoring *restoring = config->restoring;
+	struct ram_config ram = config->ram;
+
+	if (restoring)
+		ram = (struct ram_config){ .size = restoring->plan.ram_size,
+			                   .huge_pages = restoring->plan.huge_pages };
+	ram.hole_start = platform_board.ram_hole_start;
+	ram.hole_end = platform_board.ram_hole_end;
+	if (vm_init(&monitor->vm, config->kvm, &ram, config->cpus, error) < 0)
+		return -1;
+	machine_init(&monitor->machine);
+	return restoring && !restoring->is_stream ? restoring_map_file(monitor, restoring, error) : 0;
+}
+
+static void start_running(struct monitor *monitor, const struct first_vm *first)
+{
+	const struct boot_config *config = first->config;
 	struct error error;
 
-	if (vcpus_prime(vm, &error) < 0 || join_family(vm, config->name, &error) < 0 ||
-	    vm_attach(vm, reason, &error) < 0 || vm_open(vm, reason, &error) < 0 ||
-	    console_connect_run(vm, config->console, config->ptys, &error) < 0 ||
-	    send_record(vm, config, &error) < 0)
-		withdraw(vm, config, &error);
+	if (console_connect_run(monitor, config->console, config->ptys, &error) < 0 ||
+	    send_record(monitor, config, &error) < 0)
+		give_up(monitor, first, &error);
 	if (config->restoring)
 		restoring_finish(config->restoring);
 	let_go_of_caller(config);
-	vcpus_start(vm);
+	vcpus_start(monitor);
 }
 
 /* A template has neither KVM's objects nor threads, so a child takes over from the process that has. */
-static void start_template(struct vm *vm, const struct boot_config *config)
+static void start_template(struct monitor *monitor, const struct boot_config *config)
 {
 	const struct working_set *set = &config->restoring->working_set;
 	struct child child = { .order = { .working_set = !set->count, .pool = config->restoring->pool } };
@@ -129,43 +204,42 @@ static void start_template(struct vm *vm, const struct boot_config *config)
 		boot_give_up(config, &error);
 	}
 	restoring_finish(config->restoring);
-	child_leave_source(vm, &config->owner, 1);
+	monitor_leave_source(monitor, &config->owner, 1);
 	child.reports = fcntl(config->owner, F_DUPFD_CLOEXEC, 0);
-	if (member_join_as_template(&vm->member, config->name, &error) < 0 ||
-	    send_record(vm, config, &error) < 0)
-		withdraw(vm, config, &error);
+	if (member_join(&monitor->member, &(struct join_request){ config->name, .is_template = true },
+	                &error) < 0 ||
+	    send_record(monitor, config, &error) < 0)
+		withdraw(monitor, config, &error);
 	let_go_of_caller(config);
-	if (template_become(vm, &child, &error) < 0)
-		child_give_up(vm, config->owner, -1, &error);
-	vm->working_set.count = set->count;
-	vm->template.status.written_pages = working_set_written_pages(set);
+	if (template_become(monitor, &child, &error) < 0)
+		child_give_up(monitor, config->owner, -1, &error);
+	monitor->working_set.count = set->count;
+	monitor->process.template.status.written_pages = working_set_written_pages(set);
 }
 
 /* A stop that has waited for the transfer would otherwise be obeyed just after the source has ended. */
-static int hear_early_stop(struct vm *vm, struct error *error)
+static int hear_early_stop(struct monitor *monitor, struct error *error)
 {
-	for (int turn = 0; turn < SERVER_MAX_CLIENTS && (!turn || vm->server.listener.revents); turn++)
-		loop_turn(vm, 0);
-	return vm->ending.at ? fail(error, "'%s' was stopped while it was arriving", vm->member.name) : 0;
+	for (int turn = 0; turn < SERVER_MAX_CLIENTS && (!turn || monitor->process.server.listener.revents);
+	     turn++)
+		loop_turn(&monitor->process.loop, 0);
+	return monitor->process.ending.at
+	               ? fail(error, "'%s' was stopped while it was arriving", monitor->member.name)
+	               : 0;
 }
 
 /*
  * All that can fail comes before the word to run. After that this may be the only copy of the VM, so it
- * outlives its owner, whatever becomes of that.
+ * outlives its `lkvm restore`, whatever becomes of that.
  */
-static void start_migrated(struct vm *vm, const struct boot_config *config)
+static void start_migrated(struct monitor *monitor, const struct first_vm *first)
 {
+	const struct boot_config *config = first->config;
 	struct error error;
 
-	if (join_family(vm, config->name, &error) < 0 || send_record(vm, config, &error) < 0)
-		withdraw(vm, config, &error);
-	let_go_of_caller(config);
-	close(config->console);
-	if (restoring_receive(vm, config->restoring, config->owner, &error) < 0 ||
-	    vm_attach(vm, ATTACH_CLONE, &error) < 0 || vm_open(vm, ATTACH_CLONE, &error) < 0 ||
-	    hear_early_stop(vm, &error) < 0 || incoming_await_go(&config->restoring->stream, &error) < 0)
-		child_give_up(vm, config->owner, -1, &error);
-	vcpus_start(vm);
+	if (hear_early_stop(monitor, &error) < 0 || incoming_await_go(&config->restoring->stream, &error) < 0)
+		give_up(monitor, first, &error);
+	vcpus_start(monitor);
 	restoring_finish(config->restoring);
 	fd_send(config->owner, &(struct clone_report){ 0 }, sizeof(struct clone_report), NULL, 0);
 	close(config->owner);
@@ -173,34 +247,38 @@ static void start_migrated(struct vm *vm, const struct boot_config *config)
 
 void boot(const struct boot_config *config, int keeper_socket)
 {
-	struct vm vm = {
-		.devices.fork_port.ends_silently = config->is_job,
-		.devices.fork_port.forbids_forks = config->forbids_guest_forks,
-		.virtio = config->virtio,
-		.vcpu_count = config->cpus,
-		.kvm = config->kvm,
-		.run_size = ioctl(config->kvm, KVM_GET_VCPU_MMAP_SIZE, 0),
+	struct monitor monitor = {
+		.machine = { .vm = &monitor.vm,
+		             .board = &platform_board,
+		             .virtio = config->virtio,
+		             .loop = &monitor.process.loop,
+		             .host = &monitor_services,
+		             .name = monitor.member.name },
 		.host_cpus = count_host_cpus(),
 		.limits_clone_memory = config->limits_clone_memory,
+		.forbids_guest_forks = config->forbids_guest_forks,
+		.ends_silently = config->is_job,
 		.verbosity = config->verbosity,
 		.member = { .keeper = keeper_socket },
 	};
+	struct first_vm first = { config, -1, false };
+	const struct state_source source = choose_source(&first);
 	struct watch owner;
 	struct error error;
 
 	/* The VM's lock leaves no use for a heap per thread, and such a heap grows by a mapping in each
 	 * clone. */
 	mallopt(M_ARENA_MAX, 1);
-	if (build(&vm, config, &error) < 0)
-		boot_give_up(config, &error);
+	if (make_guest(&monitor, config, &error) < 0 || monitor_build(&monitor, &source, &error) < 0)
+		give_up(&monitor, &first, &error);
 	if (config->restoring && config->restoring->is_stream) {
-		start_migrated(&vm, config);
-		vm_serve(&vm);
+		start_migrated(&monitor, &first);
+		monitor_serve(&monitor);
 	}
-	if (config->restoring && config->restoring->as_template)
-		start_template(&vm, config);
+	if (source.stays_frozen)
+		start_template(&monitor, config);
 	else
-		start_running(&vm, config);
-	loop_add(&vm.loop, &owner, config->owner, obey_owner);
-	vm_serve(&vm);
+		start_running(&monitor, &first);
+	loop_add(&monitor.process.loop, &owner, config->owner, obey_owner, &monitor);
+	monitor_serve(&monitor);
 }

@@ -3,12 +3,8 @@
 
 #include <stdnoreturn.h>
 
-#include "base/diag.h"
-#include "core/ram.h"
-#include "core/x86/cpuid.h"
-#include "devices/virtio/virtio.h"
-#include "monitor/console.h"
-#include "platform/pc/loader.h"
+#include "devices/uart.h"
+#include "platform/platform.h"
 
 /* What `run` may send its VM, besides the number of a signal that it got. */
 enum { OWNER_STOPS = 0, OWNER_LETS_GO = 255 };

@@ -14,6 +14,8 @@
 
 enum { CONSOLE_MAX_CLIENTS = 32 };
 
+struct monitor;
+
 struct console_peer {
 	struct watch watch;
 	unsigned int unit;
@@ -27,30 +29,27 @@ struct console {
 	bool detached;      /* takes no input */
 	bool input_waiting; /* a peer is not being read for lack of room */
 	bool mid_line;
-	int notices; /* where they go besides the log, or -1 */
+	bool prints_notices; /* to `stdout_copy`, besides the log */
+	int stdout_copy;
 	struct log_writer log;
 };
 
 /* Gives a booted VM its `run` process as a client, unless that is -1, and the ptys that --tty asked for. */
-int console_connect_run(struct vm *vm, int client, const int ptys[UART_COUNT], struct error *error);
+int console_connect_run(struct monitor *monitor, int client, const int ptys[UART_COUNT], struct error *error);
 
 /* Takes over a non-blocking socket, if it succeeds. */
-int console_add_client(struct vm *vm, int socket, struct error *error);
+int console_add_client(struct monitor *monitor, int socket, struct error *error);
 
 /* `size` is not 0. */
-void console_output(struct vm *vm, unsigned int unit, const void *bytes, size_t size);
-
-int console_send_sysrq(struct vm *vm, uint8_t key, struct error *error);
+void console_output(struct monitor *monitor, unsigned int unit, const void *bytes, size_t size);
 
 /* Logs a line from the monitor. */
-void console_notice(struct vm *vm, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void console_notice(struct monitor *monitor, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Discards the input that waits for room in a device. */
-void console_drop_input(struct vm *vm);
+void console_drop_input(struct monitor *monitor);
 
-void console_input_drained(struct vm *vm);
+void console_input_drained(struct monitor *monitor);
 
 /* Called after each turn of the event loop. */
-void console_serve(struct vm *vm);
-
-void console_forget(struct vm *vm);
+void console_serve(struct monitor *monitor);

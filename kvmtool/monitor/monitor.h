@@ -1,63 +1,42 @@
 /*
- * A VM is guest state, which crosses fork(2) untouched, plus host resources, which vm_create() and
- * vm_attach() build from that state at boot, in a clone and after a restore alike.
+ * One VM's process. What it holds is of three kinds: guest state and the family's settings, which a child of
+ * fork(2) keeps as they are, and struct process, which a child starts afresh as a whole.
  *
- * One lock covers it all. A vCPU thread drops it only to run the guest or to park, and the event loop only
- * to wait. So every function that takes a `struct vm` is called with it held, once vm_create() has run.
+ * One lock covers it all. A vCPU's thread drops it only to run the guest or to park, the event loop only to
+ * wait, and a device's worker only to wait for the host's disk. Once monitor_begin_process() has run, every
+ * function that takes a `struct monitor` is called with it held.
  */
 #pragma once
 
-#include <pthread.h>
+#include <signal.h>
 
-#include "base/diag.h"
-#include "base/loop.h"
-#include "core/kvm_pages.h"
-#include "core/ram.h"
-#include "core/x86/machine.h"
-#include "devices/device.h"
-#include "devices/virtio/virtio.h"
-#include "family/keeper_socket.h"
+#include "base/arena.h"
+#include "devices/machine.h"
 #include "monitor/clone/checkpoint.h"
 #include "monitor/clone/fork.h"
 #include "monitor/clone/template.h"
 #include "monitor/clone/working_set.h"
 #include "monitor/console.h"
 #include "monitor/control/server.h"
+#include "monitor/member.h"
 #include "monitor/saved/requests.h"
 #include "monitor/vcpu_threads.h"
-#include "protocol/network_status.h"
 
-struct vm {
-	/* Guest state */
-	struct ram ram;
-	struct kvm_pages kvm_pages;
-	struct machine_state machine;
-	struct device_state devices;
-	struct virtio_bus virtio; /* its devices hold host resources too */
-	struct vcpu *vcpus;
-	unsigned int vcpu_count;
-
-	/* Host resources that the whole family shares */
-	int kvm;
-	size_t run_size;
-	unsigned int host_cpus;
-	bool limits_clone_memory;
-	enum diag_level verbosity;
-
-	/* Host resources of this VM alone */
-	int fd;
+/*
+ * A child closes the descriptors in here, frees `heap` and zeroes the rest, with no help from the parts. So
+ * what a part allocates must come from `heap`, and a zeroed part must be an idle one.
+ */
+struct process {
+	struct arena heap;
 	pthread_mutex_t lock;
-	struct vcpu_control control;
+	struct vcpu_threads threads;
 	struct loop loop;
 	struct watch signals;
-	struct member member;
 	struct console console;
-	struct network_status network;
 	struct server server;
 	struct fork_queue forks;
 	struct template template;
-	struct working_set working_set;
-	struct dirty_log dirty;
+	struct working_set_report report;
 	struct checkpoint checkpoint;
 	struct rewind_queue rewinds;
 	struct saving saving;
@@ -65,36 +44,46 @@ struct vm {
 	struct ending ending;
 };
 
-/* Makes KVM's VM and vCPUs, in their reset state, and starts a parked thread for each. */
-int vm_create(struct vm *vm, struct error *error);
+struct monitor {
+	/* Guest state. The first two hold host resources too, and each has one call to let go of a source's.
+	 */
+	struct vm vm;
+	struct machine machine;
+	struct guest_fork fork_requests[VCPU_MAX];
 
-/* Reads KVM's share of the guest state. Every vCPU must be parked. */
-int vm_save(struct vm *vm, struct error *error);
+	/* The same in the whole family */
+	unsigned int host_cpus;
+	bool limits_clone_memory, forbids_guest_forks;
+	bool ends_silently; /* its console is one command's output */
+	enum diag_level verbosity;
 
-/* Writes it back, into what vm_create() made. */
-int vm_load(struct vm *vm, struct error *error);
+	/* A child has its source's until it has its own. */
+	struct member member;
+	struct working_set working_set;
 
-/* Gives the event loop and the devices their host resources. */
-int vm_attach(struct vm *vm, enum attach_reason reason, struct error *error);
+	struct process process;
+};
 
-/* The rest, which needs the VM's name: its control socket and its virtio devices. */
-int vm_open(struct vm *vm, enum attach_reason reason, struct error *error);
+/* Takes a new lock, and makes the event loop. */
+int monitor_begin_process(struct monitor *monitor, struct error *error);
 
-/* What a template has in place of all the above: a control socket, and no KVM objects or devices. */
-int vm_attach_frozen(struct vm *vm, struct error *error);
-
-/* Frees the memory behind host resources that a new clone has inherited, and whose descriptors it has closed.
+/*
+ * In a child, just after fork(2). Closes every descriptor but `keep` and those of the family and the devices:
+ * using one would reach the source, and holding one would keep it alive.
  */
-void vm_forget(struct vm *vm);
+void monitor_leave_source(struct monitor *monitor, const int *keep, size_t count);
 
 /* Stops the guest for good. The first call decides the status. */
-void vm_end(struct vm *vm, int status, const char *format, ...) __attribute__((format(printf, 3, 4)));
-
+void monitor_end(struct monitor *monitor, int status, const char *format, ...)
+	__attribute__((format(printf, 3, 4)));
 /* Signal 0 stands for an orderly stop. */
-void vm_end_by_signal(struct vm *vm, int signal);
+void monitor_end_by_signal(struct monitor *monitor, int signal);
 
 /* The signals that a VM's process takes in its event loop. They must be blocked from the start. */
-void vm_signals(sigset_t *set);
+void monitor_signals(sigset_t *set);
+
+/* For a VM that has ended. A write that a device loses now changes the ending. */
+void monitor_finish_devices(struct monitor *monitor);
 
 /* Serves the VM, and in each clone that clone, until it has ended; then exits. */
-noreturn void vm_serve(struct vm *vm);
+noreturn void monitor_serve(struct monitor *monitor);

@@ -50,20 +50,20 @@ static int map_zeroes(uint8_t *start, const uint8_t *end)
 /* The host may have made a hole again under a page that the guest has written, so those pages are spared. */
 static int cover_hole(int pagemap, uint8_t *start, const uint8_t *end)
 {
-	uint64_t entries[HUGE_PAGE_SIZE / PAGE];
+	uint64_t entries[HUGE_PAGE_SIZE / GUEST_PAGE];
 
 	for (uint8_t *page = start; page < end;) {
-		const size_t count =
-			pagemap_read(pagemap, page, entries, MIN((end - page) / PAGE, ARRAY_SIZE(entries)));
+		const size_t count = pagemap_read(pagemap, page, entries,
+		                                  MIN((end - page) / host_page(), ARRAY_SIZE(entries)));
 
 		if (!count)
 			return -1;
-		for (size_t i = 0; i < count; i++, page += PAGE) {
+		for (size_t i = 0; i < count; i++, page += host_page()) {
 			if (!pagemap_is_private(entries[i]))
 				continue;
 			if (map_zeroes(start, page) < 0)
 				return -1;
-			start = page + PAGE;
+			start = page + host_page();
 		}
 	}
 	return map_zeroes(start, end);
@@ -102,44 +102,47 @@ static bool is_short_of_space(const struct ram *ram)
 	       system.f_bavail * system.f_bsize < LOW_SPACE;
 }
 
-static void end_if_cut_short(struct vm *vm)
+static void end_if_cut_short(struct monitor *monitor)
 {
-	if (is_cut_short(&vm->ram))
-		vm_end(vm, EXIT_VCPU_FAILURE,
-		       "the saved file that holds its RAM was truncated; replace such a file with mv or lkvm save");
+	if (is_cut_short(&monitor->vm.ram))
+		monitor_end(
+			monitor, EXIT_VCPU_FAILURE,
+			"the saved file that holds its RAM was truncated; replace such a file with mv or lkvm save");
 }
 
-bool ram_file_explain_fault(struct vm *vm)
+bool ram_file_explain_fault(struct monitor *monitor)
 {
-	if (!vm->ram.file.is_open)
+	if (!monitor->vm.ram.file.is_open)
 		return false;
-	end_if_cut_short(vm);
-	if (!is_short_of_space(&vm->ram))
-		return vm->ending.at;
-	vm->ram.file.next_check = 0;
-	vcpus_hold(vm, HOLD_REMAPPING);
-	loop_wake(&vm->loop);
+	end_if_cut_short(monitor);
+	if (!is_short_of_space(&monitor->vm.ram))
+		return monitor->process.ending.at;
+	monitor->vm.ram.file.next_check = 0;
+	vcpus_hold(monitor, HOLD_REMAPPING);
+	loop_wake(&monitor->process.loop);
 	return true;
 }
 
-void ram_file_watch(struct vm *vm)
+void ram_file_watch(struct monitor *monitor)
 {
-	struct ram *ram = &vm->ram;
+	struct ram *ram = &monitor->vm.ram;
 	int pagemap;
 
 	if (!ram->file.is_open || now_ns() < ram->file.next_check)
 		return;
 	ram->file.next_check = now_ns() + RAM_FILE_CHECK_MS * (NS_PER_SECOND / 1000);
-	end_if_cut_short(vm);
-	if (vm->ending.at || !(vm->control.holds & HOLD_REMAPPING || is_short_of_space(ram)))
+	end_if_cut_short(monitor);
+	if (monitor->process.ending.at ||
+	    !(monitor->process.threads.holds & HOLD_REMAPPING || is_short_of_space(ram)))
 		return;
-	vcpus_hold(vm, HOLD_REMAPPING);
-	vcpus_await_parked(vm);
-	pagemap = member_open_pagemap(&vm->member);
+	vcpus_hold(monitor, HOLD_REMAPPING);
+	vcpus_await_parked(monitor);
+	pagemap = member_open_pagemap(&monitor->member);
 	if (cover_holes(ram, pagemap) < 0)
-		vm_end(vm, EXIT_VCPU_FAILURE,
-		       "the tmpfs that holds its saved file is full; make room there, or restore from elsewhere");
+		monitor_end(
+			monitor, EXIT_VCPU_FAILURE,
+			"the tmpfs that holds its saved file is full; make room there, or restore from elsewhere");
 	fd_close(&pagemap);
 	ram->file.has_holes_in_memory = false;
-	vcpus_release(vm, HOLD_REMAPPING);
+	vcpus_release(monitor, HOLD_REMAPPING);
 }

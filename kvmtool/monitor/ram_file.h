@@ -7,7 +7,7 @@
 
 #include "core/ram.h"
 
-struct vm;
+struct monitor;
 
 enum { RAM_FILE_CHECK_MS = 1000 };
 
@@ -18,7 +18,7 @@ int ram_file_adopt(struct ram *ram, int fd, uint64_t start, struct error *error)
 void ram_file_close(struct ram *ram);
 
 /* For a vCPU whose run has ended in EFAULT. Returns false if the file is not the cause. */
-bool ram_file_explain_fault(struct vm *vm);
+bool ram_file_explain_fault(struct monitor *monitor);
 
 /* Ends the VM if the file was cut short, and puts other memory in place of holes that cannot be filled. */
-void ram_file_watch(struct vm *vm);
+void ram_file_watch(struct monitor *monitor);

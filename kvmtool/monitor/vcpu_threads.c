@@ -1,15 +1,15 @@
 #include "monitor/vcpu_threads.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <sys/mman.h>
 
 #include "base/util.h"
-#include "core/kvm_pages.h"
 #include "monitor/monitor.h"
+#include "monitor/ram_file.h"
+#include "platform/platform.h"
 
 #define KICK_SIGNAL SIGUSR1
 #define STACK_SIZE (256 * KIB)
@@ -22,49 +22,67 @@ static void kicked(int signal)
 	(void)signal;
 }
 
-static void set_immediate_exit(struct vcpu *vcpu, bool on)
+static int enter_guest(struct vcpu_thread *thread)
 {
-	*(volatile uint8_t *)&vcpu->run->immediate_exit = on;
-}
-
-static int enter_guest(struct vcpu *vcpu)
-{
-	struct vm *vm = vcpu->vm;
-	bool first = !vcpu->has_run;
+	struct monitor *monitor = thread->monitor;
+	struct vcpu_threads *threads = &monitor->process.threads;
+	bool first = !thread->has_run;
 	int code;
 
-	vcpu->has_run = true;
-	if (first && ++vm->control.have_run == vm->vcpu_count)
-		pthread_cond_signal(&vm->control.changed);
-	pthread_mutex_unlock(&vm->lock);
-	if (first && !vcpu->first_run)
-		vcpu->first_run = now_ns();
-	code = ioctl(vcpu->fd, KVM_RUN, 0) < 0 ? errno : 0;
-	pthread_mutex_lock(&vm->lock);
+	thread->has_run = true;
+	if (first && ++threads->have_run == monitor->vm.vcpu_count)
+		pthread_cond_signal(&threads->changed);
+	pthread_mutex_unlock(&monitor->process.lock);
+	if (first && !thread->first_run)
+		thread->first_run = now_ns();
+	code = vcpu_enter(thread->vcpu);
+	pthread_mutex_lock(&monitor->process.lock);
 	return code;
+}
+
+static void serve_access(struct monitor *monitor, const struct access *access)
+{
+	if (!machine_access(&monitor->machine, access))
+		diag(monitor->verbosity, DIAG_DEBUG, "%s: no device for a %s of %s %#" PRIx64,
+		     monitor->member.name, access->write ? "write" : "read",
+		     access->space == SPACE_PORT ? "port" : "address", access->address);
+}
+
+enum stop_reason vcpus_serve_stop(struct monitor *monitor, struct vcpu *vcpu, int code)
+{
+	struct vcpu_stop stop;
+
+	vcpu_explain_stop(vcpu, code, &stop);
+	if (stop.reason == STOP_ACCESS)
+		for (; stop.count--; stop.access.data += stop.access.size)
+			serve_access(monitor, &stop.access);
+	else if (stop.reason == STOP_SHUTDOWN)
+		platform_serve_shutdown(&monitor->machine, vcpu);
+	else if (stop.reason == STOP_FAILURE ||
+	         (stop.reason == STOP_MEMORY_FAULT && !ram_file_explain_fault(monitor)))
+		monitor_end(monitor, EXIT_VCPU_FAILURE, "%s", stop.error.text);
+	return stop.reason;
 }
 
 /*
  * After an exit the guest's instruction is half done, and only KVM_RUN can finish it, perhaps with further
- * exits. So a vCPU parks on nothing but EINTR.
+ * exits. So a vCPU that can run parks only when it is interrupted.
  */
-static void run_until_held(struct vcpu *vcpu)
+static void run_until_held(struct vcpu_thread *thread)
 {
-	struct vm *vm = vcpu->vm;
-	int code;
+	struct process *process = &thread->monitor->process;
+	enum stop_reason reason;
 
 	do {
-		set_immediate_exit(vcpu, vm->control.holds);
-		code = enter_guest(vcpu);
-		while (vm->control.exits_deferred)
-			pthread_cond_wait(&vm->control.released, &vm->lock);
-		if (code == 0) {
-			cpu_handle_exit(vcpu);
-		} else if (code != EINTR && code != EAGAIN) {
-			cpu_fail_to_run(vcpu, code);
-			return;
-		}
-	} while (code != EINTR || !vm->control.holds);
+		int code;
+
+		vcpu_set_immediate_exit(thread->vcpu, process->threads.holds);
+		code = enter_guest(thread);
+		while (process->threads.exits_deferred)
+			pthread_cond_wait(&process->threads.released, &process->lock);
+		reason = vcpus_serve_stop(thread->monitor, thread->vcpu, code);
+	} while (reason != STOP_FAILURE && reason != STOP_MEMORY_FAULT &&
+	         (reason != STOP_INTERRUPTED || !process->threads.holds));
 }
 
 /*
@@ -72,179 +90,167 @@ static void run_until_held(struct vcpu *vcpu)
  * too, so the first call is one that cannot run the guest. Some kernels give ENOMEM for any failure there,
  * even a pending signal.
  */
-static void prime(struct vcpu *vcpu)
+static void prime(struct vcpu_thread *thread)
 {
-	struct vcpu_control *control = &vcpu->vm->control;
+	struct vcpu_threads *threads = &thread->monitor->process.threads;
 	int code, tries = 0;
 
-	set_immediate_exit(vcpu, true);
+	vcpu_set_immediate_exit(thread->vcpu, true);
 	do
-		code = ioctl(vcpu->fd, KVM_RUN, 0) < 0 ? errno : 0;
+		code = vcpu_enter(thread->vcpu);
 	while (code == ENOMEM && ++tries < PRIMING_TRIES);
-	control->is_primed = true;
+	threads->is_primed = true;
 	if (code == EAGAIN || code == ENOMEM)
-		control->refusal = code;
+		threads->refusal = code;
 }
 
-int vcpus_check_start(const struct vm *vm, struct error *error)
+int vcpus_check_start(const struct monitor *monitor, struct error *error)
 {
-	if (!vm->control.refusal)
+	if (!monitor->process.threads.refusal)
 		return 0;
 	error_set(
 		error,
 		"KVM cannot start the VM's helper thread: %s; raise the limit on tasks (ulimit -u, pids.max), or free some memory",
-		strerror(vm->control.refusal));
-	error->code = vm->control.refusal;
+		strerror(monitor->process.threads.refusal));
+	error->code = monitor->process.threads.refusal;
 	return -1;
 }
 
-static void prime_at_start(struct vcpu *vcpu)
+static void prime_at_start(struct vcpu_thread *thread)
 {
 	struct error error;
 
-	vcpu->first_run = now_ns();
-	prime(vcpu);
-	if (vcpus_check_start(vcpu->vm, &error) == 0)
+	thread->first_run = now_ns();
+	prime(thread);
+	if (vcpus_check_start(thread->monitor, &error) == 0)
 		return;
-	vm_end(vcpu->vm, EXIT_VCPU_FAILURE, "%s", error.text);
-	pthread_cond_signal(&vcpu->vm->control.changed);
+	monitor_end(thread->monitor, EXIT_VCPU_FAILURE, "%s", error.text);
+	pthread_cond_signal(&thread->monitor->process.threads.changed);
 }
 
-static void *vcpu_thread(void *argument)
+static void *run_thread(void *argument)
 {
-	struct vcpu *vcpu = argument;
-	struct vcpu_control *control = &vcpu->vm->control;
+	struct vcpu_thread *thread = argument;
+	struct process *process = &thread->monitor->process;
+	struct vcpu_threads *threads = &process->threads;
 
-	pthread_mutex_lock(&vcpu->vm->lock);
-	if (control->to_prime) {
-		prime(vcpu);
-		if (--control->to_prime == 0)
-			pthread_cond_signal(&control->changed);
+	pthread_mutex_lock(&process->lock);
+	if (threads->to_prime) {
+		prime(thread);
+		if (--threads->to_prime == 0)
+			pthread_cond_signal(&threads->changed);
 	}
 	for (;;) {
-		while (control->holds)
-			pthread_cond_wait(&control->released, &vcpu->vm->lock);
-		if (!control->is_primed) {
-			prime_at_start(vcpu);
+		while (threads->holds)
+			pthread_cond_wait(&threads->released, &process->lock);
+		if (!threads->is_primed) {
+			prime_at_start(thread);
 			continue;
 		}
-		vcpu->running = true;
-		control->running++;
-		run_until_held(vcpu);
-		vcpu->running = false;
-		if (--control->running == 0) {
-			pthread_cond_signal(&control->changed);
-			rewind_note_parked(vcpu->vm);
+		thread->running = true;
+		threads->running++;
+		run_until_held(thread);
+		thread->running = false;
+		if (--threads->running == 0) {
+			pthread_cond_signal(&threads->changed);
+			rewind_note_parked(thread->monitor);
 		}
 	}
 	return NULL;
 }
 
-static int create_one(struct vm *vm, unsigned int index, const pthread_attr_t *attributes,
-                      struct error *error)
-{
-	struct vcpu *vcpu = &vm->vcpus[index];
-
-	vcpu->vm = vm;
-	vcpu->index = index;
-	vcpu->running = vcpu->has_run = false;
-	vcpu->first_run = 0;
-	vcpu->fd = kvm_pages_create_vcpu(&vm->kvm_pages, vm->fd, index);
-	if (vcpu->fd < 0)
-		return fail_errno(error, "cannot create vCPU %u", index);
-	/* In a clone this mapping would still be the source's vCPU, and keep the source's VM alive. */
-	vcpu->run = mmap(NULL, vm->run_size, PROT_READ | PROT_WRITE, MAP_SHARED, vcpu->fd, 0);
-	if (vcpu->run == MAP_FAILED || madvise(vcpu->run, vm->run_size, MADV_DONTFORK) < 0)
-		return fail_errno(error, "cannot map vCPU %u", index);
-	if (vm->dirty.has_rings && dirty_ring_map(vcpu, error) < 0)
-		return -1;
-	errno = pthread_create(&vcpu->thread, attributes, vcpu_thread, vcpu);
-	return errno ? fail_errno(error, "cannot start the thread of vCPU %u", index) : 0;
-}
-
-int vcpus_create(struct vm *vm, struct error *error)
+int vcpus_create_threads(struct monitor *monitor, struct error *error)
 {
 	const struct sigaction kick = { .sa_handler = kicked, .sa_flags = SA_RESTART };
+	struct vcpu_threads *threads = &monitor->process.threads;
 	pthread_attr_t attributes;
 	int result = 0;
 
-	vm->control = (struct vcpu_control){
-		.holds = HOLD_BUILDING,
-		.released = PTHREAD_COND_INITIALIZER,
-		.changed = PTHREAD_COND_INITIALIZER,
-	};
+	threads->holds = HOLD_BUILDING;
+	pthread_cond_init(&threads->released, NULL);
+	pthread_cond_init(&threads->changed, NULL);
 	sigaction(KICK_SIGNAL, &kick, NULL);
 	pthread_attr_init(&attributes);
 	pthread_attr_setstacksize(&attributes, STACK_SIZE);
-	for (unsigned int i = 0; i < vm->vcpu_count && result == 0; i++)
-		result = create_one(vm, i, &attributes, error);
+	for (unsigned int i = 0; i < monitor->vm.vcpu_count && result == 0; i++) {
+		struct vcpu_thread *thread = &threads->each[i];
+
+		*thread = (struct vcpu_thread){ .monitor = monitor, .vcpu = &monitor->vm.vcpus[i] };
+		errno = pthread_create(&thread->id, &attributes, run_thread, thread);
+		if (errno)
+			result = fail_errno(error, "cannot start the thread of vCPU %u", i);
+	}
 	pthread_attr_destroy(&attributes);
 	return result;
 }
 
 /* No thread has had the lock yet. */
-int vcpus_prime(struct vm *vm, struct error *error)
+int vcpus_prime(struct monitor *monitor, struct error *error)
 {
-	for (vm->control.to_prime = vm->vcpu_count; vm->control.to_prime;)
-		pthread_cond_wait(&vm->control.changed, &vm->lock);
-	return vcpus_check_start(vm, error);
+	for (monitor->process.threads.to_prime = monitor->vm.vcpu_count; monitor->process.threads.to_prime;)
+		pthread_cond_wait(&monitor->process.threads.changed, &monitor->process.lock);
+	return vcpus_check_start(monitor, error);
 }
 
 /* KVM looks at the flag only on entry; the signal is for a vCPU that is already inside. */
-void vcpus_hold(struct vm *vm, enum hold hold)
+void vcpus_hold(struct monitor *monitor, enum hold hold)
 {
-	bool already_asked = vm->control.holds;
+	bool already_asked = monitor->process.threads.holds;
 
-	vm->control.holds |= hold;
+	monitor->process.threads.holds |= hold;
 	if (already_asked)
 		return;
-	for (struct vcpu *vcpu = vm->vcpus; vcpu < vm->vcpus + vm->vcpu_count; vcpu++) {
-		if (!vcpu->running || pthread_equal(vcpu->thread, pthread_self()))
+	for (unsigned int i = 0; i < monitor->vm.vcpu_count; i++) {
+		struct vcpu_thread *thread = &monitor->process.threads.each[i];
+
+		if (!thread->running || pthread_equal(thread->id, pthread_self()))
 			continue;
-		set_immediate_exit(vcpu, true);
-		pthread_kill(vcpu->thread, KICK_SIGNAL);
+		vcpu_set_immediate_exit(thread->vcpu, true);
+		pthread_kill(thread->id, KICK_SIGNAL);
 	}
 }
 
-void vcpus_await_parked(struct vm *vm)
+void vcpus_await_parked(struct monitor *monitor)
 {
-	while (vm->control.running)
-		pthread_cond_wait(&vm->control.changed, &vm->lock);
+	while (monitor->process.threads.running)
+		pthread_cond_wait(&monitor->process.threads.changed, &monitor->process.lock);
 }
 
-void vcpus_release(struct vm *vm, enum hold hold)
+void vcpus_release(struct monitor *monitor, enum hold hold)
 {
-	bool last = vm->control.holds == hold;
+	bool last = monitor->process.threads.holds == hold;
 
-	vm->control.holds &= ~hold;
+	monitor->process.threads.holds &= ~hold;
 	if (!last)
 		return;
-	for (unsigned int i = 0; i < vm->vcpu_count; i++)
-		if (!vm->vcpus[i].running)
-			cpu_announce_pause(&vm->vcpus[i]);
-	pthread_cond_broadcast(&vm->control.released);
+	for (unsigned int i = 0; i < monitor->vm.vcpu_count; i++)
+		if (!monitor->process.threads.each[i].running)
+			arch_announce_pause(&monitor->vm.vcpus[i]);
+	pthread_cond_broadcast(&monitor->process.threads.released);
 }
 
-void vcpus_defer_exits(struct vm *vm, bool on)
+void vcpus_defer_exits(struct monitor *monitor, bool on)
 {
-	vm->control.exits_deferred = on;
+	monitor->process.threads.exits_deferred = on;
 	if (!on)
-		pthread_cond_broadcast(&vm->control.released);
+		pthread_cond_broadcast(&monitor->process.threads.released);
 }
 
 /* The guest may hold itself, to fork or to end, before every vCPU has had its first turn. */
-int64_t vcpus_start(struct vm *vm)
+int64_t vcpus_start(struct monitor *monitor)
 {
-	struct vcpu_control *control = &vm->control;
+	struct vcpu_threads *threads = &monitor->process.threads;
 	int64_t last = 0;
 
-	vcpus_release(vm, HOLD_BUILDING);
-	while (control->have_run < vm->vcpu_count && !control->holds)
-		pthread_cond_wait(&control->changed, &vm->lock);
-	for (struct vcpu *vcpu = vm->vcpus; vcpu < vm->vcpus + vm->vcpu_count; vcpu++) {
-		while (vcpu->has_run && !vcpu->first_run)
+	vcpus_release(monitor, HOLD_BUILDING);
+	while (threads->have_run < monitor->vm.vcpu_count && !threads->holds)
+		pthread_cond_wait(&threads->changed, &monitor->process.lock);
+	for (unsigned int i = 0; i < monitor->vm.vcpu_count; i++) {
+		struct vcpu_thread *thread = &monitor->process.threads.each[i];
+
+		while (thread->has_run && !thread->first_run)
 			sched_yield();
-		last = MAX(last, vcpu->first_run);
+		last = MAX(last, thread->first_run);
 	}
 	return last ? last : now_ns();
 }

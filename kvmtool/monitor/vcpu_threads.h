@@ -4,13 +4,9 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "core/dirty.h"
-#include "core/x86/cpu.h"
-#include "devices/fork_port.h"
+#include "core/vcpu.h"
 
-struct vm;
-
-enum { VCPU_MAX = 32 };
+struct monitor;
 
 enum hold {
 	HOLD_BUILDING = 1 << 0,
@@ -26,22 +22,16 @@ enum hold {
 	HOLD_REMAPPING = 1 << 10,
 };
 
-struct vcpu {
-	/* Guest state. `cpu` is current only after vm_save(). */
-	struct cpu_state cpu;
-	struct guest_fork fork_request;
-
-	struct vm *vm;
-	unsigned int index;
-	int fd;
-	struct kvm_run *run;
-	struct dirty_ring ring;
-	pthread_t thread;
+struct vcpu_thread {
+	struct monitor *monitor;
+	struct vcpu *vcpu;
+	pthread_t id;
 	bool running, has_run;
 	_Atomic int64_t first_run; /* when it first entered KVM_RUN */
 };
 
-struct vcpu_control {
+struct vcpu_threads {
+	struct vcpu_thread each[VCPU_MAX];
 	unsigned int holds;
 	unsigned int running, have_run;
 	unsigned int to_prime;
@@ -52,25 +42,28 @@ struct vcpu_control {
 };
 
 /* The threads start parked, under HOLD_BUILDING. */
-int vcpus_create(struct vm *vm, struct error *error);
+int vcpus_create_threads(struct monitor *monitor, struct error *error);
 
 /* Has each new thread call KVM_RUN once without running the guest, since the first call is slow and may fail.
  */
-int vcpus_prime(struct vm *vm, struct error *error);
+int vcpus_prime(struct monitor *monitor, struct error *error);
 
 /* Asks every vCPU to park. For any thread. */
-void vcpus_hold(struct vm *vm, enum hold hold);
+void vcpus_hold(struct monitor *monitor, enum hold hold);
 
 /* Returns once each has finished its instruction and parked. For the event loop, with a hold on. */
-void vcpus_await_parked(struct vm *vm);
+void vcpus_await_parked(struct monitor *monitor);
 
-void vcpus_release(struct vm *vm, enum hold hold);
+void vcpus_release(struct monitor *monitor, enum hold hold);
 
 /* While this is on, a vCPU that exits waits, so the guest can affect nothing but its own RAM. */
-void vcpus_defer_exits(struct vm *vm, bool on);
+void vcpus_defer_exits(struct monitor *monitor, bool on);
 
 /* Lifts HOLD_BUILDING, and returns the time at which the last vCPU entered KVM_RUN. */
-int64_t vcpus_start(struct vm *vm);
+int64_t vcpus_start(struct monitor *monitor);
 
 /* After that. If KVM has refused to run the VM, it has been ended, and this fails with the cause. */
-int vcpus_check_start(const struct vm *vm, struct error *error);
+int vcpus_check_start(const struct monitor *monitor, struct error *error);
+
+/* For a vCPU whose vcpu_enter() has just returned `code`. */
+enum stop_reason vcpus_serve_stop(struct monitor *monitor, struct vcpu *vcpu, int code);

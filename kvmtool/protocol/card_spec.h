@@ -7,6 +7,9 @@
 #include "protocol/nat_abi.h"
 #include "protocol/network_status.h"
 
+/* How long a tap's script or downscript may run. */
+enum { TAP_SCRIPT_SECONDS = 30 };
+
 enum card_mode { CARD_NONE, CARD_USER, CARD_TAP };
 
 struct card_spec {

@@ -45,4 +45,7 @@ struct __attribute__((packed)) classic_statistic {
 	uint64_t value;
 };
 
+/* The most that --max-clones can allow, and the largest pool. */
+enum { CLONES_MAX = 65536, POOL_MAX = 512 };
+
 enum { REQUEST_MAX_BYTES = 64 << 10, REPLY_MAX_BYTES = 64 << 20 };

@@ -1,7 +1,6 @@
 /* What a VM shows of its network, in its record and in the reply to a fork. It must stay under 480 bytes. */
 #pragma once
 
-#include <jansson.h>
 #include <stdint.h>
 
 enum { NETWORK_MAX_CARDS = 8, NETWORK_MAX_FORWARDS = 64 };
@@ -20,13 +19,3 @@ struct network_status {
 	struct tap_status taps[NETWORK_MAX_CARDS];
 	struct forward forwards[NETWORK_MAX_FORWARDS];
 };
-
-struct network_summary {
-	char text[1024];
-};
-
-/* Adds "forwards" and "taps", each only if there are some. `status` may hold any bytes. */
-void network_status_describe(const struct network_status *status, json_t *object);
-
-/* For the end of a line of `list`: empty, or a space and the forwarded ports and taps. */
-struct network_summary network_status_summary(const struct network_status *status);

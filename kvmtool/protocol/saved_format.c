@@ -9,7 +9,7 @@
 #include "base/fd.h"
 #include "base/io.h"
 #include "base/util.h"
-#include "devices/grants.h"
+#include "protocol/host_needs.h"
 
 #define RAM_ALIGNMENT (2 * MIB)
 #define MAX_CONTENTS (UINT64_C(1) << 56)

@@ -1,14 +1,13 @@
 #include "storage/merge.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/folder.h"
 #include "base/util.h"
 #include "storage/fingerprint.h"
 #include "storage/stack.h"
@@ -19,6 +18,7 @@
 #define STAMP_WHILE_MERGING "merging"
 #define STAMP_FORCED "force"
 #define STAMP_DRAFT STAMP UNCOMMITTED_SUFFIX
+#define LAYERS "[0-9]*" LAYER_SUFFIX
 
 struct stamp {
 	char magic[8];
@@ -86,7 +86,7 @@ bool merge_is_due(int folder)
 	return find_stamp(folder);
 }
 
-static int open_member(int folder, const char *name)
+static int open_inside(int folder, const char *name)
 {
 	return openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 }
@@ -94,7 +94,7 @@ static int open_member(int folder, const char *name)
 /* Fails with EBADMSG for a stamp of another size or version, and with ESTALE if the image has changed. */
 static int check_stamp(int folder, const struct image *image, const char *name)
 {
-	int fd = open_member(folder, name);
+	int fd = open_inside(folder, name);
 	struct stamp found = { 0 }, now;
 	bool failed = fd < 0 || pread(fd, &found, sizeof(found), 0) < 0 || describe(image, &now) < 0;
 
@@ -111,37 +111,19 @@ static int check_stamp(int folder, const struct image *image, const char *name)
 	return -1;
 }
 
-static int is_layer(const struct dirent *entry)
+static int load_layer(int folder, char *name, void *context)
 {
-	return !fnmatch("[0-9]*" LAYER_SUFFIX, entry->d_name, 0);
-}
+	struct stack *stack = context;
+	struct layer **layers = reallocarray(stack->layers, stack->count + 1, sizeof(struct layer *));
 
-static int is_leftover(const struct dirent *entry)
-{
-	return is_layer(entry) || !fnmatch("*" UNCOMMITTED_SUFFIX, entry->d_name, 0);
-}
-
-static void free_names(struct dirent **names, int count)
-{
-	while (count > 0)
-		free(names[--count]);
-	free(names);
-}
-
-static int load_layers(int folder, struct stack *stack)
-{
-	struct dirent **names = NULL;
-	int count = scandirat(folder, ".", &names, is_layer, versionsort);
-
-	if (count < 0)
+	if (!layers)
 		return -1;
-	stack->layers = calloc(count + 1, sizeof(struct layer *));
-	while (stack->layers && stack->count < (size_t)count &&
-	       (stack->layers[stack->count] = layer_load(open_member(folder, names[stack->count]->d_name),
-	                                                 stack->size, MAP_COMMITTED)))
-		stack->count++;
-	free_names(names, count);
-	return stack->count == (size_t)count ? 0 : -1;
+	stack->layers = layers;
+	layers[stack->count] = layer_load(open_inside(folder, name), stack->size, MAP_COMMITTED);
+	if (!layers[stack->count])
+		return -1;
+	stack->count++;
+	return 0;
 }
 
 static int apply(int folder, const struct image *image, const char *stamp)
@@ -149,7 +131,8 @@ static int apply(int folder, const struct image *image, const char *stamp)
 	struct stack stack = { .image = { -1, -1 }, .size = image->size };
 	uint64_t at = 0;
 	bool failed =
-		check_stamp(folder, image, stamp) < 0 || load_layers(folder, &stack) < 0 ||
+		check_stamp(folder, image, stamp) < 0 ||
+		folder_scan(folder, LAYERS, load_layer, &stack) < 0 ||
 		renameat(folder, stamp, folder, STAMP_WHILE_MERGING) < 0 || fsync(folder) < 0 ||
 		stack_copy(&stack, &(struct copy_target){ .fd = image->writer.fd }, &at, UINT64_MAX) < 0 ||
 		fdatasync(image->writer.fd) < 0 || unlinkat(folder, STAMP_WHILE_MERGING, 0) < 0 ||
@@ -161,15 +144,17 @@ static int apply(int folder, const struct image *image, const char *stamp)
 	return failed ? -1 : 0;
 }
 
+static int remove_file(int folder, char *name, void *context)
+{
+	(void)context;
+	return unlinkat(folder, name, 0);
+}
+
 static int clear(int folder)
 {
-	struct dirent **names = NULL;
-	int count = scandirat(folder, ".", &names, is_leftover, NULL), result = count < 0 ? -1 : 0;
-
-	for (int i = 0; i < count && result == 0; i++)
-		result = unlinkat(folder, names[i]->d_name, 0);
-	free_names(names, count);
-	return result;
+	return folder_scan(folder, LAYERS, remove_file, NULL) < 0
+	               ? -1
+	               : folder_scan(folder, "*" UNCOMMITTED_SUFFIX, remove_file, NULL);
 }
 
 int merge_folder(int folder, const char *path, const struct image *image, struct error *error)

@@ -14,8 +14,8 @@
 
 #include "base/util.h"
 #include "cli/commands.h"
-#include "family/keeper_socket.h"
 #include "launch/launch.h"
+#include "monitor/member.h"
 
 enum { MAX_WORDS = 8 };
 
@@ -31,7 +31,8 @@ static long value_of(const char *word)
 static long join(struct member *member, const char *name, int64_t timeout_ns)
 {
 	struct error error;
-	int pending = member_join_begin(member, name, timeout_ns, false, &error);
+	int pending =
+		member_join_begin(member, &(struct join_request){ name, .timeout_ns = timeout_ns }, &error);
 
 	return pending < 0 || member_join_finish(member, pending, &error) < 0 ? -EPERM : getpid();
 }
@@ -68,7 +69,7 @@ static long obey(struct member *member, char **words)
 
 	for (size_t i = 0; i < ARRAY_SIZE(values); i++)
 		values[i] = value_of(words[i + 1]);
-	if (!strcmp(verb, "line"))
+	if (!strcmp(verb, "keeper"))
 		return member->keeper;
 	if (!strcmp(verb, "ask"))
 		return ask(member, values);

@@ -18,6 +18,7 @@
 #include "devices/disk/disk.h"
 
 static struct virtio_bus bus;
+static struct device_options options;
 
 static long bytes_read(void)
 {
@@ -28,18 +29,18 @@ static long bytes_read(void)
 	return strtol(line + strlen("rchar:"), NULL, 10);
 }
 
-static void save(struct specs specs, struct archive *archive)
+static void save(const struct texts *specs, struct archive *archive)
 {
-	assert(disks_create(&bus, specs.items, specs.count, false, &archive->error) == 0);
+	assert(disks_create(&bus, specs->items, specs->count, false, &archive->error) == 0);
 	for (size_t i = 0; i < bus.count; i++)
 		block_type.save_plan(bus.devices[i], archive);
 	fwrite(archive->bytes, 1, archive->at, stdout);
 }
 
-static void load(struct specs specs, struct archive *archive)
+static void load(struct archive *archive)
 {
 	static uint8_t bytes[1 << 16];
-	const struct grants grants = { .disks = specs, .disk_file = open("/dev/zero", O_RDONLY) };
+	const struct grants grants = { .options = &options, .disk_file = open("/dev/zero", O_RDONLY) };
 	long before;
 
 	*archive = (struct archive){ .loading = true,
@@ -53,11 +54,16 @@ static void load(struct specs specs, struct archive *archive)
 
 int main(int argc, char **argv)
 {
+	struct texts *specs = &device_option(&options, "disk")->texts;
 	static struct archive archive;
 
 	assert(argc >= 2);
-	(strcmp(argv[1], "save") ? load : save)((struct specs){ (const char *const *)argv + 2, argc - 2 },
-	                                        &archive);
+	for (int i = 2; i < argc; i++)
+		specs->items[specs->count++] = argv[i];
+	if (!strcmp(argv[1], "save"))
+		save(specs, &archive);
+	else
+		load(&archive);
 	if (archive.failed)
 		errx(1, "%s", archive.error.text);
 	return 0;

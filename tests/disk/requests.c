@@ -15,11 +15,11 @@
 
 static struct chain request;
 
-void __wrap_virtqueue_serve(struct vm *vm, struct virtio *device, unsigned int queue,
-                            uint32_t (*serve)(struct vm *, struct virtio *, struct chain *))
+void __wrap_virtqueue_serve(struct machine *machine, struct virtio *device, unsigned int queue,
+                            uint32_t (*serve)(struct machine *, struct virtio *, struct chain *))
 {
 	(void)queue;
-	serve(vm, device, &request);
+	serve(machine, device, &request);
 }
 
 /* The status shares a buffer with what is read, and the header with what is written. */

@@ -25,11 +25,11 @@ STAND_IN(int, member_check_room, const struct member *member, const char *base, 
 	return count > 4 ? fail(error, "too many clones") : 0;
 }
 
-STAND_IN(int, member_join_begin, const struct member *member, const char *name, int64_t timeout, bool waits,
+STAND_IN(int, member_join_begin, const struct member *member, const struct join_request *request,
          struct error *error)
 {
-	(void)member, (void)waits, (void)error;
-	require(strlen(name) <= NAME_MAX_BYTES && timeout >= 0);
+	(void)member, (void)error;
+	require(strlen(request->name) <= NAME_MAX_BYTES && request->timeout_ns >= 0);
 	return fuzz_file((struct feed){ (const void *)"", 0 });
 }
 
@@ -48,9 +48,9 @@ STAND_IN(int, member_start_clock, struct member *member, struct error *error)
 	return 0;
 }
 
-STAND_IN(int, member_join_as_template, struct member *member, const char *name, struct error *error)
+STAND_IN(int, member_join, struct member *member, const struct join_request *request, struct error *error)
 {
-	return member_join_finish(member, member_join_begin(member, name, 0, false, error), error);
+	return member_join_finish(member, member_join_begin(member, request, error), error);
 }
 
 STAND_IN(int, member_open_record, const struct member *member)
@@ -84,24 +84,25 @@ STAND_IN(int, installed_path, const char *name, char path[PATH_MAX], struct erro
 	return 0;
 }
 
-/* Only a card with a tap calls these two. */
-STAND_IN(int, keeper_ask, int keeper, const struct keeper_request *message, struct error *error)
+STAND_IN(int, member_listen_forward, const struct member *member, uint32_t place, uint32_t index,
+         uint16_t *port, struct error *error)
 {
-	(void)keeper, (void)error;
-	require(message->kind == KEEPER_TAP);
-	return peer_pair(PEER_TAP, SOCK_SEQPACKET);
+	(void)member, (void)place, (void)index, (void)error;
+	*port = 1;
+	return listen_anew("forward");
 }
 
-STAND_IN(int, keeper_hear, int pending, struct keeper_answer *answer, struct error *error)
-{
-	(void)answer, (void)error;
-	return dup(pending);
-}
-
-STAND_IN(int, keeper_fetch, int keeper, const struct keeper_request *message, struct keeper_answer *answer,
+STAND_IN(int, member_start_nat, const struct member *member, uint32_t place, const uint8_t *mac,
          struct error *error)
 {
-	(void)keeper, (void)error;
-	*answer = (struct keeper_answer){ .port = 1 };
-	return message->kind == KEEPER_NAT ? peer_pair(PEER_NAT, SOCK_SEQPACKET) : listen_anew("forward");
+	(void)member, (void)place, (void)mac, (void)error;
+	return peer_pair(PEER_NAT, SOCK_SEQPACKET);
+}
+
+STAND_IN(int, member_open_tap, const struct member *member, uint32_t place, const uint8_t *mac, int *lifeline,
+         struct error *error)
+{
+	(void)member, (void)place, (void)mac, (void)error;
+	*lifeline = peer_pair(PEER_TAP, SOCK_SEQPACKET);
+	return dup(*lifeline);
 }

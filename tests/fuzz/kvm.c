@@ -14,6 +14,7 @@
 #include "core/pre_fault.h"
 #include "fuzz.h"
 #include "kvm.h"
+#include "monitor/clone/page_server.h"
 #include "monitor/monitor.h"
 #include "wrap.h"
 
@@ -82,7 +83,7 @@ WRAP(int, ioctl, int fd, unsigned long request, void *argument)
 	case KVM_CREATE_VCPU:
 		return new_object();
 	case KVM_GET_VCPU_MMAP_SIZE:
-		return 2 * PAGE;
+		return 2 * GUEST_PAGE;
 	case KVM_GET_TSC_KHZ:
 		return 2000000;
 	case KVM_GET_SUPPORTED_CPUID:
@@ -106,7 +107,7 @@ WRAP(int, ioctl, int fd, unsigned long request, void *argument)
 	}
 }
 
-STAND_IN(bool, machine_shadows_paging, void)
+STAND_IN(bool, arch_shadows_paging, void)
 {
 	return false;
 }
@@ -117,39 +118,37 @@ WRAP(int, pthread_create, pthread_t *thread, const pthread_attr_t *how, void *(*
 	return fuzz_is_running() ? 0 : real_pthread_create(thread, how, run, argument);
 }
 
-STAND_IN(int, vcpus_prime, struct vm *vm, struct error *error)
+STAND_IN(int, vcpus_prime, struct monitor *monitor, struct error *error)
 {
-	(void)vm, (void)error;
+	(void)monitor, (void)error;
 	return 0;
 }
 
-STAND_IN(int64_t, vcpus_start, struct vm *vm)
+STAND_IN(int64_t, vcpus_start, struct monitor *monitor)
 {
-	vcpus_release(vm, HOLD_BUILDING);
+	vcpus_release(monitor, HOLD_BUILDING);
 	return now_ns();
 }
 
 /* With no process to keep the first checkpoint, all of it is copied at once. */
-STAND_IN(int, origin_create, struct origin *origin, const struct ram *ram, struct error *error)
+STAND_IN(int, snapshot_create, struct snapshot *snapshot, struct vm *vm, const struct page_source *source,
+         struct error *error)
 {
-	static const char zeroes[PAGE];
-	const uint64_t size = ram_size(ram), words = howmany(size / PAGE, 64);
+	(void)source;
+	return real_snapshot_create(snapshot, vm, NULL, error);
+}
 
-	(void)error;
-	origin->socket = -1;
-	origin->copies = ram_map_scratch(size);
-	for (uint64_t at = 0; at < size; at += PAGE)
-		if (memcmp(ram->regions[0].host + at, zeroes, PAGE) != 0)
-			memcpy(origin->copies + at, ram->regions[0].host + at, PAGE);
-	origin->copied = memset(ram_map_scratch(words * sizeof(uint64_t)), 0xff, words * sizeof(uint64_t));
-	return 0;
+STAND_IN(int, page_server_start, const struct ram *ram, struct error *error)
+{
+	(void)ram, (void)error;
+	return new_object();
 }
 
 /* This fails if the monitor has written to a page without logging it. */
-STAND_IN(size_t, origin_restore, const struct origin *origin, struct ram *ram)
+STAND_IN(int, snapshot_restore, struct snapshot *snapshot, struct vm *vm, size_t *pages, struct error *error)
 {
-	size_t changed = real_origin_restore(origin, ram);
+	const int result = real_snapshot_restore(snapshot, vm, pages, error);
 
-	require(memcmp(ram->regions[0].host, origin->copies, ram_size(ram)) == 0);
-	return changed;
+	require(memcmp(vm->ram.regions[0].host, snapshot->copies, ram_size(&vm->ram)) == 0);
+	return result;
 }

@@ -48,21 +48,22 @@ WRAP(int, stat, const char *path, struct stat *file)
 	return real_stat(path, file);
 }
 
-static void save(struct vm *vm)
+static void save(struct monitor *monitor)
 {
 	struct error error;
 
-	if (!vm_is_template(vm))
-		require(virtio_quiesce_all(vm, &error) == 0 && vm_save(vm, &error) == 0);
+	if (!monitor_is_template(monitor))
+		require(virtio_quiesce_all(&monitor->machine, &error) == 0 &&
+		        vm_save(&monitor->vm, &error) == 0);
 	parts_note_fields(PART_STATE);
-	state_save(vm, &run.parts[PART_STATE]);
+	state_save(monitor, &run.parts[PART_STATE]);
 	parts_note_fields(PART_PLAN);
-	plan_save(vm, &run.parts[PART_PLAN]);
+	plan_save(monitor, &run.parts[PART_PLAN]);
 	parts_note_fields(PARTS);
 	archive_bool(&run.parts[PART_HOLES], &(bool){ false });
-	run.layout.size[SECTION_RAM] = ram_size(&vm->ram);
-	disks_writable_sizes(&vm->virtio, &run.layout.size[SECTION_DISK]);
-	run.ram = (const char *)vm->ram.regions[0].host;
+	run.layout.size[SECTION_RAM] = ram_size(&monitor->vm.ram);
+	disks_writable_sizes(&monitor->machine.virtio, &run.layout.size[SECTION_DISK]);
+	run.ram = (const char *)monitor->vm.ram.regions[0].host;
 	run.is_saved = !run.parts[PART_STATE].failed && !run.parts[PART_PLAN].failed;
 }
 
@@ -126,11 +127,12 @@ static void write_stream(int fd)
 	archive_bytes(&first, &run.layout.size[SECTION_RAM], (SECTIONS - SECTION_RAM) * sizeof(uint64_t));
 	parts_edit(PART_HEADER, &first, run.edits);
 	archive_bytes(&first, run.parts[PART_PLAN].bytes, run.parts[PART_PLAN].at);
-	for (uint64_t at = 0; at < RINGS_AND_CHAINS; at += PAGE) {
-		if (is_zero(run.ram + at, PAGE))
+	for (uint64_t at = 0; at < RINGS_AND_CHAINS; at += GUEST_PAGE) {
+		if (is_zero(run.ram + at, GUEST_PAGE))
 			continue;
-		archive_bytes(&ram, &(struct extent){ SECTION_RAM, false, at, PAGE }, sizeof(struct extent));
-		archive_bytes(&ram, (void *)(run.ram + at), PAGE);
+		archive_bytes(&ram, &(struct extent){ SECTION_RAM, false, at, GUEST_PAGE },
+		              sizeof(struct extent));
+		archive_bytes(&ram, (void *)(run.ram + at), GUEST_PAGE);
 	}
 	archive_bool(&state, &(bool){ run.way & PAUSED });
 	archive_bytes(&state, run.parts[PART_STATE].bytes, run.parts[PART_STATE].at);
@@ -167,22 +169,28 @@ static int assemble(void)
 	return shifted;
 }
 
+static void grant(struct device_options *options, const char *flag, const char *value, bool wanted)
+{
+	struct texts *values = &device_option(options, flag)->texts;
+
+	if (wanted)
+		values->items[values->count++] = value;
+}
+
 static void restore(void *unused)
 {
-	static const char *const cards[] = { "mode=user", "mode=tap" };
-	struct grants grants = {
-		.disks = { (const char *[]){ "disk,ro" }, run.way & DISK_BY_FLAG && run.devices & READ_ONLY },
-		.shares = { (const char *[]){ "share" }, !!(run.devices & SHARE) },
-		.networks = { cards + !(run.devices & NAT), !!(run.devices & NAT) + !!(run.devices & TAP) },
-	};
+	struct device_options options = { 0 };
+	struct grants grants = { .options = &options };
 	struct restoring restoring = { .as_template = (run.way & (TEMPLATE | STREAM)) == TEMPLATE };
 	const struct input input = { assemble(), "input", -1 };
 	struct boot_config config;
 	struct error error = { 0 };
 
 	(void)unused;
-	if (run.way & NO_CARDS)
-		grants.networks.count = 0;
+	grant(&options, "disk", "disk,ro", run.way & DISK_BY_FLAG && run.devices & READ_ONLY);
+	grant(&options, "9p", "share", run.devices & SHARE);
+	grant(&options, "network", "mode=user", run.devices & NAT && !(run.way & NO_CARDS));
+	grant(&options, "network", "mode=tap", run.devices & TAP && !(run.way & NO_CARDS));
 	stage_prepare(&config);
 	if (restoring_open(&restoring, &input, -1, &grants, &config.virtio, &error) < 0) {
 		require(*error.text);

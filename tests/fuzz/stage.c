@@ -13,6 +13,7 @@
 #include "devices/virtio/rng.h"
 #include "devices/vsock/vsock.h"
 #include "driver.h"
+#include "keeper/disks.h"
 #include "kvm.h"
 #include "monitor/monitor.h"
 #include "peers.h"
@@ -52,13 +53,13 @@ WRAP(int, poll, struct pollfd *fds, nfds_t count, int timeout_ms)
 }
 
 /* Returns false if it is the event loop's turn. */
-static bool take_step(struct vm *vm, struct feed *input)
+static bool take_step(struct monitor *monitor, struct feed *input)
 {
 	static void (*const by_host[STEPS])(struct feed *) = {
 		[DO_CALL] = peer_call,       [DO_SEND] = peer_send,   [DO_MESSAGE] = peer_send_message,
 		[DO_HANG_UP] = peer_hang_up, [DO_ORDER] = peer_order,
 	};
-	static void (*const by_guest[STEPS])(struct vm *, struct feed *) = {
+	static void (*const by_guest[STEPS])(struct monitor *, struct feed *) = {
 		[DO_OFFER] = driver_offer,     [DO_ACCESS] = driver_access, [DO_REQUEST] = driver_request,
 		[DO_RESTART] = driver_restart, [DO_POKE] = driver_poke,
 	};
@@ -70,18 +71,19 @@ static bool take_step(struct vm *vm, struct feed *input)
 	}
 	if (by_host[step])
 		by_host[step](input);
-	if (by_guest[step] && !vm->control.holds)
-		by_guest[step](vm, input);
+	if (by_guest[step] && !monitor->process.threads.holds)
+		by_guest[step](monitor, input);
 	return step != DO_TURN && step != DO_ORDER && step != DO_MESSAGE && step != DO_REQUEST;
 }
 
-STAND_IN(void, loop_turn, struct vm *vm, int timeout_ms)
+STAND_IN(void, loop_turn, struct loop *loop, int timeout_ms)
 {
+	struct monitor *monitor = container_of(loop, struct monitor, process.loop);
 	struct feed *steps = &now.script.steps;
 
 	(void)timeout_ms;
 	if (now.needs_drivers)
-		driver_start_all(vm);
+		driver_start_all(monitor);
 	now.needs_drivers = false;
 	now.has_started = true;
 	do {
@@ -89,14 +91,14 @@ STAND_IN(void, loop_turn, struct vm *vm, int timeout_ms)
 			*steps = now.repeated;
 		if (now.steps_left-- <= 0)
 			steps->size = 0;
-	} while (steps->size && take_step(vm, steps));
+	} while (steps->size && take_step(monitor, steps));
 	if (!steps->size && --now.turns_left == 0) {
-		if (now.script.last && !vm->ending.at)
-			now.script.last(vm);
+		if (now.script.last && !monitor->process.ending.at)
+			now.script.last(monitor);
 		peers_close();
-		vm_end_by_signal(vm, 0);
+		monitor_end_by_signal(monitor, 0);
 	}
-	real_loop_turn(vm, 0);
+	real_loop_turn(loop, 0);
 }
 
 void stage_prepare(struct boot_config *config)
@@ -105,6 +107,7 @@ void stage_prepare(struct boot_config *config)
 		.name = "vm",
 		.cpus = 2,
 		.ram.size = 2 * MIB,
+		.virtio.open_hidden_folder = home_open,
 		.image = { .kernel = fuzz_file((struct feed){ (const void *)"\xf4", 1 }),
 		           .initrd = -1,
 		           .kernel_path = "kernel" },
@@ -122,6 +125,7 @@ static int add_disks(struct virtio_bus *bus, uint16_t wanted, struct error *erro
 {
 	const char *const specs[] = { wanted & IN_PLACE ? "written" : "disk,cow", "disk,ro" };
 	size_t count = !!(wanted & COW) + !!(wanted & READ_ONLY);
+	struct host_needs needs;
 
 	if (!count)
 		return 0;
@@ -131,8 +135,10 @@ static int add_disks(struct virtio_bus *bus, uint16_t wanted, struct error *erro
 		fuzz_write_file("written", "text", 4);
 		require(truncate("written", MIB) == 0);
 	}
-	return disks_create(bus, specs + !(wanted & COW), count, false, error) < 0 ? -1
-	                                                                           : disks_begin(bus, error);
+	if (disks_create(bus, specs + !(wanted & COW), count, false, error) < 0)
+		return -1;
+	needs = virtio_list_needs(bus);
+	return disks_begin(&needs, error);
 }
 
 static int add_cards(struct virtio_bus *bus, uint16_t wanted, struct error *error)

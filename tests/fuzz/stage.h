@@ -3,6 +3,7 @@
 
 #include "fuzz.h"
 #include "monitor/boot.h"
+#include "monitor/monitor.h"
 
 enum { COW = 1, READ_ONLY = 2, SHARE = 4, NAT = 8, TAP = 16, VSOCK = 32, BALLOON = 64, HVC = 128, RNG = 256 };
 enum { IN_PLACE = 512, FORWARDS = 1024 }; /* the first disk writes to its image; the NAT has a port */
@@ -37,7 +38,7 @@ void stage_add_devices(struct virtio_bus *bus, uint16_t wanted);
 struct script {
 	struct feed steps; /* each is a byte, modulo `kinds`, and its fields */
 	enum step kinds;
-	void (*last)(struct vm *vm); /* called after them, just before the VM is stopped; or NULL */
+	void (*last)(struct monitor *monitor); /* called after them, just before the VM is stopped; or NULL */
 };
 
 noreturn void stage_run(const struct boot_config *config, struct script script);

@@ -5,6 +5,7 @@
 #include "devices/net/flows.h"
 #include "devices/net/mac_mask.h"
 #include "protocol/card_spec.h"
+#include "protocol/network_json.h"
 
 static struct packet parse(struct frame *frame, const uint8_t *bytes, size_t size)
 {

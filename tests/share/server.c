@@ -41,7 +41,9 @@ static void obey(struct session *session, char order, char *bytes, size_t size)
 		session_archive(session, "tag", &archive);
 		parts[1] = (struct iovec){ archive.bytes, archive.at };
 	} else {
-		archive = (struct archive){ .loading = true, .bytes = (uint8_t *)bytes, .size = size };
+		archive = (struct archive){
+			.loading = true, .version = 1, .bytes = (uint8_t *)bytes, .size = size
+		};
 		session_reset(session);
 		session_archive(session, "tag", &archive);
 	}

@@ -1,7 +1,7 @@
 TEST_INPUTS += build/tests/share-server build/tests/share-workload
 
 SHARE_ENGINE := $(filter-out %/share.c %/mount.c,$(wildcard kvmtool/devices/share/*.c)) kvmtool/base/fd.c \
-	kvmtool/base/archive.c kvmtool/devices/virtio/queue.c
+	kvmtool/base/archive.c kvmtool/base/fields.c kvmtool/devices/virtio/queue.c
 
 # Of queue.c it needs only the buffers, so the linker drops the rest with its references to a VM.
 build/tests/share-server: tests/share/server.c $(SHARE_ENGINE) $(wildcard kvmtool/devices/share/*.h) | setup-build

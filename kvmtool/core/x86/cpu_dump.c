@@ -2,8 +2,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "core/x86/cpu.h"
-#include "monitor/monitor.h"
+#include "core/vm.h"
 
 #define CR0_PAGING (UINT64_C(1) << 31)
 #define CR4_FIVE_LEVELS (UINT64_C(1) << 12)
@@ -80,7 +79,7 @@ static void dump_registers(const struct cpu_state *cpu, FILE *to)
 		        (i + 1) % PER_LINE ? "" : "\n");
 }
 
-void cpu_dump(const struct vcpu *vcpu, FILE *to)
+void arch_dump_cpu(const struct vcpu *vcpu, FILE *to)
 {
 	const struct cpu_state *cpu = &vcpu->cpu;
 	uint64_t code = cpu->regs.rip + (cpu->sregs.cs.l ? 0 : cpu->sregs.cs.base);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "core/arch.h"
 #include "core/x86/feature_names.h"
 
 /* What Intel's desktop CPUs have had since Haswell, and enough for 500 GiB of RAM. Older ones have 36. */
@@ -64,7 +65,7 @@ static const struct {
 	},
 };
 
-bool cpu_model_parse(const char *name, enum cpu_model *model)
+bool arch_parse_model(const char *name, enum cpu_model *model)
 {
 	for (*model = 0; *model < ARRAY_SIZE(models); (*model)++)
 		if (!strcasecmp(name, models[*model].name))

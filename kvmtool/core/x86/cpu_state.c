@@ -2,8 +2,8 @@
 #include <sys/ioctl.h>
 
 #include "base/fd.h"
+#include "core/vm.h"
 #include "core/x86/cpu.h"
-#include "monitor/monitor.h"
 
 enum { TSS_BUSY = 2, TSS_32_OR_64_BITS = 8, EFER_LMA = 1 << 10 };
 
@@ -52,20 +52,19 @@ int cpu_save(struct vcpu *vcpu, struct error *error)
 	    KVM(KVM_GET_XCRS, &cpu->xcrs) || KVM(KVM_GET_DEBUGREGS, &cpu->debugregs) ||
 	    KVM(KVM_GET_DEVICE_ATTR, &offset) ||
 	    msr_read(vcpu->fd, MSR_TSC_DEADLINE, &cpu->tsc_deadline, error) ||
-	    KVM(KVM_GET_LAPIC, &cpu->lapic) ||
-	    msr_save(vcpu->fd, &vcpu->vm->machine.msrs, cpu->msrs, error) ||
+	    KVM(KVM_GET_LAPIC, &cpu->lapic) || msr_save(vcpu->fd, &vcpu->vm->arch.msrs, cpu->msrs, error) ||
 	    KVM(KVM_GET_VCPU_EVENTS, &cpu->events))
 		return -1;
-	cpu_suit_task_register(cpu, vcpu->vm->machine.amd);
+	cpu_suit_task_register(cpu, vcpu->vm->arch.amd);
 	return 0;
 }
 
 int cpu_load_model(struct vcpu *vcpu, struct error *error)
 {
-	struct machine_state *machine = &vcpu->vm->machine;
-	struct cpuid_table *table = &machine->cpuid;
+	struct arch_state *arch = &vcpu->vm->arch;
+	struct cpuid_table *table = &arch->cpuid;
 
-	if (machine->host_tsc_khz && ioctl(vcpu->fd, KVM_SET_TSC_KHZ, machine->tsc_khz) < 0)
+	if (arch->host_tsc_khz && ioctl(vcpu->fd, KVM_SET_TSC_KHZ, arch->tsc_khz) < 0)
 		return fail_errno(error, "vCPU %u: KVM_SET_TSC_KHZ", vcpu->index);
 	cpuid_set_apic_id(table, vcpu->index);
 	return KVM(KVM_SET_CPUID2, table);
@@ -90,7 +89,7 @@ static int load(struct vcpu *vcpu, struct cpu_state *cpu, const uint64_t *presen
 	    KVM(KVM_SET_SREGS2, &cpu->sregs) || KVM(KVM_SET_XSAVE, cpu->xsave) ||
 	    KVM(KVM_SET_XCRS, &cpu->xcrs) || KVM(KVM_SET_DEBUGREGS, &cpu->debugregs) ||
 	    KVM(KVM_SET_LAPIC, &cpu->lapic) ||
-	    msr_change(vcpu->fd, &vcpu->vm->machine.msrs, present_msrs, cpu->msrs, error) ||
+	    msr_change(vcpu->fd, &vcpu->vm->arch.msrs, present_msrs, cpu->msrs, error) ||
 	    msr_write(vcpu->fd, MSR_TSC_DEADLINE, cpu->tsc_deadline, error) ||
 	    KVM(KVM_SET_VCPU_EVENTS, &cpu->events))
 		return -1;
@@ -99,7 +98,7 @@ static int load(struct vcpu *vcpu, struct cpu_state *cpu, const uint64_t *presen
 
 int cpu_load(struct vcpu *vcpu, struct error *error)
 {
-	return load(vcpu, &vcpu->cpu, vcpu->vm->machine.msrs.at_reset, error);
+	return load(vcpu, &vcpu->cpu, vcpu->vm->arch.msrs.at_reset, error);
 }
 
 /* Whenever a guest sets its TSC, KVM adds the step to this register. */
@@ -115,9 +114,9 @@ static bool tsc_was_set(const struct msr_set *set, const uint64_t *present, cons
  * Reading the MP state uses up an INIT or SIPI that is pending. KVM flushes the TLB only if a control
  * register changes, and the page tables have been rewound, so CR3 is first given another value.
  */
-int cpu_rewind(struct vcpu *vcpu, struct cpu_state *to, struct error *error)
+int arch_rewind_cpu(struct vcpu *vcpu, struct cpu_state *to, struct error *error)
 {
-	const struct msr_set *set = &vcpu->vm->machine.msrs;
+	const struct msr_set *set = &vcpu->vm->arch.msrs;
 	struct kvm_device_attr offset = tsc_offset(to);
 	struct kvm_sregs2 detour = to->sregs;
 	struct cpu_state *present = &vcpu->cpu;
@@ -138,17 +137,17 @@ int cpu_reload_timer(struct vcpu *vcpu, struct error *error)
 }
 
 /* KVM refuses this while the guest has no kvmclock, and then there is nothing to tell. */
-void cpu_announce_pause(struct vcpu *vcpu)
+void arch_announce_pause(struct vcpu *vcpu)
 {
 	ioctl(vcpu->fd, KVM_KVMCLOCK_CTRL, 0);
 }
 
-int cpu_send_nmi(struct vcpu *vcpu, struct error *error)
+int arch_send_nmi(struct vcpu *vcpu, struct error *error)
 {
 	return KVM(KVM_NMI, NULL);
 }
 
-int cpu_get_request(struct vcpu *vcpu, uint32_t *request, uint32_t *argument)
+int arch_get_request(struct vcpu *vcpu, uint32_t *request, uint32_t *argument)
 {
 	struct kvm_regs regs;
 
@@ -159,17 +158,17 @@ int cpu_get_request(struct vcpu *vcpu, uint32_t *request, uint32_t *argument)
 	return 0;
 }
 
-void cpu_set_saved_answer(struct cpu_state *cpu, int32_t answer)
+void arch_set_saved_answer(struct cpu_state *cpu, int32_t answer)
 {
 	cpu->regs.rax = (uint32_t)answer;
 }
 
-int cpu_set_answer(struct vcpu *vcpu, int32_t answer, struct error *error)
+int arch_set_answer(struct vcpu *vcpu, int32_t answer, struct error *error)
 {
 	struct cpu_state *cpu = &vcpu->cpu;
 
 	if (KVM(KVM_GET_REGS, &cpu->regs) || KVM(KVM_GET_VCPU_EVENTS, &cpu->events))
 		return -1;
-	cpu_set_saved_answer(cpu, answer);
+	arch_set_saved_answer(cpu, answer);
 	return KVM(KVM_SET_REGS, &cpu->regs) || KVM(KVM_SET_VCPU_EVENTS, &cpu->events) ? -1 : 0;
 }

@@ -1,14 +1,12 @@
-#include "core/x86/saved.h"
-
+/* The CPU's share of a saved VM, in a form that another host can load. See docs/saved-state.md. */
 #include <assert.h>
 #include <errno.h>
 #include <string.h>
 
 #include "base/util.h"
+#include "core/x86/cpu.h"
 #include "core/x86/features.h"
 #include "core/x86/tsc.h"
-#include "monitor/monitor.h"
-#include "platform/pc/layout.h"
 
 /* For a struct of KVM's, whose size is then part of the format. */
 #define archive_fixed(archive, field, size)                                                                  \
@@ -28,36 +26,34 @@ static void archive_leaf(struct kvm_cpuid_entry2 *leaf, struct archive *archive)
 	archive_field(archive, leaf->edx);
 }
 
-void machine_archive_model(struct machine_state *machine, uint64_t ram_size, struct archive *archive)
+void arch_archive_model(struct arch_state *arch, uint64_t ram_end, struct archive *archive)
 {
-	const uint64_t end =
-		ram_size > MMIO_HOLE_START ? ram_size + MMIO_HOLE_END - MMIO_HOLE_START : ram_size;
-	struct cpuid_table *table = &machine->cpuid;
+	struct cpuid_table *table = &arch->cpuid;
 	unsigned int bits;
 
-	archive_field(archive, machine->tsc_khz);
-	archive_expect(archive, machine->tsc_khz <= INT32_MAX, "TSC rate");
+	archive_field(archive, arch->tsc_khz);
+	archive_expect(archive, arch->tsc_khz <= INT32_MAX, "TSC rate");
 	archive_field(archive, table->count);
 	if (!archive_expect(archive, table->count <= CPUID_MAX_ENTRIES, "number of CPUID leaves"))
 		return;
 	for (uint32_t i = 0; i < table->count; i++)
 		archive_leaf(&table->entries[i], archive);
 	bits = cpuid_address_bits(table);
-	archive_expect(archive, bits < 64 && !((end - 1) >> bits), "number of address bits");
+	archive_expect(archive, bits < 64 && !((ram_end - 1) >> bits), "number of address bits");
 }
 
-int machine_adopt(struct vm *vm, const struct machine_state *model, struct error *error)
+int arch_adopt_model(struct vm *vm, const struct arch_state *model, struct error *error)
 {
 	struct cpuid_table host;
 
-	vm->machine = *model;
+	vm->arch = *model;
 	if (cpuid_of_host(vm->kvm, vm->vcpu_count, &host, error) < 0)
 		return -1;
-	vm->machine.amd = cpuid_is_amd(&host);
+	vm->arch.amd = cpuid_is_amd(&host);
 	if (features_check(&model->cpuid, &host, error) < 0 || tsc_adopt(vm, error) < 0 ||
 	    cpu_load_model(&vm->vcpus[0], error) < 0)
 		return -1;
-	return msr_probe(vm->kvm, vm->vcpus[0].fd, &vm->machine.msrs, error);
+	return msr_probe(vm->kvm, vm->vcpus[0].fd, &vm->arch.msrs, error);
 }
 
 static void archive_registers(struct cpu_state *cpu, struct archive *archive)
@@ -80,17 +76,12 @@ static void archive_msr(uint32_t *index, uint64_t *value, bool *at_reset, struct
 	archive_bool(archive, at_reset);
 }
 
-/* A fork that the guest has asked for is this host's to make, so the saved guest hears that it failed. */
-static void save_vcpu(const struct vcpu *vcpu, struct msr_set *set, struct archive *archive)
+static void save_cpu(struct cpu_state *cpu, struct msr_set *set, struct archive *archive)
 {
-	struct cpu_state cpu = vcpu->cpu;
-
-	if (vcpu->fork_request.count && !vcpu->fork_request.classic)
-		cpu_set_saved_answer(&cpu, -EIO);
-	archive_registers(&cpu, archive);
+	archive_registers(cpu, archive);
 	archive_field(archive, set->count);
 	for (uint32_t i = 0; i < set->count; i++)
-		archive_msr(&set->index[i], &cpu.msrs[i], &(bool){ cpu.msrs[i] == set->at_reset[i] },
+		archive_msr(&set->index[i], &cpu->msrs[i], &(bool){ cpu->msrs[i] == set->at_reset[i] },
 		            archive);
 }
 
@@ -118,21 +109,20 @@ static void load_vcpu(struct vcpu *vcpu, const struct msr_set *set, struct archi
 	uint32_t count = 0;
 
 	archive_registers(&vcpu->cpu, archive);
-	cpu_suit_task_register(&vcpu->cpu, vcpu->vm->machine.amd);
+	cpu_suit_task_register(&vcpu->cpu, vcpu->vm->arch.amd);
 	memcpy(vcpu->cpu.msrs, set->at_reset, sizeof(vcpu->cpu.msrs));
 	archive_field(archive, count);
 	for (uint32_t i = 0; i < count && !archive->failed; i++)
 		load_msr(set, vcpu->cpu.msrs, archive);
-	vcpu->fork_request = (struct guest_fork){ 0 };
 }
 
-void machine_archive(struct vm *vm, struct archive *archive)
+void arch_archive_state(struct vm *vm, struct archive *archive)
 {
 	tsc_archive(vm, archive);
 	for (unsigned int i = 0; i < vm->vcpu_count; i++) {
 		if (archive->loading)
-			load_vcpu(&vm->vcpus[i], &vm->machine.msrs, archive);
+			load_vcpu(&vm->vcpus[i], &vm->arch.msrs, archive);
 		else
-			save_vcpu(&vm->vcpus[i], &vm->machine.msrs, archive);
+			save_cpu(&vm->vcpus[i].cpu, &vm->arch.msrs, archive);
 	}
 }

@@ -5,9 +5,10 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "devices/disk/disk.h"
 #include "devices/disk/plan.h"
-#include "keeper/keeper.h"
-#include "monitor/monitor.h"
+#include "devices/machine.h"
+#include "devices/virtio/plain.h"
 
 /* They bound the time for which one request holds the VM's lock. */
 enum {
@@ -33,7 +34,7 @@ bool block_is_read_only(const struct block *block)
 	return block->virtio.features & FEATURE(VIRTIO_BLK_F_RO);
 }
 
-static uint8_t status_of(struct vm *vm, struct block *block, int result)
+static uint8_t status_of(struct machine *machine, struct block *block, int result)
 {
 	if (result == 0)
 		return VIRTIO_BLK_S_OK;
@@ -42,8 +43,8 @@ static uint8_t status_of(struct vm *vm, struct block *block, int result)
 
 		error_set_errno(&error, "An I/O error on disk %u", block->index);
 		block->last_error = error.code;
-		console_notice(
-			vm, "%s%s", error.text,
+		machine_notice(
+			machine, "%s%s", error.text,
 			error.code == EFBIG
 				? "; a layer is as long as its disk, so raise the limit on a file's size (ulimit -f), or use a file system that has larger files"
 				: "");
@@ -67,28 +68,28 @@ static struct slice all_of(const struct buffers *buffers)
 	return (struct slice){ buffers->parts, 0, buffers->size };
 }
 
-static void tell_of_memory(struct vm *vm, struct block *block)
+static void tell_of_memory(struct machine *machine, struct block *block)
 {
 	const struct store *store = &block->store;
 
 	if (block->has_told_of_memory || !store->count || !store->layers[store->count - 1]->in_memory)
 		return;
 	block->has_told_of_memory = true;
-	console_notice(vm, "Writes to disk %u now take memory, since %s was removed or cannot be used",
+	machine_notice(machine, "Writes to disk %u now take memory, since %s was removed or cannot be used",
 	               block->index, store->scratch);
 }
 
 /* A driver that cannot ask for a flush counts on each write being durable. */
-static uint8_t finish_change(struct vm *vm, struct block *block, int result)
+static uint8_t finish_change(struct machine *machine, struct block *block, int result)
 {
 	if (result == 0)
-		tell_of_memory(vm, block);
+		tell_of_memory(machine, block);
 	if (result == 0 && !virtio_has_feature(&block->virtio, VIRTIO_BLK_F_FLUSH))
 		result = store_flush(&block->store);
-	return status_of(vm, block, result);
+	return status_of(machine, block, result);
 }
 
-static uint8_t erase(struct vm *vm, struct block *block, struct buffers *data, bool discard)
+static uint8_t erase(struct machine *machine, struct block *block, struct buffers *data, bool discard)
 {
 	struct virtio_blk_discard_write_zeroes range;
 	enum erasure how;
@@ -103,7 +104,7 @@ static uint8_t erase(struct vm *vm, struct block *block, struct buffers *data, b
 		return VIRTIO_BLK_S_IOERR;
 	how = discard ? ERASE_DISCARD : range.flags ? ERASE_ZERO_SPARSE : ERASE_ZERO;
 	return finish_change(
-		vm, block,
+		machine, block,
 		store_erase(&block->store, range.sector * SECTOR, (uint64_t)range.num_sectors * SECTOR, how));
 }
 
@@ -116,7 +117,7 @@ static uint8_t identify(const struct block *block, struct buffers *to)
 	return VIRTIO_BLK_S_OK;
 }
 
-static uint8_t perform(struct vm *vm, struct block *block, struct buffers *from, struct buffers *to)
+static uint8_t perform(struct machine *machine, struct block *block, struct buffers *from, struct buffers *to)
 {
 	bool read_only = block_is_read_only(block);
 	struct virtio_blk_outhdr header;
@@ -127,18 +128,19 @@ static uint8_t perform(struct vm *vm, struct block *block, struct buffers *from,
 	case VIRTIO_BLK_T_IN:
 		if (!can_transfer(block, header.sector, to->size))
 			return VIRTIO_BLK_S_IOERR;
-		return status_of(vm, block, store_read(&block->store, all_of(to), header.sector * SECTOR));
+		return status_of(machine, block,
+		                 store_read(&block->store, all_of(to), header.sector * SECTOR));
 	case VIRTIO_BLK_T_OUT:
 		if (read_only || !can_transfer(block, header.sector, from->size))
 			return VIRTIO_BLK_S_IOERR;
-		return finish_change(vm, block,
+		return finish_change(machine, block,
 		                     store_write(&block->store, all_of(from), header.sector * SECTOR));
 	case VIRTIO_BLK_T_DISCARD:
 	case VIRTIO_BLK_T_WRITE_ZEROES:
 		return read_only ? VIRTIO_BLK_S_IOERR
-		                 : erase(vm, block, from, header.type == VIRTIO_BLK_T_DISCARD);
+		                 : erase(machine, block, from, header.type == VIRTIO_BLK_T_DISCARD);
 	case VIRTIO_BLK_T_FLUSH:
-		return status_of(vm, block, store_flush(&block->store));
+		return status_of(machine, block, store_flush(&block->store));
 	case VIRTIO_BLK_T_GET_ID:
 		return identify(block, to);
 	default:
@@ -146,30 +148,30 @@ static uint8_t perform(struct vm *vm, struct block *block, struct buffers *from,
 	}
 }
 
-static uint32_t serve(struct vm *vm, struct virtio *device, struct chain *chain)
+static uint32_t serve(struct machine *machine, struct virtio *device, struct chain *chain)
 {
 	struct buffers *to = &chain->writable;
 	size_t size = to->size;
 	uint8_t *status;
 
 	if (!size) {
-		virtio_break(vm, device, "a request has no room for its status");
+		virtio_break(machine, device, "a request has no room for its status");
 		return 0;
 	}
 	status = (uint8_t *)to->parts[to->count - 1].iov_base + to->parts[to->count - 1].iov_len - 1;
 	buffers_limit(to, size - 1);
-	*status = perform(vm, block_of(device), &chain->readable, to);
+	*status = perform(machine, block_of(device), &chain->readable, to);
 	return size;
 }
 
-static void block_notify(struct vm *vm, struct virtio *device, unsigned int queue)
+static void block_notify(struct machine *machine, struct virtio *device, unsigned int queue)
 {
-	virtqueue_serve(vm, device, queue, serve);
+	virtqueue_serve(machine, device, queue, serve);
 }
 
-static int block_quiesce(struct vm *vm, struct virtio *device, struct error *error)
+static int block_quiesce(struct machine *machine, struct virtio *device, struct error *error)
 {
-	(void)vm, (void)error;
+	(void)machine, (void)error;
 	store_freeze(&block_of(device)->store);
 	return 0;
 }
@@ -183,9 +185,10 @@ static void block_inherit(struct virtio *device, struct fd_list *keep)
 	store_list_descriptors(&block->store, keep);
 }
 
-static int block_attach(struct vm *vm, struct virtio *device, enum attach_reason reason, struct error *error)
+static int block_attach(struct machine *machine, struct virtio *device, enum attach_reason reason,
+                        struct error *error)
 {
-	(void)vm, (void)reason, (void)error;
+	(void)machine, (void)reason, (void)error;
 	block_of(device)->booted = true;
 	block_of(device)->last_error = 0;
 	changes_stop(&block_of(device)->store.changes);
@@ -203,35 +206,56 @@ static int block_checkpoint(struct virtio *device, struct error *error)
 	return 0;
 }
 
-static int block_rewind(struct vm *vm, struct virtio *device, struct error *error)
+static int block_rewind(struct machine *machine, struct virtio *device, struct error *error)
 {
-	(void)vm, (void)error;
+	(void)machine, (void)error;
 	store_rewind(&block_of(device)->store);
 	return 0;
 }
 
-/* No request is ever in flight, so a disk has no state but its contents. */
-static void block_archive(struct virtio *device, struct archive *archive)
-{
-	(void)device, (void)archive;
-}
-
-static void block_finish(struct vm *vm, struct virtio *device)
+static int block_finish(struct machine *machine, struct virtio *device, struct error *error)
 {
 	struct block *block = block_of(device);
 
-	if (store_close(&block->store) == 0)
-		return;
-	vm->ending.status = EXIT_FATAL;
-	snprintf(vm->ending.reason, sizeof(vm->ending.reason),
-	         REASON_UNMERGED "disk %u lost what the guest had not flushed: %s", block->index,
-	         strerror(errno));
+	(void)machine;
+	if (store_close(&block->store) < 0)
+		return fail(error, "disk %u lost what the guest had not flushed: %s", block->index,
+		            strerror(errno));
+	return 0;
 }
+
+static void block_list_needs(struct virtio *device, struct host_needs *needs)
+{
+	struct store *store = &block_of(device)->store;
+
+	needs->disks[needs->disk_count++] = store;
+	needs->writes_images |= store->image.writer.fd >= 0;
+}
+
+static int block_create_all(struct virtio_bus *bus, const struct device_options *options, struct error *error)
+{
+	const struct texts *specs = &device_option(options, "disk")->texts;
+
+	return disks_create(bus, specs->items, specs->count, !options->has_root, error);
+}
+
+/* A request leaves its queue only once it is done, so a disk has no state but its contents. */
+static const struct field block_fields[] = {
+	SAVED_AS(block, virtio, 1, virtio_fields),
+	NOT_SAVED(config, index, booted, has_told_of_memory, last_error, store),
+};
 
 const struct virtio_type block_type = {
 	.name = "disk",
 	.id = VIRTIO_ID_BLOCK,
 	.queue_count = 1,
+	.flags = { { FLAG_TEXTS,
+	             .flag = { 'd', "disk", "FILE[,ro][,cow][,direct]",
+	                       .help = "a raw image, or a folder as the root; repeatable" },
+	             .restore_value = "FILE,ro", .restore_help = "the next read-only disk; repeatable" } },
+	.fields = block_fields,
+	.create = block_create_all,
+	.list_needs = block_list_needs,
 	.notify = block_notify,
 	.reset = virtio_do_nothing,
 	.quiesce = block_quiesce,
@@ -242,7 +266,7 @@ const struct virtio_type block_type = {
 	.rewind = block_rewind,
 	.save_plan = disk_save_plan,
 	.load_plan = disk_load_plan,
-	.archive = block_archive,
+	.refuse_unused_grants = disks_refuse_unused_grants,
 };
 
 struct block *block_create(struct virtio_bus *bus, struct error *error)

@@ -47,7 +47,7 @@ void disk_save_plan(struct virtio *device, struct archive *archive)
 	archive_plan(archive, &plan);
 }
 
-size_t disks_count_read_only(const struct virtio_bus *bus)
+static size_t disks_count_read_only(const struct virtio_bus *bus)
 {
 	const struct block *block;
 	size_t count = 0;
@@ -123,8 +123,8 @@ static int load(struct virtio_bus *bus, const struct grants *grants, const struc
 	if (!plan->read_only)
 		result = store_open_part(&block->store, grants->disk_file, grants->disk_at[block->index],
 		                         plan->size, error);
-	else if (next < grants->disks.count)
-		result = open_granted(&block->store, plan, grants->disks.items[next], error);
+	else if (next < grants_for(grants, "disk")->count)
+		result = open_granted(&block->store, plan, grants_for(grants, "disk")->items[next], error);
 	else
 		result = open_named(&block->store, plan, error);
 	block_describe(block, plan->read_only);
@@ -139,4 +139,15 @@ void disk_load_plan(struct virtio_bus *bus, const struct grants *grants, struct 
 	archive_plan(archive, &plan);
 	if (!archive->failed && load(bus, grants, &plan, &error) < 0)
 		archive_fail(archive, "%s", error.text);
+}
+
+void disks_refuse_unused_grants(const struct virtio_bus *bus, const struct grants *grants,
+                                struct archive *archive)
+{
+	const struct texts *given = grants_for(grants, "disk");
+	const size_t used = disks_count_read_only(bus);
+
+	if (given->count > used)
+		archive_fail(archive, "the saved VM has no read-only disk for -d %.200s; leave that out",
+		             given->items[used]);
 }

@@ -7,9 +7,11 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "devices/machine.h"
 #include "devices/net/memory.h"
+#include "devices/net/net.h"
 #include "devices/net/plan.h"
-#include "monitor/monitor.h"
+#include "devices/virtio/plain.h"
 
 /* Frames that are moved in one direction before others get the VM's lock. */
 enum { BATCH = 64 };
@@ -31,28 +33,28 @@ static uint8_t *with_header(struct frame *frame)
 	return (uint8_t *)frame + offsetof(struct frame, header);
 }
 
-static void watch_link(struct vm *vm, struct card *card)
+static void watch_link(struct machine *machine, struct card *card)
 {
 	bool has_room = card->incoming && !card->incoming->size;
 
 	if (card->link.fd >= 0)
-		loop_set_events(&vm->loop, &card->link,
+		loop_set_events(machine->loop, &card->link,
 		                (has_room ? POLLIN : 0) | (card->link_full ? POLLOUT : 0));
 }
 
-static void lose_link(struct vm *vm, struct card *card)
+static void lose_link(struct machine *machine, struct card *card)
 {
-	loop_remove(&vm->loop, &card->link);
+	loop_remove(machine->loop, &card->link);
 	card->fence_owed = false;
 	card->fences_out = 0;
 	flows_orphan(&card->flows);
-	card->link_type->lost(vm, card);
-	virtqueue_serve_later(vm, &card->virtio, CARD_RECEIVE);
-	virtqueue_serve_later(vm, &card->virtio, CARD_TRANSMIT);
+	card->link_type->lost(machine, card);
+	virtqueue_serve_later(machine, &card->virtio, CARD_RECEIVE);
+	virtqueue_serve_later(machine, &card->virtio, CARD_TRANSMIT);
 }
 
 /* Leaves the frame's size 0 if what came is not for the guest. Returns false if nothing came. */
-static bool fetch(struct vm *vm, struct card *card, struct frame *frame)
+static bool fetch(struct machine *machine, struct card *card, struct frame *frame)
 {
 	const size_t skipped = card->bare_frames ? HEADER_SIZE : 0;
 	struct packet packet;
@@ -67,7 +69,7 @@ static bool fetch(struct vm *vm, struct card *card, struct frame *frame)
 	frame->header = (struct virtio_net_hdr_v1){ 0 };
 	size = read(card->link.fd, with_header(frame) + skipped, HEADER_SIZE + FRAME_MAX - skipped);
 	if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR))
-		lose_link(vm, card);
+		lose_link(machine, card);
 	if (size <= 0)
 		return false;
 	if (card->fences_out) {
@@ -101,7 +103,7 @@ static bool suit_to_driver(const struct virtio *device, struct virtio_net_hdr_v1
  * Returns false if the frame must wait for more buffers. One that can never fit is dropped. The first buffer
  * is filled last, since the header in it counts them all.
  */
-static bool deliver(struct vm *vm, struct virtio *device, struct frame *frame)
+static bool deliver(struct machine *machine, struct virtio *device, struct frame *frame)
 {
 	const size_t total = HEADER_SIZE + frame->size;
 	const size_t most = virtio_has_feature(device, VIRTIO_NET_F_MRG_RXBUF)
@@ -114,7 +116,7 @@ static bool deliver(struct vm *vm, struct virtio *device, struct frame *frame)
 	struct chain first, next;
 	size_t count = 1, done;
 
-	if (!virtqueue_pop(vm, device, CARD_RECEIVE, &first))
+	if (!virtqueue_pop(machine, device, CARD_RECEIVE, &first))
 		return false;
 	if (!suit_to_driver(device, &frame->header)) {
 		virtqueue_unpop(device, CARD_RECEIVE, 1);
@@ -123,7 +125,7 @@ static bool deliver(struct vm *vm, struct virtio *device, struct frame *frame)
 	used[0].head = first.head;
 	used[0].written = done = MIN(total, first.writable.size);
 	for (; done < total; count++) {
-		if (count >= most || !virtqueue_pop(vm, device, CARD_RECEIVE, &next)) {
+		if (count >= most || !virtqueue_pop(machine, device, CARD_RECEIVE, &next)) {
 			virtqueue_unpop(device, CARD_RECEIVE, count);
 			return count >= most;
 		}
@@ -134,11 +136,11 @@ static bool deliver(struct vm *vm, struct virtio *device, struct frame *frame)
 	frame->header.num_buffers = count;
 	buffers_put(&first.writable, with_header(frame), used[0].written);
 	for (size_t i = 0; i < count; i++)
-		virtqueue_push(vm, device, CARD_RECEIVE, used[i].head, used[i].written);
+		virtqueue_push(machine, device, CARD_RECEIVE, used[i].head, used[i].written);
 	return true;
 }
 
-static void receive(struct vm *vm, struct card *card)
+static void receive(struct machine *machine, struct card *card)
 {
 	unsigned int budget = BATCH;
 
@@ -146,37 +148,37 @@ static void receive(struct vm *vm, struct card *card)
 	    !make_frame(&card->incoming))
 		return;
 	for (struct frame *frame = card->incoming; budget; budget--) {
-		if ((!frame->size && !fetch(vm, card, frame)) ||
-		    (frame->size && !deliver(vm, &card->virtio, frame)))
+		if ((!frame->size && !fetch(machine, card, frame)) ||
+		    (frame->size && !deliver(machine, &card->virtio, frame)))
 			break;
 		frame->size = 0;
 	}
-	virtqueue_publish(vm, &card->virtio, CARD_RECEIVE);
+	virtqueue_publish(machine, &card->virtio, CARD_RECEIVE);
 	if (!budget)
-		virtqueue_serve_later(vm, &card->virtio, CARD_RECEIVE);
+		virtqueue_serve_later(machine, &card->virtio, CARD_RECEIVE);
 }
 
 /* These four return false if the link has no room. A frame that cannot be sent is dropped, as on a wire. */
-static bool send_message(struct vm *vm, struct card *card, const void *bytes, size_t size)
+static bool send_message(struct machine *machine, struct card *card, const void *bytes, size_t size)
 {
 	if (write(card->link.fd, bytes, size) >= 0)
 		return true;
 	if (errno == EAGAIN)
 		return false;
 	if (errno == EPIPE || errno == ECONNRESET)
-		lose_link(vm, card);
+		lose_link(machine, card);
 	return true;
 }
 
-static bool send_frame(struct vm *vm, struct card *card, struct frame *frame)
+static bool send_frame(struct machine *machine, struct card *card, struct frame *frame)
 {
 	const size_t skipped = card->bare_frames ? HEADER_SIZE : 0;
 
 	card->used = true;
-	return send_message(vm, card, with_header(frame) + skipped, HEADER_SIZE + frame->size - skipped);
+	return send_message(machine, card, with_header(frame) + skipped, HEADER_SIZE + frame->size - skipped);
 }
 
-static bool send_chain(struct vm *vm, struct card *card, struct buffers *buffers)
+static bool send_chain(struct machine *machine, struct card *card, struct buffers *buffers)
 {
 	struct packet packet;
 	struct frame *frame;
@@ -187,72 +189,73 @@ static bool send_chain(struct vm *vm, struct card *card, struct buffers *buffers
 	frame = card->outgoing;
 	frame->size = buffers_take(buffers, with_header(frame), buffers->size) - HEADER_SIZE;
 	packet = packet_parse(frame);
-	if (!flows_note_sent(&card->flows, &packet) || !card->link_type->sending(vm, card, &packet) ||
+	if (!flows_note_sent(&card->flows, &packet) || !card->link_type->sending(machine, card, &packet) ||
 	    card->link.fd < 0)
 		return true;
-	return send_frame(vm, card, frame);
+	return send_frame(machine, card, frame);
 }
 
-static bool send_fence(struct vm *vm, struct card *card)
+static bool send_fence(struct machine *machine, struct card *card)
 {
 	struct nat_fence fence;
 
 	if (!card->fence_owed)
 		return true;
 	memcpy(fence.guest_mac, card->checkpoint.guest_mac, ETH_ALEN);
-	card->fence_owed = !send_message(vm, card, &fence, sizeof(fence));
+	card->fence_owed = !send_message(machine, card, &fence, sizeof(fence));
 	return !card->fence_owed;
 }
 
-static void transmit(struct vm *vm, struct card *card)
+static void transmit(struct machine *machine, struct card *card)
 {
 	struct virtio *device = &card->virtio;
 	unsigned int budget = BATCH;
 	struct chain chain;
 
-	card->link_full = !send_fence(vm, card);
+	card->link_full = !send_fence(machine, card);
 	if (card->link_full)
 		return;
-	for (; budget && virtqueue_pop(vm, device, CARD_TRANSMIT, &chain); budget--) {
-		card->link_full = !send_chain(vm, card, &chain.readable);
+	for (; budget && virtqueue_pop(machine, device, CARD_TRANSMIT, &chain); budget--) {
+		card->link_full = !send_chain(machine, card, &chain.readable);
 		if (card->link_full) {
 			virtqueue_unpop(device, CARD_TRANSMIT, 1);
 			break;
 		}
-		virtqueue_push(vm, device, CARD_TRANSMIT, chain.head, 0);
+		virtqueue_push(machine, device, CARD_TRANSMIT, chain.head, 0);
 	}
-	virtqueue_publish(vm, device, CARD_TRANSMIT);
+	virtqueue_publish(machine, device, CARD_TRANSMIT);
 	if (!budget)
-		virtqueue_serve_later(vm, device, CARD_TRANSMIT);
+		virtqueue_serve_later(machine, device, CARD_TRANSMIT);
 	if (flows_owe_reset(&card->flows))
-		receive(vm, card);
+		receive(machine, card);
 }
 
-static void link_ready(struct vm *vm, struct watch *watch)
+static void link_ready(void *context, struct watch *watch)
 {
+	struct machine *machine = context;
 	struct card *card = container_of(watch, struct card, link);
 
 	if (watch->revents != POLLOUT)
-		receive(vm, card);
+		receive(machine, card);
 	if (card->link_full)
-		transmit(vm, card);
-	watch_link(vm, card);
+		transmit(machine, card);
+	watch_link(machine, card);
 }
 
-void card_connect(struct vm *vm, struct card *card, int fd)
+void card_connect(struct machine *machine, struct card *card, int fd)
 {
 	make_frame(&card->incoming);
-	loop_add(&vm->loop, &card->link, fd, link_ready);
+	loop_add(machine->loop, &card->link, fd, link_ready, machine);
 }
 
-void card_fence(struct vm *vm, struct card *card)
+void card_fence(struct machine *machine, struct card *card)
 {
 	card->fences_out += !card->fence_owed;
 	card->fence_owed = true;
-	send_fence(vm, card);
+	send_fence(machine, card);
 }
 
-void card_hang_up(struct vm *vm, struct card *card)
+void card_hang_up(struct machine *machine, struct card *card)
 {
 	bool waiting = card->link.revents & POLLIN || !(card->link.events & POLLIN);
 	struct frame *frame = card->outgoing;
@@ -261,20 +264,20 @@ void card_hang_up(struct vm *vm, struct card *card)
 	while (frame && card->link.fd >= 0 && flows_hang_up(&card->flows, frame)) {
 		struct packet packet = packet_parse(frame);
 
-		if (card->link_type->sending(vm, card, &packet))
-			send_frame(vm, card, frame);
+		if (card->link_type->sending(machine, card, &packet))
+			send_frame(machine, card, frame);
 	}
 	for (int i = 0; waiting && i < WIRE_QUEUE; i++)
 		waiting = read(card->link.fd, discarded, sizeof(discarded)) > 0;
 	card->link.revents = 0;
 }
 
-static void card_notify(struct vm *vm, struct virtio *device, unsigned int queue)
+static void card_notify(struct machine *machine, struct virtio *device, unsigned int queue)
 {
 	struct card *card = (struct card *)device;
 
-	(queue == CARD_RECEIVE ? receive : transmit)(vm, card);
-	watch_link(vm, card);
+	(queue == CARD_RECEIVE ? receive : transmit)(machine, card);
+	watch_link(machine, card);
 }
 
 static void card_inherit(struct virtio *device, struct fd_list *keep)
@@ -289,25 +292,28 @@ static void card_inherit(struct virtio *device, struct fd_list *keep)
 }
 
 /* An idle card's rings are left alone, since a write to them would cost the clone a page fault. */
-static int card_attach(struct vm *vm, struct virtio *device, enum attach_reason reason, struct error *error)
+static int card_attach(struct machine *machine, struct virtio *device, enum attach_reason reason,
+                       struct error *error)
 {
 	struct card *card = (struct card *)device;
 
 	flows_orphan(&card->flows);
 	if (flows_owe_reset(&card->flows))
-		virtqueue_serve_later(vm, device, CARD_RECEIVE);
+		virtqueue_serve_later(machine, device, CARD_RECEIVE);
 	if (card->link_full)
-		virtqueue_serve_later(vm, device, CARD_TRANSMIT);
-	return card->link_type->attach(vm, card, reason, error);
+		virtqueue_serve_later(machine, device, CARD_TRANSMIT);
+	return card->link_type->attach(machine, card, reason, error);
 }
 
-static void card_finish(struct vm *vm, struct virtio *device)
+static int card_finish(struct machine *machine, struct virtio *device, struct error *error)
 {
 	struct card *card = (struct card *)device;
 
+	(void)error;
 	if (card->link.fd >= 0)
-		loop_remove(&vm->loop, &card->link);
+		loop_remove(machine->loop, &card->link);
 	card->link_type->finish(card);
+	return 0;
 }
 
 static int card_checkpoint(struct virtio *device, struct error *error)
@@ -319,26 +325,50 @@ static int card_checkpoint(struct virtio *device, struct error *error)
 	               : 0;
 }
 
-static int card_rewind(struct vm *vm, struct virtio *device, struct error *error)
+static int card_rewind(struct machine *machine, struct virtio *device, struct error *error)
 {
 	struct card *card = (struct card *)device;
 
 	if (card->link.fd >= 0)
-		card->link_type->rewind(vm, card);
+		card->link_type->rewind(machine, card);
 	card->used = false;
 	if (card_recall(card, &card->checkpoint) < 0)
 		return fail_errno(error, "cannot reset the network's connections");
 	device->state.queues[CARD_RECEIVE].backlog |= flows_owe_reset(&card->flows);
 	device->state.queues[CARD_TRANSMIT].backlog |= card->link_full;
 	card->link_full = card->fence_owed;
-	watch_link(vm, card);
+	watch_link(machine, card);
 	return 0;
+}
+
+static void card_list_needs(struct virtio *device, struct host_needs *needs)
+{
+	struct card *card = (struct card *)device;
+
+	needs->cards[device->place] = (struct card_needs){ &card->spec, card->bare_frames };
+}
+
+static int card_create_all(struct virtio_bus *bus, const struct device_options *options, struct error *error)
+{
+	const struct texts *specs = &device_option(options, "network")->texts;
+
+	return networks_create(bus, specs->items, specs->count, !device_option(options, "no-dhcp")->on,
+	                       error);
 }
 
 const struct virtio_type card_type = {
 	.name = "network",
 	.id = VIRTIO_ID_NET,
 	.queue_count = CARD_QUEUES,
+	.flags = { { FLAG_TEXTS,
+	             .flag = { 'n', "network", "KEY=VALUE,...",
+	                       .help = "a card in place of the user-mode one, or mode=none; repeatable" },
+	             .restore_help = "the next card's network; repeatable" },
+	           { FLAG_SWITCH,
+	             .flag = { 0, "no-dhcp", NULL, .help = "do not have the kernel set up the network" } } },
+	.fields = card_fields,
+	.create = card_create_all,
+	.list_needs = card_list_needs,
 	.notify = card_notify,
 	.reset = virtio_do_nothing,
 	.quiesce = virtio_quiesce_nothing,
@@ -349,7 +379,7 @@ const struct virtio_type card_type = {
 	.rewind = card_rewind,
 	.save_plan = card_save_plan,
 	.load_plan = card_load_plan,
-	.archive = card_archive,
+	.refuse_unused_grants = cards_refuse_unused_grants,
 };
 
 void *card_create(struct virtio_bus *bus, const struct card_spec *spec, const struct link_type *link_type,

@@ -12,23 +12,24 @@ struct card;
 /* `inherit`, `attach` and `finish` are as in struct virtio_type. The card itself closes its link. */
 struct link_type {
 	void (*inherit)(struct card *card, struct fd_list *keep);
-	int (*attach)(struct vm *vm, struct card *card, enum attach_reason reason, struct error *error);
+	int (*attach)(struct machine *machine, struct card *card, enum attach_reason reason,
+	              struct error *error);
 	void (*finish)(struct card *card);
 
 	/* Sees each packet that is to be sent, and may change it or connect the link. False drops it. */
-	bool (*sending)(struct vm *vm, struct card *card, const struct packet *packet);
+	bool (*sending)(struct machine *machine, struct card *card, const struct packet *packet);
 	void (*received)(struct card *card, const struct packet *packet);
 
 	/* The other end has gone, and the link is closed. */
-	void (*lost)(struct vm *vm, struct card *card);
+	void (*lost)(struct machine *machine, struct card *card);
 
 	/* At a rewind, if the link is connected: ends all that the guest had to do with the other side. */
-	void (*rewind)(struct vm *vm, struct card *card);
+	void (*rewind)(struct machine *machine, struct card *card);
 };
 
 enum { CARD_RECEIVE, CARD_TRANSMIT, CARD_QUEUES };
 
-/* What a card holds for its guest, in a checkpoint or a saved VM. */
+/* What a card holds for its guest, in a checkpoint. */
 struct card_memory {
 	struct flow_list flows;
 	struct frame *incoming; /* NULL unless one was waiting */
@@ -64,12 +65,12 @@ void *card_create(struct virtio_bus *bus, const struct card_spec *spec, const st
                   size_t size, struct error *error);
 
 /* Takes over a non-blocking descriptor as the link. */
-void card_connect(struct vm *vm, struct card *card, int fd);
+void card_connect(struct machine *machine, struct card *card, int fd);
 
 /* A link's `rewind` ends with one of these. This is for lkvm-nat; see struct nat_fence. */
-void card_fence(struct vm *vm, struct card *card);
+void card_fence(struct machine *machine, struct card *card);
 
 /* And this for a wire. It sends each peer a reset, and drops the frames that are waiting. */
-void card_hang_up(struct vm *vm, struct card *card);
+void card_hang_up(struct machine *machine, struct card *card);
 
 extern const struct virtio_type card_type;

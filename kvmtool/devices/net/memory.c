@@ -46,9 +46,9 @@ static void lack_memory(struct archive *archive)
 	archive_fail(archive, "there is no memory for the network's connections; free some");
 }
 
-static void archive_flow(struct flow_record *flow, struct archive *archive)
+static void archive_connection_id(void *flow, struct archive *archive)
 {
-	struct connection_id *id = &flow->id;
+	struct connection_id *id = &((struct flow_record *)flow)->id;
 
 	archive_field(archive, id->address_size);
 	archive_expect(archive,
@@ -59,24 +59,38 @@ static void archive_flow(struct flow_record *flow, struct archive *archive)
 	archive_field(archive, id->guest.port);
 	archive_field(archive, id->peer.address);
 	archive_field(archive, id->peer.port);
-	archive_field(archive, flow->macs);
-	archive_field(archive, flow->sent);
-	archive_field(archive, flow->acknowledged);
-	archive_field(archive, flow->delivered);
 }
 
-static void archive_flows(struct flow_list *list, struct archive *archive)
+static const struct field flow_record_fields[] = {
+	SAVED_BY(flow_record, id, 1, archive_connection_id),
+	SAVED(flow_record, macs, 1),
+	SAVED(flow_record, sent, 1),
+	SAVED(flow_record, acknowledged, 1),
+	SAVED(flow_record, delivered, 1),
+	NOT_SAVED(),
+};
+
+static void archive_flows(void *whole, struct archive *archive)
 {
-	archive_field(archive, list->count);
-	if (archive_expect(archive, list->count <= FLOWS_MAX, "number of connections") && archive->loading &&
-	    list->count && !(list->records = calloc(list->count, sizeof(*list->records))))
+	struct card *card = whole;
+	struct flow_list list = { 0 };
+
+	if (!archive->loading && flows_list(&card->flows, &list) < 0)
 		lack_memory(archive);
-	for (uint32_t i = 0; list->records && i < list->count; i++)
-		archive_flow(&list->records[i], archive);
+	archive_field(archive, list.count);
+	if (archive_expect(archive, list.count <= FLOWS_MAX, "number of connections") && archive->loading &&
+	    list.count && !(list.records = calloc(list.count, sizeof(*list.records))))
+		lack_memory(archive);
+	for (uint32_t i = 0; list.records && i < list.count; i++)
+		archive_fields(archive, &list.records[i], flow_record_fields);
+	if (archive->loading && !archive->failed && flows_recall(&card->flows, &list) < 0)
+		lack_memory(archive);
+	free(list.records);
 }
 
-static void archive_incoming(struct frame **frame, struct archive *archive)
+static void archive_incoming(void *card, struct archive *archive)
 {
+	struct frame **frame = &((struct card *)card)->incoming;
 	uint32_t size = *frame ? (*frame)->size : 0;
 
 	archive_field(archive, size);
@@ -91,23 +105,24 @@ static void archive_incoming(struct frame **frame, struct archive *archive)
 	archive_bytes(archive, (*frame)->bytes, size);
 }
 
-void card_archive(struct virtio *device, struct archive *archive)
+static void archive_host_mac(void *whole, struct archive *archive)
 {
-	struct card *card = (struct card *)device;
-	struct card_memory memory = { 0 };
+	struct card *card = whole;
 	struct ifreq host_end = { 0 };
 
-	if (!archive->loading && card_remember(card, &memory) < 0)
-		lack_memory(archive);
 	if (card->spec.mode == CARD_TAP && card->link.fd >= 0 &&
 	    ioctl(card->link.fd, SIOCGIFHWADDR, &host_end) == 0)
 		memcpy(card->host_mac, host_end.ifr_hwaddr.sa_data, ETH_ALEN);
 	archive_field(archive, card->host_mac);
-	archive_field(archive, memory.guest_mac);
-	archive_bool(archive, &memory.link_full);
-	archive_incoming(&memory.incoming, archive);
-	archive_flows(&memory.flows, archive);
-	if (archive->loading && !archive->failed && card_recall(card, &memory) < 0)
-		lack_memory(archive);
-	card_memory_clear(&memory);
 }
+
+const struct field card_fields[] = {
+	SAVED_AS(card, virtio, 1, virtio_fields),
+	SAVED_BY(card, host_mac, 1, archive_host_mac),
+	SAVED(card, guest_mac, 1),
+	SAVED(card, link_full, 1),
+	SAVED_BY(card, incoming, 1, archive_incoming),
+	SAVED_BY(card, flows, 1, archive_flows),
+	NOT_SAVED(registers, spec, link_type, bare_frames, link, checkpoint, used, fence_owed, fences_out,
+	          outgoing),
+};

@@ -11,5 +11,5 @@ int card_recall(struct card *card, const struct card_memory *memory);
 
 void card_memory_clear(struct card_memory *memory);
 
-/* The card's `archive` operation. */
-void card_archive(struct virtio *device, struct archive *archive);
+/* The same things, for a saved VM. */
+extern const struct field card_fields[];

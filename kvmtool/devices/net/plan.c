@@ -56,11 +56,14 @@ static bool is_none(const char *text)
 	return card_spec_parse(&spec, text, 0, &(struct error){ 0 }) == 0 && spec.mode == CARD_NONE;
 }
 
-const char *card_grant(const struct grants *grants, size_t number)
+/* Returns the flag for the card with this number, counted from 0, or NULL. `mode=none` is for no card. */
+static const char *card_grant(const struct grants *grants, size_t number)
 {
-	for (size_t i = 0; i < grants->networks.count; i++)
-		if (!is_none(grants->networks.items[i]) && number-- == 0)
-			return grants->networks.items[i];
+	const struct texts *given = grants_for(grants, "network");
+
+	for (size_t i = 0; i < given->count; i++)
+		if (!is_none(given->items[i]) && number-- == 0)
+			return given->items[i];
 	return NULL;
 }
 
@@ -143,27 +146,44 @@ static int load(struct virtio_bus *bus, const struct card_plan *plan, const char
 	return network_add(bus, &spec, error);
 }
 
+static size_t count_cards(const struct virtio_bus *bus)
+{
+	size_t count = 0;
+
+	while (virtio_find(bus, &card_type, count))
+		count++;
+	return count;
+}
+
 void card_load_plan(struct virtio_bus *bus, const struct grants *grants, struct archive *archive)
 {
 	struct card_plan plan = { 0 };
 	struct error error;
 	const char *grant;
-	size_t number = 0;
+	const size_t number = count_cards(bus);
 
 	archive_plan(archive, &plan);
 	if (archive->failed)
 		return;
-	while (virtio_find(bus, &card_type, number))
-		number++;
 	grant = card_grant(grants, number);
 	if (!grant && plan.kind != KIND_CLOSED)
 		archive_fail(archive, "the saved VM had %s, which only a flag can give it; add --network %s",
 		             plan.kind == KIND_TAP ? "a tap" : "a forwarded port or an allow rule",
 		             plan.spec.text);
-	else if (!grant && number < grants->networks.count)
+	else if (!grant && number < grants_for(grants, "network")->count)
 		archive_fail(
 			archive,
 			"the saved VM has a network card, and cannot lose it; to cut it off, give --network deny=0.0.0.0/0");
 	else if (load(bus, &plan, grant, &error) < 0)
 		archive_fail(archive, "%s", error.text);
+}
+
+void cards_refuse_unused_grants(const struct virtio_bus *bus, const struct grants *grants,
+                                struct archive *archive)
+{
+	const char *unused = card_grant(grants, count_cards(bus));
+
+	if (unused)
+		archive_fail(archive, "the saved VM has no card for --network %.200s; leave that out",
+		             unused);
 }

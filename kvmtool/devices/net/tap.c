@@ -11,8 +11,7 @@
 
 #include "base/tap_device.h"
 #include "base/util.h"
-#include "keeper/tap_script.h"
-#include "monitor/monitor.h"
+#include "devices/machine.h"
 
 #define OFFLOADS                                                                                             \
 	(FEATURE(VIRTIO_NET_F_CSUM) | FEATURE(VIRTIO_NET_F_HOST_TSO4) | FEATURE(VIRTIO_NET_F_HOST_TSO6) |    \
@@ -21,7 +20,6 @@
 
 struct tap_card {
 	struct card card;
-	uint32_t place; /* on the bus */
 	char name[IFNAMSIZ];
 	unsigned int offloads; /* as the tap was last told */
 	bool masked;
@@ -46,30 +44,27 @@ static int adopt(struct tap_card *tap, int fd)
 }
 
 /* The socket on which the tap came stays open for as long as a downscript waits on it. */
-static int fetch_tap(struct vm *vm, struct tap_card *tap, struct error *error)
+static int fetch_tap(struct machine *machine, struct tap_card *tap, struct error *error)
 {
-	struct keeper_request message = { .kind = KEEPER_TAP, .device = tap->place };
-	struct keeper_answer answer;
-	int fd;
+	int fd = machine->host->open_tap(machine, tap->card.virtio.place, tap->card.host_mac, &tap->lifeline,
+	                                 error);
 
-	memcpy(message.mac, tap->card.host_mac, ETH_ALEN);
-	tap->lifeline = keeper_ask(vm->member.keeper, &message, error);
-	fd = tap->lifeline < 0 ? -1 : keeper_hear(tap->lifeline, &answer, error);
 	if (fd < 0 || !tap->card.spec.downscript)
 		fd_close(&tap->lifeline);
 	return fd;
 }
 
-static int tap_attach(struct vm *vm, struct card *card, enum attach_reason reason, struct error *error)
+static int tap_attach(struct machine *machine, struct card *card, enum attach_reason reason,
+                      struct error *error)
 {
-	struct tap_status *status = &vm->network.taps[vm->network.tap_count++];
+	struct tap_status *status = &machine->network.taps[machine->network.tap_count++];
 	struct tap_card *tap = (struct tap_card *)card;
-	int fd = fetch_tap(vm, tap, error);
+	int fd = fetch_tap(machine, tap, error);
 
 	if (fd < 0)
 		return -1;
 	tap->masked = reason != ATTACH_BOOT;
-	card_connect(vm, card, fd);
+	card_connect(machine, card, fd);
 	if (adopt(tap, fd) < 0 || (tap->masked && getrandom(tap->mask.bytes + 1, ETH_ALEN - 1, 0) < 0))
 		return fail_errno(error, "cannot set up the tap");
 	copy_text(status->name, tap->name);
@@ -106,11 +101,11 @@ static unsigned int wanted_offloads(const struct virtio *device)
 	       (virtio_has_feature(device, VIRTIO_NET_F_GUEST_TSO6) ? TUN_F_TSO6 : 0);
 }
 
-static bool tap_sending(struct vm *vm, struct card *card, const struct packet *packet)
+static bool tap_sending(struct machine *machine, struct card *card, const struct packet *packet)
 {
 	struct tap_card *tap = (struct tap_card *)card;
 
-	(void)vm;
+	(void)machine;
 	if (tap->offloads != wanted_offloads(&card->virtio)) {
 		tap->offloads = wanted_offloads(&card->virtio);
 		ioctl(card->link.fd, TUNSETOFFLOAD, tap->offloads);
@@ -128,9 +123,9 @@ static void tap_received(struct card *card, const struct packet *packet)
 		mac_mask_received(&tap->mask, packet);
 }
 
-static void tap_lost(struct vm *vm, struct card *card)
+static void tap_lost(struct machine *machine, struct card *card)
 {
-	console_notice(vm, "The network is down: %s was deleted", ((struct tap_card *)card)->name);
+	machine_notice(machine, "The network is down: %s was deleted", ((struct tap_card *)card)->name);
 }
 
 static const struct link_type tap_link = {
@@ -149,7 +144,6 @@ int tap_card_create(struct virtio_bus *bus, const struct card_spec *spec, struct
 
 	if (!tap)
 		return -1;
-	tap->place = bus->count - 1;
 	/* The tap maker finds it in the card's spec. */
 	if (spec->tapif && (tap->card.spec.fd = tap_device_open(spec->tapif, error)) < 0)
 		return -1;

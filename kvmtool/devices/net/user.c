@@ -7,7 +7,7 @@
 
 #include "base/util.h"
 #include "devices/callers.h"
-#include "monitor/monitor.h"
+#include "devices/machine.h"
 
 /* A NAT that keeps failing is tried no more often than this. */
 #define RESTART_NS NS_PER_SECOND
@@ -19,27 +19,22 @@ struct listener {
 
 struct user_card {
 	struct card card;
-	uint32_t place; /* on the bus */
 	int64_t next_start;
 	struct listener listeners[]; /* one for each forward */
 };
 
-static void watch_listeners(struct vm *vm, struct user_card *user, short events)
+static void watch_listeners(struct machine *machine, struct user_card *user, short events)
 {
 	for (size_t i = 0; i < user->card.spec.forward_count; i++)
-		loop_set_events(&vm->loop, &user->listeners[i].watch, events);
+		loop_set_events(machine->loop, &user->listeners[i].watch, events);
 }
 
 /* Returns our end of its link. */
-static int start_nat(const struct vm *vm, const struct user_card *user, struct error *error)
+static int start_nat(struct machine *machine, const struct user_card *user, struct error *error)
 {
-	struct keeper_request message = { .kind = KEEPER_NAT, .device = user->place };
 	const struct card_spec *spec = &user->card.spec;
-	struct keeper_answer answer;
-	int link;
+	int link = machine->host->start_nat(machine, user->card.virtio.place, user->card.guest_mac, error);
 
-	memcpy(message.mac, user->card.guest_mac, ETH_ALEN);
-	link = keeper_fetch(vm->member.keeper, &message, &answer, error);
 	for (size_t i = 0; link >= 0 && i < spec->forward_count; i++) {
 		if (fd_send(link, &spec->forwards[i].guest_port, sizeof(uint16_t),
 		            &user->listeners[i].watch.fd, 1) == 0)
@@ -50,7 +45,7 @@ static int start_nat(const struct vm *vm, const struct user_card *user, struct e
 	return link;
 }
 
-static bool need_nat(struct vm *vm, struct user_card *user)
+static bool need_nat(struct machine *machine, struct user_card *user)
 {
 	struct error error;
 	int socket;
@@ -60,22 +55,23 @@ static bool need_nat(struct vm *vm, struct user_card *user)
 	if (now_ns() < user->next_start)
 		return false;
 	user->next_start = now_ns() + RESTART_NS;
-	socket = start_nat(vm, user, &error);
+	socket = start_nat(machine, user, &error);
 	if (socket < 0) {
-		console_notice(vm, "The network is down: %s", error.text);
+		machine_notice(machine, "The network is down: %s", error.text);
 		return false;
 	}
-	watch_listeners(vm, user, 0);
-	card_connect(vm, &user->card, socket);
+	watch_listeners(machine, user, 0);
+	card_connect(machine, &user->card, socket);
 	return true;
 }
 
 /* Without a NAT the caller is turned away. If even that fails, it waits for the guest to start one. */
-static void caller_waiting(struct vm *vm, struct watch *watch)
+static void caller_waiting(void *context, struct watch *watch)
 {
+	struct machine *machine = context;
 	int caller;
 
-	if (need_nat(vm, container_of(watch, struct listener, watch)->owner))
+	if (need_nat(machine, container_of(watch, struct listener, watch)->owner))
 		return;
 	caller = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC);
 	if (caller < 0 && errno != EAGAIN && errno != ECONNABORTED)
@@ -83,24 +79,22 @@ static void caller_waiting(struct vm *vm, struct watch *watch)
 	fd_close(&caller);
 }
 
-static int user_attach(struct vm *vm, struct card *card, enum attach_reason reason, struct error *error)
+static int user_attach(struct machine *machine, struct card *card, enum attach_reason reason,
+                       struct error *error)
 {
 	struct user_card *user = (struct user_card *)card;
 
 	(void)reason;
 	for (uint32_t i = 0; i < card->spec.forward_count; i++) {
-		const struct keeper_request message = { .kind = KEEPER_FORWARD,
-			                                .device = user->place,
-			                                .index = i };
-		struct keeper_answer answer;
-		int fd = keeper_fetch(vm->member.keeper, &message, &answer, error);
+		uint16_t port;
+		int fd = machine->host->listen_forward(machine, card->virtio.place, i, &port, error);
 
 		if (fd < 0)
 			return -1;
 		user->listeners[i].owner = user;
-		loop_add(&vm->loop, &user->listeners[i].watch, fd, caller_waiting);
-		vm->network.forwards[vm->network.forward_count++] =
-			(struct forward){ answer.port, card->spec.forwards[i].guest_port };
+		loop_add(machine->loop, &user->listeners[i].watch, fd, caller_waiting, machine);
+		machine->network.forwards[machine->network.forward_count++] =
+			(struct forward){ port, card->spec.forwards[i].guest_port };
 	}
 	return 0;
 }
@@ -119,7 +113,7 @@ static void user_finish(struct card *card)
 }
 
 /* The NAT has no IPv6, and what a guest says in it at boot must not start one. */
-static bool user_sending(struct vm *vm, struct card *card, const struct packet *packet)
+static bool user_sending(struct machine *machine, struct card *card, const struct packet *packet)
 {
 	struct user_card *user = (struct user_card *)card;
 
@@ -127,7 +121,7 @@ static bool user_sending(struct vm *vm, struct card *card, const struct packet *
 		return false;
 	if (packet->type == ETHERTYPE_IP && get32(packet->source) == card->spec.guest_ip)
 		memcpy(card->guest_mac, packet->frame->bytes + ETH_ALEN, ETH_ALEN);
-	return need_nat(vm, user);
+	return need_nat(machine, user);
 }
 
 static void user_received(struct card *card, const struct packet *packet)
@@ -135,15 +129,15 @@ static void user_received(struct card *card, const struct packet *packet)
 	(void)card, (void)packet;
 }
 
-static void user_lost(struct vm *vm, struct card *card)
+static void user_lost(struct machine *machine, struct card *card)
 {
-	console_notice(vm, NAT_PROGRAM " has ended, so the guest's connections are reset. "
-	                               "If this keeps happening, see that libslirp is installed.");
-	watch_listeners(vm, (struct user_card *)card, POLLIN);
+	machine_notice(machine, NAT_PROGRAM " has ended, so the guest's connections are reset. "
+	                                    "If this keeps happening, see that libslirp is installed.");
+	watch_listeners(machine, (struct user_card *)card, POLLIN);
 }
 
 /* Clients that wait called the guest that is gone. They go first, or the NAT might accept them afterwards. */
-static void user_rewind(struct vm *vm, struct card *card)
+static void user_rewind(struct machine *machine, struct card *card)
 {
 	const size_t count = card->spec.forward_count;
 	struct pollfd listeners[NETWORK_MAX_FORWARDS];
@@ -157,7 +151,7 @@ static void user_rewind(struct vm *vm, struct card *card)
 		if (listeners[i].revents)
 			callers_turn_away(listeners[i].fd);
 	if (count || card->used)
-		card_fence(vm, card);
+		card_fence(machine, card);
 }
 
 static const struct link_type user_link = {
@@ -177,7 +171,6 @@ int user_card_create(struct virtio_bus *bus, const struct card_spec *spec, struc
 
 	if (!user)
 		return -1;
-	user->place = bus->count - 1;
 	user->card.registers.mtu = NAT_MTU;
 	user->card.virtio.features |=
 		FEATURE(VIRTIO_NET_F_MTU) | FEATURE(VIRTIO_NET_F_CSUM) | FEATURE(VIRTIO_NET_F_GUEST_CSUM);

@@ -95,14 +95,14 @@ static int by_guest_path(const void *a, const void *b)
 }
 
 /* In this order, a folder is mounted before those inside it. */
-static int create_in_order(struct virtio_bus *bus, struct specs specs, struct mount *mounts,
+static int create_in_order(struct virtio_bus *bus, const struct texts *specs, struct mount *mounts,
                            struct error *error)
 {
-	for (size_t i = 0; i < specs.count; i++)
-		if (parse(&mounts[i], specs.items[i], error) < 0)
+	for (size_t i = 0; i < specs->count; i++)
+		if (parse(&mounts[i], specs->items[i], error) < 0)
 			return -1;
-	qsort(mounts, specs.count, sizeof(*mounts), by_guest_path);
-	for (size_t i = 0; i < specs.count; i++) {
+	qsort(mounts, specs->count, sizeof(*mounts), by_guest_path);
+	for (size_t i = 0; i < specs->count; i++) {
 		if (i && !by_guest_path(&mounts[i - 1], &mounts[i]))
 			return fail(error, "two --mount flags name %s in the guest; give each its own path",
 			            mounts[i].guest);
@@ -113,9 +113,9 @@ static int create_in_order(struct virtio_bus *bus, struct specs specs, struct mo
 	return 0;
 }
 
-int mounts_create(struct virtio_bus *bus, struct specs specs, struct error *error)
+int mounts_create(struct virtio_bus *bus, const struct texts *specs, struct error *error)
 {
-	struct mount *mounts = calloc(specs.count + 1, sizeof(*mounts));
+	struct mount *mounts = calloc(specs->count + 1, sizeof(*mounts));
 	const int result = mounts ? create_in_order(bus, specs, mounts, error)
 	                          : fail_errno(error, "cannot read --mount");
 
@@ -128,13 +128,13 @@ bool mount_has_tag(const char *tag)
 	return !strncmp(tag, TAG_PREFIX, strlen(TAG_PREFIX));
 }
 
-int mounts_grant(struct virtio_bus *bus, struct specs specs, const char *tag, const char *old_path,
+int mounts_grant(struct virtio_bus *bus, const struct texts *specs, const char *tag, const char *old_path,
                  struct error *error)
 {
 	struct mount mount;
 
-	for (size_t i = 0; i < specs.count; i++) {
-		if (parse(&mount, specs.items[i], error) < 0)
+	for (size_t i = 0; i < specs->count; i++) {
+		if (parse(&mount, specs->items[i], error) < 0)
 			return -1;
 		if (!strcmp(mount.tag, tag))
 			return add(bus, &mount, error);
@@ -145,16 +145,16 @@ int mounts_grant(struct virtio_bus *bus, struct specs specs, const char *tag, co
 	            old_path, strrchr(tag, '-') + 1);
 }
 
-int mounts_check_granted(const struct virtio_bus *bus, struct specs specs, struct error *error)
+int mounts_check_granted(const struct virtio_bus *bus, const struct texts *specs, struct error *error)
 {
 	struct mount mount;
 
-	for (size_t i = 0; i < specs.count; i++) {
-		if (parse(&mount, specs.items[i], error) < 0)
+	for (size_t i = 0; i < specs->count; i++) {
+		if (parse(&mount, specs->items[i], error) < 0)
 			return -1;
 		if (!share_has_tag(bus, mount.tag))
 			return fail(error, "the saved VM has no folder for --mount %.200s; leave that out",
-			            specs.items[i]);
+			            specs->items[i]);
 	}
 	return 0;
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/fields.h"
 #include "devices/share/requests.h"
 
 /* Nothing that could make or truncate a file. */
@@ -26,14 +27,26 @@ struct job {
 	struct archive *archive;
 };
 
+static void archive_path(void *fid, struct archive *archive)
+{
+	archive_text(archive, ((struct saved_fid *)fid)->path, PATH_MAX);
+}
+
+static const struct field saved_fid_fields[] = {
+	SAVED(saved_fid, number, 1),
+	SAVED(saved_fid, user, 1),
+	SAVED(saved_fid, type, 1),
+	SAVED(saved_fid, place, 1),
+	SAVED(saved_fid, flags, 1),
+	SAVED_BY(saved_fid, path, 1, archive_path),
+	NOT_SAVED(),
+};
+
 static void archive_fid(struct archive *archive, struct saved_fid *fid)
 {
-	archive_field(archive, fid->number);
-	archive_field(archive, fid->user);
-	archive_field(archive, fid->type);
-	archive_field(archive, fid->place);
-	archive_field(archive, fid->flags);
-	archive_text(archive, fid->path, sizeof(fid->path));
+	archive_fields(archive, fid, saved_fid_fields);
+	if (archive->failed)
+		return;
 	archive_expect(archive,
 	               fid->type <= IFTODT(S_IFMT) && fid->place <= OPEN && !(fid->flags & ~KEPT_FLAGS) &&
 	                       (fid->flags & O_ACCMODE) != O_ACCMODE,
@@ -166,20 +179,34 @@ static void load_fid(const struct job *job)
 		             remedy(-result));
 }
 
-void session_archive(struct session *session, const char *tag, struct archive *archive)
+static void archive_fids(void *whole, struct archive *archive)
 {
-	struct job job = { session, tag, archive };
-	uint32_t count = session->fid_count, size = session->message_size;
+	struct session *session = whole;
+	struct job job = { session, session->tag, archive };
+	const uint32_t size = session->message_size;
+	uint32_t count = session->fid_count;
 
-	archive_field(archive, size);
 	archive_field(archive, count);
 	if (!archive_expect(archive,
 	                    size ? size >= SESSION_MIN_MESSAGE && size <= SESSION_MAX_MESSAGE : !count,
 	                    "9P message size"))
 		return;
-	session->message_size = size;
 	if (!archive->loading)
 		twalk_r(session->fids, save_fid, &job);
 	for (uint32_t i = 0; archive->loading && i < count && !archive->failed; i++)
 		load_fid(&job);
+}
+
+/* The tree and the open files are made again from the fids' paths. */
+static const struct field session_fields[] = {
+	SAVED(session, message_size, 1),
+	SAVED_BY(session, fids, 1, archive_fids),
+	NOT_SAVED(tag, tree, read_only, user, group, owners, fid_count, open_fids, open_count, forks,
+	          new_fids, former_fids, former_message_size),
+};
+
+void session_archive(struct session *session, const char *tag, struct archive *archive)
+{
+	session->tag = tag;
+	archive_fields(archive, session, session_fields);
 }

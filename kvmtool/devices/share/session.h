@@ -9,6 +9,7 @@ enum { SESSION_MIN_MESSAGE = 4096, SESSION_MAX_MESSAGE = 1 << 20 };
 
 /* It points into itself, so it cannot be copied. */
 struct session {
+	const char *tag; /* for messages, while it is saved or loaded */
 	struct tree tree;
 	bool read_only;
 	uid_t user; /* the monitor's */

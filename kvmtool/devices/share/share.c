@@ -10,7 +10,7 @@
 #include "base/util.h"
 #include "devices/share/mount.h"
 #include "devices/share/saved.h"
-#include "family/home.h"
+#include "devices/virtio/plain.h"
 
 #define DEFAULT_TAG "kvm_9p"
 
@@ -37,26 +37,26 @@ static struct share *share_of(struct virtio *device)
 	return container_of(device, struct share, virtio);
 }
 
-static uint32_t serve(struct vm *vm, struct virtio *device, struct chain *chain)
+static uint32_t serve(struct machine *machine, struct virtio *device, struct chain *chain)
 {
-	(void)vm;
+	(void)machine;
 	return session_serve(&share_of(device)->session, &chain->readable, &chain->writable);
 }
 
-static void share_notify(struct vm *vm, struct virtio *device, unsigned int queue)
+static void share_notify(struct machine *machine, struct virtio *device, unsigned int queue)
 {
-	virtqueue_serve(vm, device, queue, serve);
+	virtqueue_serve(machine, device, queue, serve);
 }
 
-static void share_reset(struct vm *vm, struct virtio *device)
+static void share_reset(struct machine *machine, struct virtio *device)
 {
-	(void)vm;
+	(void)machine;
 	session_reset(&share_of(device)->session);
 }
 
-static int share_quiesce(struct vm *vm, struct virtio *device, struct error *error)
+static int share_quiesce(struct machine *machine, struct virtio *device, struct error *error)
 {
-	(void)vm, (void)error;
+	(void)machine, (void)error;
 	session_note_fork(&share_of(device)->session);
 	return 0;
 }
@@ -74,9 +74,9 @@ static int share_checkpoint(struct virtio *device, struct error *error)
 	return 0;
 }
 
-static int share_rewind(struct vm *vm, struct virtio *device, struct error *error)
+static int share_rewind(struct machine *machine, struct virtio *device, struct error *error)
 {
-	(void)vm;
+	(void)machine;
 	errno = -session_rewind(&share_of(device)->session);
 	return errno ? fail_errno(error, "cannot rewind a shared folder") : 0;
 }
@@ -91,7 +91,8 @@ bool share_has_tag(const struct virtio_bus *bus, const char *tag)
 	return false;
 }
 
-size_t share_count_unmounted(const struct virtio_bus *bus)
+/* How many there are that --mount did not make. */
+static size_t count_unmounted(const struct virtio_bus *bus)
 {
 	struct virtio *device;
 	size_t count = 0;
@@ -114,9 +115,9 @@ static int check_tag(const struct virtio_bus *bus, const char *tag, struct error
 }
 
 /* The state folder has the sockets, logs and disks of other VMs. */
-static int identify_home(struct stat *file, struct error *error)
+static int identify_home(const struct virtio_bus *bus, struct stat *file, struct error *error)
 {
-	int home = home_open(error), result;
+	int home = bus->open_hidden_folder(error), result;
 
 	if (home < 0)
 		return -1;
@@ -132,7 +133,7 @@ int share_add(struct virtio_bus *bus, const char *path, const char *tag, bool re
 	struct stat home;
 	int result;
 
-	if (check_tag(bus, tag, error) < 0 || identify_home(&home, error) < 0)
+	if (check_tag(bus, tag, error) < 0 || identify_home(bus, &home, error) < 0)
 		return -1;
 	share = virtio_create(bus, &share_type, sizeof(*share), error);
 	if (!share)
@@ -183,11 +184,32 @@ int share_create(struct virtio_bus *bus, const char *spec, struct error *error)
 	               : share_add(bus, folder.path, folder.tag, folder.read_only, error);
 }
 
-const struct session *share_session(const struct virtio_bus *bus, size_t number)
+static int share_create_all(struct virtio_bus *bus, const struct device_options *options, struct error *error)
 {
-	struct virtio *device = virtio_find(bus, &share_type, number);
+	const struct texts *specs = &device_option(options, "9p")->texts;
 
-	return device ? &share_of(device)->session : NULL;
+	for (unsigned int i = 0; i < specs->count; i++)
+		if (share_create(bus, specs->items[i], error) < 0)
+			return -1;
+	return mounts_create(bus, &device_option(options, "mount")->texts, error);
+}
+
+void shares_set_user(const struct virtio_bus *bus, uid_t user, gid_t group)
+{
+	struct virtio *device;
+
+	for (size_t i = 0; (device = virtio_find(bus, &share_type, i)); i++) {
+		share_of(device)->session.user = user;
+		share_of(device)->session.group = group;
+	}
+}
+
+static void share_list_needs(struct virtio *device, struct host_needs *needs)
+{
+	const struct session *session = &share_of(device)->session;
+
+	needs->folders[needs->folder_count++] = (struct folder_needs){ session->tree.fd, session->read_only };
+	needs->writes_folders |= !session->read_only;
 }
 
 static void archive_plan(struct archive *archive, char tag[SHARE_TAG_MAX + 1], bool *read_only,
@@ -224,44 +246,75 @@ static void share_load_plan(struct virtio_bus *bus, const struct grants *grants,
 {
 	char tag[SHARE_TAG_MAX + 1], path[SHOWN_PATH];
 	bool read_only = false;
-	const size_t next = share_count_unmounted(bus);
+	const size_t next = count_unmounted(bus);
 	struct error error;
 
 	archive_plan(archive, tag, &read_only, path);
 	if (archive->failed)
 		return;
 	if (mount_has_tag(tag)) {
-		if (mounts_grant(bus, grants->mounts, tag, path, &error) < 0)
+		if (mounts_grant(bus, grants_for(grants, "mount"), tag, path, &error) < 0)
 			archive_fail(archive, "%s", error.text);
 		return;
 	}
-	if (next >= grants->shares.count)
+	if (next >= grants_for(grants, "9p")->count)
 		archive_fail(
 			archive,
 			"the saved VM had a shared folder, which only a flag can give it; add --9p %s,%s%s",
 			path, tag, read_only ? ",ro" : "");
-	else if (add_granted(bus, grants->shares.items[next], tag, &error) < 0)
+	else if (add_granted(bus, grants_for(grants, "9p")->items[next], tag, &error) < 0)
 		archive_fail(archive, "%s", error.text);
 }
 
-static void share_archive(struct virtio *device, struct archive *archive)
+static void share_refuse_unused_grants(const struct virtio_bus *bus, const struct grants *grants,
+                                       struct archive *archive)
 {
-	session_archive(&share_of(device)->session, share_of(device)->config.tag, archive);
+	const struct texts *given = grants_for(grants, "9p");
+	const size_t used = count_unmounted(bus);
+	struct error error;
+
+	if (given->count > used)
+		archive_fail(archive, "the saved VM has no shared folder for --9p %.200s; leave that out",
+		             given->items[used]);
+	if (mounts_check_granted(bus, grants_for(grants, "mount"), &error) < 0)
+		archive_fail(archive, "%s", error.text);
 }
+
+static void archive_session(void *whole, struct archive *archive)
+{
+	struct share *share = whole;
+
+	session_archive(&share->session, share->config.tag, archive);
+}
+
+static const struct field share_fields[] = {
+	SAVED_AS(share, virtio, 1, virtio_fields),
+	SAVED_BY(share, session, 1, archive_session),
+	NOT_SAVED(config, path),
+};
 
 const struct virtio_type share_type = {
 	.name = "shared folder",
 	.id = VIRTIO_ID_9P,
 	.queue_count = 1,
+	.flags = { { FLAG_TEXTS, .flag = { 0, "9p", "DIR[,TAG][,ro]", .help = "share a folder; repeatable" },
+	             .restore_help = "the next shared folder; repeatable" },
+	           { FLAG_TEXTS,
+	             .flag = { 0, "mount", "HOST:GUEST[:ro|:overlay]",
+	                       .help = "share a folder, and mount it; repeatable" },
+	             .restore_help = "a folder that it had mounted; repeatable" } },
+	.fields = share_fields,
+	.create = share_create_all,
+	.list_needs = share_list_needs,
 	.notify = share_notify,
 	.reset = share_reset,
 	.quiesce = share_quiesce,
 	.inherit = share_inherit,
 	.attach = virtio_attach_nothing,
-	.finish = virtio_do_nothing,
+	.finish = virtio_quiesce_nothing,
 	.checkpoint = share_checkpoint,
 	.rewind = share_rewind,
 	.save_plan = share_save_plan,
 	.load_plan = share_load_plan,
-	.archive = share_archive,
+	.refuse_unused_grants = share_refuse_unused_grants,
 };

@@ -6,8 +6,8 @@
 #include <sys/mman.h>
 
 #include "base/util.h"
+#include "devices/machine.h"
 #include "devices/virtio/plain.h"
-#include "monitor/monitor.h"
 
 #define BALLOON_PAGE (UINT64_C(1) << VIRTIO_BALLOON_PFN_SHIFT)
 
@@ -32,19 +32,19 @@ struct balloon {
 	struct {
 		statistics_answer *answer;
 		void *asker;
-	} askers[SERVER_MAX_CONNECTIONS];
+	} askers[BALLOON_MAX_ASKERS];
 };
 
 /* The guest does not mind what the pages hold afterwards: zeroes, or a template's bytes. */
 static void discard(void *start, size_t size)
 {
-	size_t lead = -(uintptr_t)start % BALLOON_PAGE;
+	const size_t page = host_page(), lead = -(uintptr_t)start % page;
 
 	if (start && size > lead)
-		madvise((char *)start + lead, (size - lead) / BALLOON_PAGE * BALLOON_PAGE, MADV_DONTNEED);
+		madvise((char *)start + lead, (size - lead) / page * page, MADV_DONTNEED);
 }
 
-static uint32_t inflate(struct vm *vm, struct virtio *device, struct chain *chain)
+static uint32_t inflate(struct machine *machine, struct virtio *device, struct chain *chain)
 {
 	uint32_t pages[MAX_PAGES_AT_ONCE];
 	size_t count = buffers_take(&chain->readable, pages, sizeof(pages)) / sizeof(*pages);
@@ -57,42 +57,42 @@ static uint32_t inflate(struct vm *vm, struct virtio *device, struct chain *chai
 			first = MIN(first, pages[i]);
 			end = MAX(end, pages[i] + UINT64_C(1));
 		}
-		discard(ram_to_write(&vm->ram, first * BALLOON_PAGE, (end - first) * BALLOON_PAGE),
+		discard(ram_to_write(&machine->vm->ram, first * BALLOON_PAGE, (end - first) * BALLOON_PAGE),
 		        (end - first) * BALLOON_PAGE);
 	}
 	return 0;
 }
 
-static uint32_t deflate(struct vm *vm, struct virtio *device, struct chain *chain)
+static uint32_t deflate(struct machine *machine, struct virtio *device, struct chain *chain)
 {
-	(void)vm, (void)device, (void)chain;
+	(void)machine, (void)device, (void)chain;
 	return 0;
 }
 
-static uint32_t take_report(struct vm *vm, struct virtio *device, struct chain *chain)
+static uint32_t take_report(struct machine *machine, struct virtio *device, struct chain *chain)
 {
-	(void)vm, (void)device;
+	(void)machine, (void)device;
 	for (size_t i = 0; i < chain->writable.count; i++)
 		discard(chain->writable.parts[i].iov_base, chain->writable.parts[i].iov_len);
 	return 0;
 }
 
-static void answer_askers(struct vm *vm, struct balloon *balloon)
+static void answer_askers(struct machine *machine, struct balloon *balloon)
 {
 	if (!balloon->asker_count)
 		return;
-	loop_remove(&vm->loop, &balloon->timeout);
+	loop_remove(machine->loop, &balloon->timeout);
 	for (size_t i = 0; i < balloon->asker_count; i++)
-		balloon->askers[i].answer(vm, balloon->askers[i].asker, balloon->state.statistics);
+		balloon->askers[i].answer(machine, balloon->askers[i].asker, balloon->state.statistics);
 	balloon->asker_count = 0;
 }
 
-static void take_statistics(struct vm *vm, struct balloon *balloon)
+static void take_statistics(struct machine *machine, struct balloon *balloon)
 {
 	struct virtio_balloon_stat one;
 	struct chain chain;
 
-	if (balloon->state.holding || !virtqueue_pop(vm, &balloon->virtio, STATISTICS_QUEUE, &chain))
+	if (balloon->state.holding || !virtqueue_pop(machine, &balloon->virtio, STATISTICS_QUEUE, &chain))
 		return;
 	memset(balloon->state.statistics, 0xff, sizeof(balloon->state.statistics));
 	buffers_limit(&chain.readable, MAX_STATISTICS * sizeof(one));
@@ -101,25 +101,25 @@ static void take_statistics(struct vm *vm, struct balloon *balloon)
 			balloon->state.statistics[one.tag] = one.val;
 	balloon->state.heard = balloon->state.holding = true;
 	balloon->state.held = chain.head;
-	answer_askers(vm, balloon);
+	answer_askers(machine, balloon);
 }
 
-static void balloon_notify(struct vm *vm, struct virtio *device, unsigned int queue)
+static void balloon_notify(struct machine *machine, struct virtio *device, unsigned int queue)
 {
 	if (queue == STATISTICS_QUEUE && virtio_has_feature(device, VIRTIO_BALLOON_F_STATS_VQ))
-		take_statistics(vm, (struct balloon *)device);
+		take_statistics(machine, (struct balloon *)device);
 	else
-		virtqueue_serve(vm, device, queue,
+		virtqueue_serve(machine, device, queue,
 		                queue == INFLATE_QUEUE   ? inflate
 		                : queue == DEFLATE_QUEUE ? deflate
 		                                         : take_report);
 }
 
-static void balloon_reset(struct vm *vm, struct virtio *device)
+static void balloon_reset(struct machine *machine, struct virtio *device)
 {
 	struct balloon *balloon = (struct balloon *)device;
 
-	answer_askers(vm, balloon);
+	answer_askers(machine, balloon);
 	balloon->state.heard = balloon->state.holding = false;
 	balloon->config.actual = 0;
 }
@@ -140,12 +140,12 @@ static int balloon_checkpoint(struct virtio *device, struct error *error)
 }
 
 /* The guest no longer knows that it was asked. */
-static int balloon_rewind(struct vm *vm, struct virtio *device, struct error *error)
+static int balloon_rewind(struct machine *machine, struct virtio *device, struct error *error)
 {
 	struct balloon *balloon = (struct balloon *)device;
 
 	(void)error;
-	answer_askers(vm, balloon);
+	answer_askers(machine, balloon);
 	balloon->state = balloon->checkpoint;
 	return 0;
 }
@@ -156,34 +156,52 @@ static void balloon_load_plan(struct virtio_bus *bus, const struct grants *grant
 	virtio_load_sole(bus, &balloon_type, balloon_create, archive);
 }
 
-static void balloon_archive(struct virtio *device, struct archive *archive)
-{
-	struct balloon *balloon = (struct balloon *)device;
+static_assert(BALLOON_STATISTICS == 10, "the saved format has ten");
 
-	static_assert(BALLOON_STATISTICS == 10, "the saved format has ten");
-	archive_field(archive, balloon->config.num_pages);
-	archive_field(archive, balloon->config.actual);
-	archive_field(archive, balloon->state.statistics);
-	archive_bool(archive, &balloon->state.heard);
-	archive_bool(archive, &balloon->state.holding);
-	archive_field(archive, balloon->state.held);
+static const struct field balloon_state_fields[] = {
+	SAVED(balloon_state, statistics, 1),
+	SAVED(balloon_state, heard, 1),
+	SAVED(balloon_state, holding, 1),
+	SAVED(balloon_state, held, 1),
+	NOT_SAVED(),
+};
+
+/* The rest of `config` belongs to features that are not offered. */
+static const struct field balloon_fields[] = {
+	SAVED_AS(balloon, virtio, 1, virtio_fields),
+	SAVED(balloon, config.num_pages, 1),
+	SAVED(balloon, config.actual, 1),
+	SAVED_AS(balloon, state, 1, balloon_state_fields),
+	NOT_SAVED(checkpoint, timeout, asker_count, askers),
+};
+
+static int balloon_create_if_wanted(struct virtio_bus *bus, const struct device_options *options,
+                                    struct error *error)
+{
+	return device_option(options, "balloon")->on ? balloon_create(bus, error) : 0;
 }
 
 const struct virtio_type balloon_type = {
 	.name = "balloon",
 	.id = VIRTIO_ID_BALLOON,
 	.queue_count = QUEUES,
+	.flags = { { FLAG_SWITCH,
+	             .flag = { 0, "balloon", NULL,
+	                       .help = "add a balloon, which also returns free pages to the host" } } },
+	.fields = balloon_fields,
+	.create = balloon_create_if_wanted,
+	.list_needs = virtio_need_nothing,
 	.notify = balloon_notify,
 	.reset = balloon_reset,
 	.quiesce = virtio_quiesce_nothing,
 	.inherit = balloon_inherit,
 	.attach = virtio_attach_nothing,
-	.finish = virtio_do_nothing,
+	.finish = virtio_quiesce_nothing,
 	.checkpoint = balloon_checkpoint,
 	.rewind = balloon_rewind,
 	.save_plan = virtio_archive_nothing,
 	.load_plan = balloon_load_plan,
-	.archive = balloon_archive,
+	.refuse_unused_grants = virtio_refuse_nothing,
 };
 
 int balloon_create(struct virtio_bus *bus, struct error *error)
@@ -200,62 +218,53 @@ int balloon_create(struct virtio_bus *bus, struct error *error)
 	return 0;
 }
 
-static struct balloon *find_balloon(const struct vm *vm, struct error *error)
+struct balloon *balloon_find(const struct machine *machine)
 {
-	struct virtio *device = virtio_find(&vm->virtio, &balloon_type, 0);
-
-	if (!device)
-		error_set(error, "'%s' has no balloon; start it with --balloon", vm->member.name);
-	else if (vm_check_runnable(vm, error) == 0)
-		return (struct balloon *)device;
-	return NULL;
+	return (struct balloon *)virtio_find(&machine->virtio, &balloon_type, 0);
 }
 
-int balloon_move(struct vm *vm, int64_t mib, uint32_t *target, uint32_t *actual, struct error *error)
+void balloon_move(struct machine *machine, struct balloon *balloon, int64_t mib, uint32_t *target,
+                  uint32_t *actual)
 {
-	const int64_t per_mib = MIB / BALLOON_PAGE, most = (int64_t)(ram_size(&vm->ram) / MIB);
-	struct balloon *balloon = find_balloon(vm, error);
+	const int64_t per_mib = MIB / BALLOON_PAGE, most = (int64_t)(ram_size(&machine->vm->ram) / MIB);
 
-	if (!balloon)
-		return -1;
 	mib = balloon->config.num_pages / per_mib + MAX(-most, MIN(mib, most));
 	*target = MAX(0, MIN(mib, most));
 	*actual = balloon->config.actual / per_mib;
 	balloon->config.num_pages = *target * per_mib;
-	virtio_config_changed(vm, &balloon->virtio);
-	return 0;
+	virtio_config_changed(machine, &balloon->virtio);
 }
 
-static void give_up_waiting(struct vm *vm, struct watch *watch)
+static void give_up_waiting(void *context, struct watch *watch)
 {
-	answer_askers(vm, container_of(watch, struct balloon, timeout));
+	struct machine *machine = context;
+
+	answer_askers(machine, container_of(watch, struct balloon, timeout));
 }
 
-int balloon_ask_statistics(struct vm *vm, statistics_answer *answer, void *asker, struct error *error)
+int balloon_ask_statistics(struct machine *machine, struct balloon *balloon, bool is_paused,
+                           statistics_answer *answer, void *asker, struct error *error)
 {
-	struct balloon *balloon = find_balloon(vm, error);
-
-	if (!balloon)
-		return -1;
 	if (!balloon->state.heard)
 		return fail(
 			error,
 			"the guest of '%s' has no balloon driver yet; let it boot, or load virtio_balloon",
-			vm->member.name);
-	if (vm->control.holds & HOLD_PAUSED) {
-		answer(vm, asker, balloon->state.statistics);
+			machine->name);
+	if (is_paused) {
+		answer(machine, asker, balloon->state.statistics);
 		return 0;
 	}
-	if (!balloon->asker_count && loop_add_timer(&vm->loop, &balloon->timeout,
-	                                            PATIENCE_SECONDS * NS_PER_SECOND, give_up_waiting) < 0)
+	if (!balloon->asker_count &&
+	    loop_add_timer(machine->loop, &balloon->timeout, PATIENCE_SECONDS * NS_PER_SECOND,
+	                   give_up_waiting, machine) < 0)
 		return fail_errno(error, "cannot time the guest's answer");
 	balloon->askers[balloon->asker_count].answer = answer;
 	balloon->askers[balloon->asker_count++].asker = asker;
 	if (balloon->state.holding) {
 		balloon->state.holding = false;
-		virtqueue_push(vm, &balloon->virtio, STATISTICS_QUEUE, balloon->state.held, 0);
-		virtqueue_publish(vm, &balloon->virtio, STATISTICS_QUEUE);
-		take_statistics(vm, balloon);
+		virtqueue_push(machine, &balloon->virtio, STATISTICS_QUEUE, balloon->state.held, 0);
+		virtqueue_publish(machine, &balloon->virtio, STATISTICS_QUEUE);
+		take_statistics(machine, balloon);
 	}
 	return 0;
 }

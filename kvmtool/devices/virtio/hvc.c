@@ -4,8 +4,9 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "devices/machine.h"
+#include "devices/uart.h"
 #include "devices/virtio/plain.h"
-#include "monitor/monitor.h"
 
 enum { RECEIVE_QUEUE, TRANSMIT_QUEUE, QUEUES };
 
@@ -19,69 +20,71 @@ struct hvc {
 	uint8_t input[UART_INPUT_SIZE];
 };
 
-static void settle(struct vm *vm, struct watch *timer)
+static void settle(void *context, struct watch *timer)
 {
+	struct machine *machine = context;
 	struct hvc *hvc = container_of(timer, struct hvc, timer);
 
 	if (timer->fd >= 0)
-		loop_remove(&vm->loop, timer);
+		loop_remove(machine->loop, timer);
 	hvc->settled = true;
-	virtqueue_serve_later(vm, &hvc->virtio, RECEIVE_QUEUE);
+	virtqueue_serve_later(machine, &hvc->virtio, RECEIVE_QUEUE);
 }
 
 /*
  * Linux discards what comes while its driver starts, and does not say when that is over. So input waits until
  * the guest has written something, or has had some seconds to.
  */
-static void await_settling(struct vm *vm, struct hvc *hvc)
+static void await_settling(struct machine *machine, struct hvc *hvc)
 {
 	if (!hvc->input_count || !virtio_is_driven(&hvc->virtio) || hvc->timer.fd >= 0)
 		return;
-	if (loop_add_timer(&vm->loop, &hvc->timer, SETTLE_SECONDS * NS_PER_SECOND, settle) < 0)
-		settle(vm, &hvc->timer);
+	if (loop_add_timer(machine->loop, &hvc->timer, SETTLE_SECONDS * NS_PER_SECOND, settle, machine) < 0)
+		settle(machine, &hvc->timer);
 }
 
-static void deliver_input(struct vm *vm, struct hvc *hvc)
+static void deliver_input(struct machine *machine, struct hvc *hvc)
 {
 	struct chain chain;
 
 	if (!hvc->settled) {
-		await_settling(vm, hvc);
+		await_settling(machine, hvc);
 		return;
 	}
 	for (int budget = VIRTQUEUE_MAX_SIZE;
-	     budget && hvc->input_count && virtqueue_pop(vm, &hvc->virtio, RECEIVE_QUEUE, &chain); budget--) {
+	     budget && hvc->input_count && virtqueue_pop(machine, &hvc->virtio, RECEIVE_QUEUE, &chain);
+	     budget--) {
 		size_t count = buffers_put(&chain.writable, hvc->input, hvc->input_count);
 
 		hvc->input_count -= count;
 		memmove(hvc->input, hvc->input + count, hvc->input_count);
-		virtqueue_push(vm, &hvc->virtio, RECEIVE_QUEUE, chain.head, count);
+		virtqueue_push(machine, &hvc->virtio, RECEIVE_QUEUE, chain.head, count);
 	}
-	virtqueue_publish(vm, &hvc->virtio, RECEIVE_QUEUE);
+	virtqueue_publish(machine, &hvc->virtio, RECEIVE_QUEUE);
 	if (!hvc->input_count)
-		console_input_drained(vm);
+		machine->host->input_drained(machine);
 }
 
-/* The log could not show more than it holds. */
-static uint32_t transmit(struct vm *vm, struct virtio *device, struct chain *chain)
+/* Only the end of a flood is passed on, since the log would keep no more. */
+static uint32_t transmit(struct machine *machine, struct virtio *device, struct chain *chain)
 {
 	struct hvc *hvc = (struct hvc *)device;
 	struct buffers *output = &chain->readable;
 
 	if (!hvc->settled)
-		settle(vm, &hvc->timer);
-	buffers_skip(output, output->size - MIN(output->size, LOG_CAPACITY));
+		settle(machine, &hvc->timer);
+	buffers_skip(output, output->size - MIN(output->size, HVC_MAX_OUTPUT));
 	for (size_t i = 0; i < output->count; i++)
-		console_output(vm, 0, output->parts[i].iov_base, output->parts[i].iov_len);
+		machine->host->output(machine, 0, output->parts[i].iov_base, output->parts[i].iov_len);
 	return 0;
 }
 
-static void hvc_notify(struct vm *vm, struct virtio *device, unsigned int queue)
+static void hvc_notify(struct machine *machine, struct virtio *device, unsigned int queue)
 {
 	if (queue == TRANSMIT_QUEUE)
-		virtqueue_serve(vm, device, queue, transmit);
+		virtqueue_serve(machine, device, queue, transmit);
 	else
-		deliver_input(vm, (struct hvc *)device);
+		deliver_input(machine, (struct hvc *)device);
 }
 
 /* Waiting input was meant for the source. */
@@ -103,16 +106,16 @@ static int hvc_checkpoint(struct virtio *device, struct error *error)
 	return 0;
 }
 
-static int hvc_rewind(struct vm *vm, struct virtio *device, struct error *error)
+static int hvc_rewind(struct machine *machine, struct virtio *device, struct error *error)
 {
 	struct hvc *hvc = (struct hvc *)device;
 
 	(void)error;
 	if (hvc->timer.fd >= 0)
-		loop_remove(&vm->loop, &hvc->timer);
+		loop_remove(machine->loop, &hvc->timer);
 	hvc->settled = hvc->settled_at_checkpoint;
 	hvc->input_count = 0;
-	console_input_drained(vm);
+	machine->host->input_drained(machine);
 	return 0;
 }
 
@@ -122,26 +125,37 @@ static void hvc_load_plan(struct virtio_bus *bus, const struct grants *grants, s
 	virtio_load_sole(bus, &hvc_type, hvc_create, archive);
 }
 
-static void hvc_archive(struct virtio *device, struct archive *archive)
+static const struct field hvc_fields[] = {
+	SAVED_AS(hvc, virtio, 1, virtio_fields),
+	SAVED(hvc, settled, 1),
+	NOT_SAVED(settled_at_checkpoint, timer, input_count, input),
+};
+
+static int hvc_create_if_wanted(struct virtio_bus *bus, const struct device_options *options,
+                                struct error *error)
 {
-	archive_bool(archive, &((struct hvc *)device)->settled);
+	return !strcmp(device_option(options, "console")->text ?: "", "virtio") ? hvc_create(bus, error) : 0;
 }
 
 const struct virtio_type hvc_type = {
 	.name = "console",
 	.id = VIRTIO_ID_CONSOLE,
 	.queue_count = QUEUES,
+	.flags = { { FLAG_TEXT, .flag = { 0, "console", "KIND", .help = "serial (default) or virtio" } } },
+	.fields = hvc_fields,
+	.create = hvc_create_if_wanted,
+	.list_needs = virtio_need_nothing,
 	.notify = hvc_notify,
 	.reset = virtio_do_nothing,
 	.quiesce = virtio_quiesce_nothing,
 	.inherit = hvc_inherit,
 	.attach = virtio_attach_nothing,
-	.finish = virtio_do_nothing,
+	.finish = virtio_quiesce_nothing,
 	.checkpoint = hvc_checkpoint,
 	.rewind = hvc_rewind,
 	.save_plan = virtio_archive_nothing,
 	.load_plan = hvc_load_plan,
-	.archive = hvc_archive,
+	.refuse_unused_grants = virtio_refuse_nothing,
 };
 
 int hvc_create(struct virtio_bus *bus, struct error *error)
@@ -154,9 +168,9 @@ int hvc_create(struct virtio_bus *bus, struct error *error)
 	return 0;
 }
 
-struct hvc *hvc_find(const struct vm *vm)
+struct hvc *hvc_find(const struct machine *machine)
 {
-	return (struct hvc *)virtio_find(&vm->virtio, &hvc_type, 0);
+	return (struct hvc *)virtio_find(&machine->virtio, &hvc_type, 0);
 }
 
 size_t hvc_room(const struct hvc *hvc)
@@ -164,9 +178,9 @@ size_t hvc_room(const struct hvc *hvc)
 	return sizeof(hvc->input) - hvc->input_count;
 }
 
-void hvc_receive(struct vm *vm, struct hvc *hvc, const uint8_t *bytes, size_t count)
+void hvc_receive(struct machine *machine, struct hvc *hvc, const uint8_t *bytes, size_t count)
 {
 	memcpy(hvc->input + hvc->input_count, bytes, count);
 	hvc->input_count += count;
-	deliver_input(vm, hvc);
+	deliver_input(machine, hvc);
 }

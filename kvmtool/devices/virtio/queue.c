@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "monitor/monitor.h"
+#include "devices/machine.h"
 
 /* Each ring is 16-bit flags and index, its entries, and a 16-bit index at which the other side wants word. */
 enum { RING_FLAGS, RING_INDEX, RING_ENTRIES };
@@ -18,21 +18,22 @@ struct rings {
 	_Atomic uint16_t *available, *used;
 };
 
-static bool map_rings(struct vm *vm, struct virtio *device, const struct virtqueue *queue,
+static bool map_rings(struct machine *machine, struct virtio *device, const struct virtqueue *queue,
                       struct rings *rings)
 {
 	if (!virtio_is_driven(device) || !queue->enabled)
 		return false;
 	*rings = (struct rings){
-		ram_at(&vm->ram, queue->descriptors, queue->size * sizeof(struct vring_desc)),
-		ram_at(&vm->ram, queue->available, (RING_ENTRIES + queue->size + 1) * sizeof(uint16_t)),
-		ram_to_write(&vm->ram, queue->used,
+		ram_at(&machine->vm->ram, queue->descriptors, queue->size * sizeof(struct vring_desc)),
+		ram_at(&machine->vm->ram, queue->available,
+		       (RING_ENTRIES + queue->size + 1) * sizeof(uint16_t)),
+		ram_to_write(&machine->vm->ram, queue->used,
 		             (RING_ENTRIES + queue->size * USED_ENTRY_WORDS + 1) * sizeof(uint16_t)),
 	};
 	if (rings->descriptors && rings->available && rings->used &&
 	    queue->available % VRING_AVAIL_ALIGN_SIZE == 0 && queue->used % VRING_USED_ALIGN_SIZE == 0)
 		return true;
-	virtio_break(vm, device, "a ring is misaligned or outside RAM");
+	virtio_break(machine, device, "a ring is misaligned or outside RAM");
 	return false;
 }
 
@@ -102,20 +103,20 @@ static uint16_t count_waiting(const struct virtio *device, const struct virtqueu
 	return rings->available[RING_INDEX] - queue->next_available;
 }
 
-bool virtqueue_pop(struct vm *vm, struct virtio *device, unsigned int index, struct chain *chain)
+bool virtqueue_pop(struct machine *machine, struct virtio *device, unsigned int index, struct chain *chain)
 {
 	struct virtqueue *queue = &device->state.queues[index];
 	const char *problem = "more chains are on offer than the ring holds";
 	struct rings rings;
 	uint16_t waiting;
 
-	if (!map_rings(vm, device, queue, &rings) || !(waiting = count_waiting(device, queue, &rings)))
+	if (!map_rings(machine, device, queue, &rings) || !(waiting = count_waiting(device, queue, &rings)))
 		return false;
 	chain->head = rings.available[RING_ENTRIES + queue->next_available % queue->size];
 	if (waiting <= queue->size)
-		problem = walk(&vm->ram, rings.descriptors, queue->size, chain);
+		problem = walk(&machine->vm->ram, rings.descriptors, queue->size, chain);
 	if (problem)
-		virtio_break(vm, device, problem);
+		virtio_break(machine, device, problem);
 	else
 		queue->next_available++;
 	return !problem;
@@ -126,25 +127,26 @@ void virtqueue_unpop(struct virtio *device, unsigned int index, unsigned int cou
 	device->state.queues[index].next_available -= count;
 }
 
-void virtqueue_push(struct vm *vm, struct virtio *device, unsigned int index, uint16_t head, uint32_t written)
+void virtqueue_push(struct machine *machine, struct virtio *device, unsigned int index, uint16_t head,
+                    uint32_t written)
 {
 	struct virtqueue *queue = &device->state.queues[index];
 	const struct vring_used_elem entry = { head, written };
 	struct rings rings;
 
-	if (map_rings(vm, device, queue, &rings))
+	if (map_rings(machine, device, queue, &rings))
 		memcpy((void *)&rings
 		               .used[RING_ENTRIES + queue->next_used++ % queue->size * USED_ENTRY_WORDS],
 		       &entry, sizeof(entry));
 }
 
-void virtqueue_publish(struct vm *vm, struct virtio *device, unsigned int index)
+void virtqueue_publish(struct machine *machine, struct virtio *device, unsigned int index)
 {
 	struct virtqueue *queue = &device->state.queues[index];
 	uint16_t before = queue->published;
 	struct rings rings;
 
-	if (before == queue->next_used || !map_rings(vm, device, queue, &rings))
+	if (before == queue->next_used || !map_rings(machine, device, queue, &rings))
 		return;
 	rings.used[RING_INDEX] = queue->published = queue->next_used;
 	if (virtio_has_feature(device, VIRTIO_RING_F_EVENT_IDX)
@@ -152,29 +154,29 @@ void virtqueue_publish(struct vm *vm, struct virtio *device, unsigned int index)
 	            : rings.available[RING_FLAGS] & VRING_AVAIL_F_NO_INTERRUPT)
 		return;
 	device->state.interrupt_status |= INTERRUPT_QUEUE;
-	pci_interrupt(vm, &device->pci, queue->vector);
+	pci_interrupt(machine, &device->pci, queue->vector);
 }
 
-void virtqueue_serve_later(struct vm *vm, struct virtio *device, unsigned int index)
+void virtqueue_serve_later(struct machine *machine, struct virtio *device, unsigned int index)
 {
 	device->state.queues[index].backlog = true;
-	loop_wake(&vm->loop);
+	loop_wake(machine->loop);
 }
 
-void virtqueue_serve(struct vm *vm, struct virtio *device, unsigned int index,
-                     uint32_t (*serve)(struct vm *, struct virtio *, struct chain *))
+void virtqueue_serve(struct machine *machine, struct virtio *device, unsigned int index,
+                     uint32_t (*serve)(struct machine *, struct virtio *, struct chain *))
 {
 	int64_t deadline = now_ns() + SERVE_NS;
 	struct chain chain;
 	bool late = false;
 
-	while (!late && virtqueue_pop(vm, device, index, &chain)) {
-		virtqueue_push(vm, device, index, chain.head, serve(vm, device, &chain));
+	while (!late && virtqueue_pop(machine, device, index, &chain)) {
+		virtqueue_push(machine, device, index, chain.head, serve(machine, device, &chain));
 		late = now_ns() > deadline;
 	}
-	virtqueue_publish(vm, device, index);
+	virtqueue_publish(machine, device, index);
 	if (late)
-		virtqueue_serve_later(vm, device, index);
+		virtqueue_serve_later(machine, device, index);
 }
 
 /* Copies to `to` or from `from`, whichever is given. */

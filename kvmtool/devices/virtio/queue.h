@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <sys/uio.h>
 
-struct vm;
+struct machine;
 struct virtio;
 
 enum { VIRTQUEUE_MAX_SIZE = 256, CHAIN_MAX_BUFFERS = 1024 };
@@ -34,25 +34,25 @@ struct chain {
  * Takes the next chain. Returns false if there is none, or no driver; a malformed one breaks the device.
  * The driver notifies of new chains only after this has found the queue empty.
  */
-bool virtqueue_pop(struct vm *vm, struct virtio *device, unsigned int queue, struct chain *chain);
+bool virtqueue_pop(struct machine *machine, struct virtio *device, unsigned int queue, struct chain *chain);
 
 /* Puts back the last `count` chains that were taken and not pushed. */
 void virtqueue_unpop(struct virtio *device, unsigned int queue, unsigned int count);
 
 /* Finishes a chain. The driver sees it only after virtqueue_publish(), which interrupts it if it wants. */
-void virtqueue_push(struct vm *vm, struct virtio *device, unsigned int queue, uint16_t head,
+void virtqueue_push(struct machine *machine, struct virtio *device, unsigned int queue, uint16_t head,
                     uint32_t written);
-void virtqueue_publish(struct vm *vm, struct virtio *device, unsigned int queue);
+void virtqueue_publish(struct machine *machine, struct virtio *device, unsigned int queue);
 
 /* Has the event loop call the device's `notify` after its turn. */
-void virtqueue_serve_later(struct vm *vm, struct virtio *device, unsigned int queue);
+void virtqueue_serve_later(struct machine *machine, struct virtio *device, unsigned int queue);
 
 /*
  * Answers what is waiting with `serve`, which returns the bytes written. It stops after 20 ms, so
  * that a guest cannot keep the VM's lock, and leaves the rest for later.
  */
-void virtqueue_serve(struct vm *vm, struct virtio *device, unsigned int queue,
-                     uint32_t (*serve)(struct vm *, struct virtio *, struct chain *));
+void virtqueue_serve(struct machine *machine, struct virtio *device, unsigned int queue,
+                     uint32_t (*serve)(struct machine *, struct virtio *, struct chain *));
 
 /* These three move past the bytes at the front, and return how many there were: at most `size`. */
 size_t buffers_take(struct buffers *buffers, void *to, size_t size);

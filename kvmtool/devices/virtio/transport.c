@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "devices/machine.h"
 
 enum { VENDOR = 0x1af4, FIRST_DEVICE_ID = 0x1040 };
 enum { CLASS_STORAGE = 0x018000, CLASS_ETHERNET = 0x020000, CLASS_OTHER = 0xff0000 };
@@ -45,7 +46,7 @@ static void describe(struct virtio *device, uint8_t type, uint8_t bar, uint32_t 
 }
 
 /* Notifications go to a port, because KVM must decode the instruction behind an access to memory. */
-void transport_init(struct virtio *device, unsigned int slot)
+void transport_init(const struct machine *machine, struct virtio *device)
 {
 	uint16_t id = device->type->id;
 	struct pci_identity identity = { VENDOR, FIRST_DEVICE_ID + id,
@@ -53,7 +54,7 @@ void transport_init(struct virtio *device, unsigned int slot)
 		                         : id == VIRTIO_ID_NET ? CLASS_ETHERNET
 		                                               : CLASS_OTHER };
 
-	pci_function_init(&device->pci, slot, &identity);
+	pci_function_init(&device->pci, machine->board, device->place + 1, &identity);
 	describe(device, VIRTIO_PCI_CAP_COMMON_CFG, PCI_MEMORY_BAR, COMMON_AT,
 	         sizeof(struct virtio_pci_common_cfg));
 	describe(device, VIRTIO_PCI_CAP_ISR_CFG, PCI_MEMORY_BAR, ISR_AT, 1);
@@ -130,29 +131,29 @@ uint64_t transport_read(struct virtio *device, uint64_t offset, unsigned int siz
 	return causes;
 }
 
-void transport_notify(struct vm *vm, struct virtio *device, uint64_t queue)
+void transport_notify(struct machine *machine, struct virtio *device, uint64_t queue)
 {
 	if (queue < device->type->queue_count && virtio_is_driven(device) &&
 	    device->state.queues[queue].enabled)
-		device->type->notify(vm, device, queue);
+		device->type->notify(machine, device, queue);
 }
 
 /* A driver may fill its queues, and notify, before it says that it is ready. */
-static void set_status(struct vm *vm, struct virtio *device, uint8_t status)
+static void set_status(struct machine *machine, struct virtio *device, uint8_t status)
 {
 	struct virtio_state *state = &device->state;
 	bool was_driven = virtio_is_driven(device);
 
 	if (!status) {
 		reset_state(state);
-		device->type->reset(vm, device);
+		device->type->reset(machine, device);
 		return;
 	}
 	if (state->features & ~offered_features(device) || !virtio_has_feature(device, VIRTIO_F_VERSION_1))
 		status &= ~VIRTIO_CONFIG_S_FEATURES_OK;
 	state->status |= status;
 	for (unsigned int queue = 0; !was_driven && queue < device->type->queue_count; queue++)
-		transport_notify(vm, device, queue);
+		transport_notify(machine, device, queue);
 }
 
 static uint16_t checked_vector(uint32_t vector)
@@ -182,7 +183,7 @@ static void write_queue(struct virtqueue *queue, uint64_t offset, uint32_t value
 		set_half(rings[(offset - VIRTIO_PCI_COMMON_Q_DESCLO) / 8], offset / 4 % 2, value);
 }
 
-static void write_common(struct vm *vm, struct virtio *device, uint64_t offset, uint32_t value)
+static void write_common(struct machine *machine, struct virtio *device, uint64_t offset, uint32_t value)
 {
 	struct virtio_state *state = &device->state;
 
@@ -201,7 +202,7 @@ static void write_common(struct vm *vm, struct virtio *device, uint64_t offset, 
 		state->config_vector = checked_vector(value);
 		break;
 	case VIRTIO_PCI_COMMON_STATUS:
-		set_status(vm, device, value);
+		set_status(machine, device, value);
 		break;
 	case VIRTIO_PCI_COMMON_Q_SELECT:
 		state->queue_select = value;
@@ -212,12 +213,13 @@ static void write_common(struct vm *vm, struct virtio *device, uint64_t offset, 
 	}
 }
 
-void transport_write(struct vm *vm, struct virtio *device, uint64_t offset, unsigned int size, uint64_t value)
+void transport_write(struct machine *machine, struct virtio *device, uint64_t offset, unsigned int size,
+                     uint64_t value)
 {
 	if (offset < ISR_AT) {
-		write_common(vm, device, offset - COMMON_AT, value);
+		write_common(machine, device, offset - COMMON_AT, value);
 		if (size == sizeof(value))
-			write_common(vm, device, offset - COMMON_AT + sizeof(uint32_t), half(value, 1));
+			write_common(machine, device, offset - COMMON_AT + sizeof(uint32_t), half(value, 1));
 	} else if (offset >= CONFIG_AT + device->writable_start &&
 	           offset + size <= CONFIG_AT + device->writable_end) {
 		memcpy((char *)device->config + offset - CONFIG_AT, &value, size);
@@ -230,40 +232,69 @@ static void archive_vector(uint16_t *vector, struct archive *archive)
 	archive_expect(archive, *vector == checked_vector(*vector), "interrupt vector");
 }
 
-/* A ring's place is checked each time that it is used. */
-static void archive_queue(struct virtqueue *queue, struct archive *archive)
+static void archive_queue_size(void *whole, struct archive *archive)
 {
-	archive_field(archive, queue->descriptors);
-	archive_field(archive, queue->available);
-	archive_field(archive, queue->used);
+	struct virtqueue *queue = whole;
+
 	archive_field(archive, queue->size);
 	archive_expect(archive, is_queue_size(queue->size), "queue size");
-	archive_vector(&queue->vector, archive);
-	archive_field(archive, queue->next_available);
-	archive_field(archive, queue->next_used);
-	archive_field(archive, queue->published);
-	archive_bool(archive, &queue->enabled);
-	archive_bool(archive, &queue->backlog);
 }
 
-void transport_archive(struct virtio *device, struct archive *archive)
+static void archive_queue_vector(void *queue, struct archive *archive)
 {
-	struct virtio_state *state = &device->state;
+	archive_vector(&((struct virtqueue *)queue)->vector, archive);
+}
 
-	pci_function_archive(&device->pci, archive);
-	archive_field(archive, state->features);
-	archive_field(archive, state->device_feature_select);
-	archive_field(archive, state->driver_feature_select);
-	archive_vector(&state->config_vector, archive);
-	archive_field(archive, state->queue_select);
-	archive_field(archive, state->status);
-	archive_field(archive, state->generation);
-	archive_field(archive, state->interrupt_status);
+/* A ring's place is checked each time that it is used. */
+static const struct field virtqueue_fields[] = {
+	SAVED(virtqueue, descriptors, 1),
+	SAVED(virtqueue, available, 1),
+	SAVED(virtqueue, used, 1),
+	SAVED_BY(virtqueue, size, 1, archive_queue_size),
+	SAVED_BY(virtqueue, vector, 1, archive_queue_vector),
+	SAVED(virtqueue, next_available, 1),
+	SAVED(virtqueue, next_used, 1),
+	SAVED(virtqueue, published, 1),
+	SAVED(virtqueue, enabled, 1),
+	SAVED(virtqueue, backlog, 1),
+	NOT_SAVED(),
+};
+
+static void archive_config_vector(void *state, struct archive *archive)
+{
+	archive_vector(&((struct virtio_state *)state)->config_vector, archive);
+}
+
+/* The queues come last, so the features can be checked here too. */
+static void archive_queues(void *whole, struct archive *archive)
+{
+	struct virtio_state *state = whole;
+	const struct virtio *device = container_of(state, struct virtio, state);
+
 	for (unsigned int queue = 0; queue < device->type->queue_count; queue++)
-		archive_queue(&state->queues[queue], archive);
+		archive_fields(archive, &state->queues[queue], virtqueue_fields);
 	if (state->status & VIRTIO_CONFIG_S_FEATURES_OK && state->features & ~offered_features(device))
 		archive_fail(archive,
 		             "the guest uses features of its %s device that this one lacks (%#" PRIx64
 		             "); give it one like the one that it had",
 		             device->type->name, state->features & ~offered_features(device));
 }
+
+static const struct field virtio_state_fields[] = {
+	SAVED(virtio_state, features, 1),
+	SAVED(virtio_state, device_feature_select, 1),
+	SAVED(virtio_state, driver_feature_select, 1),
+	SAVED_BY(virtio_state, config_vector, 1, archive_config_vector),
+	SAVED(virtio_state, queue_select, 1),
+	SAVED(virtio_state, status, 1),
+	SAVED(virtio_state, generation, 1),
+	SAVED(virtio_state, interrupt_status, 1),
+	SAVED_BY(virtio_state, queues, 1, archive_queues),
+	NOT_SAVED(),
+};
+
+const struct field virtio_fields[] = {
+	SAVED_AS(virtio, pci, 1, pci_function_fields),
+	SAVED_AS(virtio, state, 1, virtio_state_fields),
+	NOT_SAVED(type, place, features, config, config_size, writable_start, writable_end, checkpoint),
+};

@@ -1,5 +1,6 @@
 #include "devices/virtio/virtio.h"
 
+#include <assert.h>
 #include <linux/virtio_config.h>
 #include <linux/virtio_pci.h>
 #include <stdarg.h>
@@ -7,8 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "devices/machine.h"
 #include "devices/virtio/transport.h"
-#include "monitor/monitor.h"
+
+static_assert((int)VIRTIO_MAX_DEVICES < (int)PCI_SLOTS, "each has a slot, after the host bridge's");
 
 struct virtio_checkpoint {
 	struct pci_function pci;
@@ -30,6 +33,7 @@ void *virtio_create(struct virtio_bus *bus, const struct virtio_type *type, size
 		return NULL;
 	}
 	device->type = type;
+	device->place = bus->count;
 	return bus->devices[bus->count++] = device;
 }
 
@@ -66,44 +70,44 @@ bool virtio_has_feature(const struct virtio *device, unsigned int bit)
 	return device->state.features & FEATURE(bit);
 }
 
-void virtio_config_changed(struct vm *vm, struct virtio *device)
+void virtio_config_changed(struct machine *machine, struct virtio *device)
 {
 	device->state.generation++;
 	device->state.interrupt_status |= VIRTIO_PCI_ISR_CONFIG;
-	pci_interrupt(vm, &device->pci, device->state.config_vector);
+	pci_interrupt(machine, &device->pci, device->state.config_vector);
 }
 
-void virtio_break(struct vm *vm, struct virtio *device, const char *why)
+void virtio_break(struct machine *machine, struct virtio *device, const char *why)
 {
 	if (device->state.status & VIRTIO_CONFIG_S_NEEDS_RESET)
 		return;
-	console_notice(vm, "The guest broke its %s device: %s", device->type->name, why);
+	machine_notice(machine, "The guest broke its %s device: %s", device->type->name, why);
 	device->state.status |= VIRTIO_CONFIG_S_NEEDS_RESET;
-	virtio_config_changed(vm, device);
+	virtio_config_changed(machine, device);
 }
 
-bool virtio_serve_backlog(struct vm *vm)
+bool virtio_serve_backlog(struct machine *machine)
 {
 	bool found = false;
 
-	for (size_t i = 0; i < vm->virtio.count; i++) {
-		struct virtio *device = vm->virtio.devices[i];
+	for (size_t i = 0; i < machine->virtio.count; i++) {
+		struct virtio *device = machine->virtio.devices[i];
 
 		for (unsigned int queue = 0; queue < device->type->queue_count; queue++) {
 			if (!device->state.queues[queue].backlog)
 				continue;
 			device->state.queues[queue].backlog = false;
-			transport_notify(vm, device, queue);
+			transport_notify(machine, device, queue);
 			found = true;
 		}
 	}
 	return found;
 }
 
-int virtio_quiesce_all(struct vm *vm, struct error *error)
+int virtio_quiesce_all(struct machine *machine, struct error *error)
 {
-	for (size_t i = 0; i < vm->virtio.count; i++)
-		if (vm->virtio.devices[i]->type->quiesce(vm, vm->virtio.devices[i], error) < 0)
+	for (size_t i = 0; i < machine->virtio.count; i++)
+		if (machine->virtio.devices[i]->type->quiesce(machine, machine->virtio.devices[i], error) < 0)
 			return -1;
 	return 0;
 }
@@ -114,18 +118,25 @@ void virtio_inherit_all(const struct virtio_bus *bus, struct fd_list *keep)
 		bus->devices[i]->type->inherit(bus->devices[i], keep);
 }
 
-int virtio_attach_all(struct vm *vm, enum attach_reason reason, struct error *error)
+int virtio_attach(struct machine *machine, struct virtio *device, enum attach_reason reason,
+                  struct error *error)
 {
-	for (size_t i = 0; i < vm->virtio.count; i++) {
-		struct virtio *device = vm->virtio.devices[i];
+	if (reason != ATTACH_RESET)
+		return device->type->attach(machine, device, reason, error);
+	device->pci = device->checkpoint->pci;
+	device->state = device->checkpoint->state;
+	if (device->config)
+		memcpy(device->config, device->checkpoint->config, device->config_size);
+	return device->type->rewind(machine, device, error);
+}
 
-		if (reason == ATTACH_BOOT)
-			transport_init(device, i + 1);
-		if (device->type->attach(vm, device, reason, error) < 0)
-			return -1;
-	}
-	virtio_serve_backlog(vm);
-	return 0;
+struct host_needs virtio_list_needs(const struct virtio_bus *bus)
+{
+	struct host_needs needs = { 0 };
+
+	for (size_t i = 0; i < bus->count; i++)
+		bus->devices[i]->type->list_needs(bus->devices[i], &needs);
+	return needs;
 }
 
 int virtio_checkpoint_all(const struct virtio_bus *bus, struct error *error)
@@ -146,47 +157,12 @@ int virtio_checkpoint_all(const struct virtio_bus *bus, struct error *error)
 	return 0;
 }
 
-int virtio_rewind_all(struct vm *vm, struct error *error)
+int virtio_finish_all(struct machine *machine, struct error *error)
 {
-	for (size_t i = 0; i < vm->virtio.count; i++) {
-		struct virtio *device = vm->virtio.devices[i];
+	int result = 0;
 
-		device->pci = device->checkpoint->pci;
-		device->state = device->checkpoint->state;
-		if (device->config)
-			memcpy(device->config, device->checkpoint->config, device->config_size);
-		if (device->type->rewind(vm, device, error) < 0)
-			return -1;
-	}
-	virtio_serve_backlog(vm);
-	return 0;
-}
-
-void virtio_finish_all(struct vm *vm)
-{
-	for (size_t i = 0; i < vm->virtio.count; i++)
-		vm->virtio.devices[i]->type->finish(vm, vm->virtio.devices[i]);
-}
-
-void virtio_do_nothing(struct vm *vm, struct virtio *device)
-{
-	(void)vm, (void)device;
-}
-
-int virtio_quiesce_nothing(struct vm *vm, struct virtio *device, struct error *error)
-{
-	(void)vm, (void)device, (void)error;
-	return 0;
-}
-
-void virtio_inherit_nothing(struct virtio *device, struct fd_list *keep)
-{
-	(void)device, (void)keep;
-}
-
-int virtio_attach_nothing(struct vm *vm, struct virtio *device, enum attach_reason reason,
-                          struct error *error)
-{
-	(void)vm, (void)device, (void)reason, (void)error;
-	return 0;
+	for (size_t i = 0; i < machine->virtio.count; i++)
+		result |=
+			machine->virtio.devices[i]->type->finish(machine, machine->virtio.devices[i], error);
+	return result;
 }

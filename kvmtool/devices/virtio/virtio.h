@@ -7,30 +7,41 @@
 #include "base/archive.h"
 #include "base/fd.h"
 #include "devices/device.h"
-#include "devices/grants.h"
+#include "devices/flags.h"
 #include "devices/pci.h"
 #include "devices/virtio/queue.h"
 
-enum { VIRTIO_MAX_DEVICES = PCI_SLOTS - 1, VIRTIO_MAX_QUEUES = PCI_MAX_VECTORS - 1 };
+enum { VIRTIO_MAX_DEVICES = DEVICES_MAX, VIRTIO_MAX_QUEUES = PCI_MAX_VECTORS - 1 };
 
 struct virtio_bus;
 
 #define FEATURE(bit) (UINT64_C(1) << (bit))
 
-/* Every operation is mandatory. A device with nothing to do names one of the functions further down. */
+/*
+ * All that the monitor knows of a kind of device; devices/registry.c lists them. Every operation is
+ * mandatory, and a device with nothing to do names one from devices/virtio/plain.h.
+ */
 struct virtio_type {
 	const char *name;
 	uint16_t id; /* a VIRTIO_ID_ value */
 	uint16_t queue_count;
 
+	struct device_flag flags[DEVICE_MAX_FLAGS];
+	/* The table for the device's own struct. `attach` follows a load, as in a clone. */
+	const struct field *fields;
+
+	/* Adds as many devices as the flags ask for, perhaps none, and opens their files. */
+	int (*create)(struct virtio_bus *bus, const struct device_options *options, struct error *error);
+	void (*list_needs)(struct virtio *device, struct host_needs *needs);
+
 	/* The driver has added to a queue. This runs on a vCPU's thread. */
-	void (*notify)(struct vm *vm, struct virtio *device, unsigned int queue);
+	void (*notify)(struct machine *machine, struct virtio *device, unsigned int queue);
 
 	/* The driver has reset the device, whose queues are gone by now. */
-	void (*reset)(struct vm *vm, struct virtio *device);
+	void (*reset)(struct machine *machine, struct virtio *device);
 
 	/* In a source, with its vCPUs parked, just before it forks. A template has no need of it. */
-	int (*quiesce)(struct vm *vm, struct virtio *device, struct error *error);
+	int (*quiesce)(struct machine *machine, struct virtio *device, struct error *error);
 
 	/*
 	 * In a child, just after fork(2). Lists the descriptors to keep, and forgets all others and their
@@ -43,11 +54,12 @@ struct virtio_type {
 	 * its name. To keep this off the start path a lone clone's vCPUs are running already, but none of
 	 * their exits is served until it returns.
 	 */
-	int (*attach)(struct vm *vm, struct virtio *device, enum attach_reason reason, struct error *error);
+	int (*attach)(struct machine *machine, struct virtio *device, enum attach_reason reason,
+	              struct error *error);
 
 	/* The VM has ended in good order, and those who wait for it have not been told yet. Not for a
-	 * template. */
-	void (*finish)(struct vm *vm, struct virtio *device);
+	 * template. It fails if writes were lost. */
+	int (*finish)(struct machine *machine, struct virtio *device, struct error *error);
 
 	/*
 	 * Remembers the device's own state, in place of the last. It runs in a resettable clone between
@@ -59,14 +71,15 @@ struct virtio_type {
 	 * Goes back to that state, and resets the connections that it had, as in a clone. RAM, the vCPUs,
 	 * `pci`, `state` and `config` are back by now. It is on a fuzzer's hot path. A failure ends the VM.
 	 */
-	int (*rewind)(struct vm *vm, struct virtio *device, struct error *error);
+	int (*rewind)(struct machine *machine, struct virtio *device, struct error *error);
 
 	/* Saves what the device is made of, and makes one like it from that. See monitor/saved/state.h. */
 	void (*save_plan)(struct virtio *device, struct archive *archive);
 	void (*load_plan)(struct virtio_bus *bus, const struct grants *grants, struct archive *archive);
 
-	/* Saves or loads its own state. `attach` follows a load, as in a clone. */
-	void (*archive)(struct virtio *device, struct archive *archive);
+	/* After all plans are loaded: fails if one of its flags has made no device. */
+	void (*refuse_unused_grants)(const struct virtio_bus *bus, const struct grants *grants,
+	                             struct archive *archive);
 };
 
 /* What the driver has set up. */
@@ -80,6 +93,7 @@ struct virtio_state {
 
 struct virtio {
 	const struct virtio_type *type;
+	uint32_t place; /* on the bus */
 
 	/* The device sets these before boot. */
 	uint64_t features; /* its own; the transport adds VERSION_1, EVENT_IDX and INDIRECT_DESC */
@@ -95,6 +109,8 @@ struct virtio {
 struct virtio_bus {
 	struct virtio *devices[VIRTIO_MAX_DEVICES];
 	size_t count;
+	/* Opens the folder that no guest may see, for a share to avoid. */
+	int (*open_hidden_folder)(struct error *error);
 
 	/* For the kernel's command line, unless --nodefaults is given. What is cut off would not fit there.
 	 */
@@ -111,24 +127,24 @@ struct virtio *virtio_find(const struct virtio_bus *bus, const struct virtio_typ
 /* Whether a driver has finished setting the device up, and has not broken it since. */
 bool virtio_is_driven(const struct virtio *device);
 bool virtio_has_feature(const struct virtio *device, unsigned int bit);
-void virtio_config_changed(struct vm *vm, struct virtio *device);
+void virtio_config_changed(struct machine *machine, struct virtio *device);
 
 /* For a driver that breaks the rules. The device ignores its queues until it is reset. */
-void virtio_break(struct vm *vm, struct virtio *device, const char *why);
+void virtio_break(struct machine *machine, struct virtio *device, const char *why);
 
 /* Called after each turn of the event loop. Returns whether there was any. */
-bool virtio_serve_backlog(struct vm *vm);
+bool virtio_serve_backlog(struct machine *machine);
+
+/* Calls `attach`, or for a reset puts back the checkpoint and calls `rewind`. */
+int virtio_attach(struct machine *machine, struct virtio *device, enum attach_reason reason,
+                  struct error *error);
 
 /* Each calls that operation of every device. */
-int virtio_quiesce_all(struct vm *vm, struct error *error);
+struct host_needs virtio_list_needs(const struct virtio_bus *bus);
+int virtio_quiesce_all(struct machine *machine, struct error *error);
 void virtio_inherit_all(const struct virtio_bus *bus, struct fd_list *keep);
-int virtio_attach_all(struct vm *vm, enum attach_reason reason, struct error *error);
 int virtio_checkpoint_all(const struct virtio_bus *bus, struct error *error);
-int virtio_rewind_all(struct vm *vm, struct error *error);
-void virtio_finish_all(struct vm *vm);
+int virtio_finish_all(struct machine *machine, struct error *error);
 
-void virtio_do_nothing(struct vm *vm, struct virtio *device);
-int virtio_quiesce_nothing(struct vm *vm, struct virtio *device, struct error *error);
-void virtio_inherit_nothing(struct virtio *device, struct fd_list *keep);
-int virtio_attach_nothing(struct vm *vm, struct virtio *device, enum attach_reason reason,
-                          struct error *error);
+/* The table for a struct virtio, which each device's own table starts with. */
+extern const struct field virtio_fields[];

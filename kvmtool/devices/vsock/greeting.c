@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "monitor/monitor.h"
+#include "devices/machine.h"
 #include "protocol/fork_port_abi.h"
 
 #define VERB "CONNECT "
@@ -24,20 +24,20 @@ static bool parse(const char *line, uint32_t *port)
 	return number <= UINT32_MAX && (!strcmp(end, "\n") || !strcmp(end, "\r\n"));
 }
 
-static void call_guest(struct vm *vm, struct stream *stream)
+static void call_guest(struct machine *machine, struct stream *stream)
 {
 	struct vsock *vsock = stream->vsock;
 	uint32_t port;
 
 	do
-		port = caller_port(vm->devices.fork_port.generation, vsock->calls++);
+		port = caller_port(machine->generation, vsock->calls++);
 	while (stream_find(vsock, port, stream->guest_port));
 	stream->host_port = port;
 	stream->state = STREAM_CALLING;
 	stream->owed = VIRTIO_VSOCK_OP_REQUEST;
 }
 
-void greeting_read(struct vm *vm, struct stream *stream)
+void greeting_read(struct machine *machine, struct stream *stream)
 {
 	char *rest = stream->greeting + stream->greeting_size;
 	size_t room = sizeof(stream->greeting) - 1 - stream->greeting_size;
@@ -57,7 +57,7 @@ void greeting_read(struct vm *vm, struct stream *stream)
 	if (!end && (size_t)size < room)
 		return;
 	if (parse(stream->greeting, &stream->guest_port) && virtio_is_driven(&stream->vsock->virtio))
-		call_guest(vm, stream);
+		call_guest(machine, stream);
 	else
 		stream_close(stream, false);
 }

@@ -4,7 +4,7 @@
 #include "devices/vsock/stream.h"
 
 /* Reads no further than the line's end. Once it is whole, the connection is calling the guest, or closed. */
-void greeting_read(struct vm *vm, struct stream *stream);
+void greeting_read(struct machine *machine, struct stream *stream);
 
 /* Returns false if the client has gone. */
 bool greeting_answer(const struct stream *stream);

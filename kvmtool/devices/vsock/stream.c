@@ -3,13 +3,14 @@
 #include <stdlib.h>
 
 #include "base/util.h"
+#include "devices/machine.h"
 #include "devices/vsock/greeting.h"
 #include "devices/vsock/to_guest.h"
 #include "devices/vsock/to_host.h"
-#include "monitor/monitor.h"
 
-static void take_events(struct vm *vm, struct watch *watch)
+static void take_events(void *context, struct watch *watch)
 {
+	struct machine *machine = context;
 	struct stream *stream = container_of(watch, struct stream, watch);
 	struct vsock *vsock = stream->vsock;
 
@@ -21,16 +22,16 @@ static void take_events(struct vm *vm, struct watch *watch)
 		stream->host_shut |= VIRTIO_VSOCK_SHUTDOWN_RCV;
 	if (stream->state == STREAM_CALLING && stream->host_shut)
 		stream_close(stream, true);
-	stream_advance(vm, stream);
-	virtqueue_publish(vm, &vsock->virtio, VSOCK_RECEIVE);
+	stream_advance(machine, stream);
+	virtqueue_publish(machine, &vsock->virtio, VSOCK_RECEIVE);
 }
 
-bool stream_check_room(struct vm *vm, struct vsock *vsock)
+bool stream_check_room(struct machine *machine, struct vsock *vsock)
 {
 	if (vsock->socket_count < VSOCK_MAX_SOCKETS)
 		return true;
 	if (!vsock->has_been_full)
-		console_notice(vm, "A vsock connection was refused: a VM can have %d; close some",
+		machine_notice(machine, "A vsock connection was refused: a VM can have %d; close some",
 		               VSOCK_MAX_SOCKETS);
 	vsock->has_been_full = true;
 	return false;
@@ -48,9 +49,9 @@ struct stream *stream_add(struct vsock *vsock, enum stream_state state)
 	return stream;
 }
 
-struct stream *stream_create(struct vm *vm, struct vsock *vsock, int fd, enum stream_state state)
+struct stream *stream_create(struct machine *machine, struct vsock *vsock, int fd, enum stream_state state)
 {
-	bool full = vsock->count >= VSOCK_MAX_STREAMS || (fd >= 0 && !stream_check_room(vm, vsock));
+	bool full = vsock->count >= VSOCK_MAX_STREAMS || (fd >= 0 && !stream_check_room(machine, vsock));
 	struct stream *stream = full ? NULL : stream_add(vsock, state);
 
 	if (!stream) {
@@ -58,7 +59,7 @@ struct stream *stream_create(struct vm *vm, struct vsock *vsock, int fd, enum st
 		return NULL;
 	}
 	if (fd >= 0) {
-		loop_add(&vm->loop, &stream->watch, fd, take_events);
+		loop_add(machine->loop, &stream->watch, fd, take_events, machine);
 		vsock->socket_count++;
 	}
 	return stream;
@@ -161,21 +162,21 @@ static void destroy(struct stream *stream)
 	free(stream);
 }
 
-bool stream_advance(struct vm *vm, struct stream *stream)
+bool stream_advance(struct machine *machine, struct stream *stream)
 {
 	bool fed;
 
 	if (stream->state == STREAM_GREETING)
-		greeting_read(vm, stream);
+		greeting_read(machine, stream);
 	to_host_flush(stream);
-	fed = to_guest_send(vm, stream);
+	fed = to_guest_send(machine, stream);
 	set_starved(stream, !fed);
 	if (stream->state == STREAM_CLOSED && !stream->backlog_size && stream->watch.fd >= 0) {
-		loop_remove(&vm->loop, &stream->watch);
+		loop_remove(machine->loop, &stream->watch);
 		stream->vsock->socket_count--;
 	}
 	if (stream->watch.fd >= 0)
-		loop_set_events(&vm->loop, &stream->watch, wanted_events(stream));
+		loop_set_events(machine->loop, &stream->watch, wanted_events(stream));
 	else if (fed)
 		destroy(stream);
 	return fed;

@@ -73,13 +73,13 @@ struct vsock {
 };
 
 /* Whether one more socket is within the limit. The first time that it is not, this says so in the log. */
-bool stream_check_room(struct vm *vm, struct vsock *vsock);
+bool stream_check_room(struct machine *machine, struct vsock *vsock);
 
 /* Adds one with no socket, whatever the limits. Returns NULL if there is no memory. */
 struct stream *stream_add(struct vsock *vsock, enum stream_state state);
 
 /* Takes over `fd`, which is -1 for one that only carries a reset. Returns NULL at the limit. */
-struct stream *stream_create(struct vm *vm, struct vsock *vsock, int fd, enum stream_state state);
+struct stream *stream_create(struct machine *machine, struct vsock *vsock, int fd, enum stream_state state);
 
 bool stream_is_known_to_guest(const struct stream *stream);
 
@@ -99,4 +99,4 @@ void stream_receive(struct stream *stream, const struct virtio_vsock_hdr *header
  * that changes one, and the caller then publishes VSOCK_RECEIVE. Returns false if the guest ran out of
  * buffers.
  */
-bool stream_advance(struct vm *vm, struct stream *stream);
+bool stream_advance(struct machine *machine, struct stream *stream);

@@ -7,18 +7,19 @@
 
 enum { MAX_PAYLOAD = 64 << 10, BATCH_PACKETS = 64, BATCH_PARTS = CHAIN_MAX_BUFFERS };
 
-static bool take_buffer(struct vm *vm, struct vsock *vsock, struct chain *chain)
+static bool take_buffer(struct machine *machine, struct vsock *vsock, struct chain *chain)
 {
-	if (!virtqueue_pop(vm, &vsock->virtio, VSOCK_RECEIVE, chain))
+	if (!virtqueue_pop(machine, &vsock->virtio, VSOCK_RECEIVE, chain))
 		return false;
 	if (chain->writable.size > sizeof(struct virtio_vsock_hdr))
 		return true;
-	virtio_break(vm, &vsock->virtio, "a receive buffer has no room for data");
+	virtio_break(machine, &vsock->virtio, "a receive buffer has no room for data");
 	return false;
 }
 
 /* Leaves `chain` at the place for `size` bytes of payload, which must be filled before it is published. */
-static void push_packet(struct vm *vm, struct stream *stream, struct chain *chain, uint16_t op, uint32_t size)
+static void push_packet(struct machine *machine, struct stream *stream, struct chain *chain, uint16_t op,
+                        uint32_t size)
 {
 	const struct virtio_vsock_hdr header = {
 		.src_cid = VSOCK_HOST_CID,
@@ -37,16 +38,16 @@ static void push_packet(struct vm *vm, struct stream *stream, struct chain *chai
 	stream->sent += size;
 	buffers_put(&chain->writable, &header, sizeof(header));
 	buffers_limit(&chain->writable, size);
-	virtqueue_push(vm, &stream->vsock->virtio, VSOCK_RECEIVE, chain->head, sizeof(header) + size);
+	virtqueue_push(machine, &stream->vsock->virtio, VSOCK_RECEIVE, chain->head, sizeof(header) + size);
 }
 
-static bool send_control(struct vm *vm, struct stream *stream, uint16_t op)
+static bool send_control(struct machine *machine, struct stream *stream, uint16_t op)
 {
 	struct chain chain;
 
-	if (!take_buffer(vm, stream->vsock, &chain))
+	if (!take_buffer(machine, stream->vsock, &chain))
 		return false;
-	push_packet(vm, stream, &chain, op, 0);
+	push_packet(machine, stream, &chain, op, 0);
 	return true;
 }
 
@@ -82,7 +83,7 @@ static bool fill(int fd, struct buffers *batch)
 }
 
 /* Linux offers buffers of one page. Knowing how much is waiting lets one read fill many of them. */
-static bool send_data(struct vm *vm, struct stream *stream)
+static bool send_data(struct machine *machine, struct stream *stream)
 {
 	struct iovec parts[BATCH_PARTS];
 	struct buffers batch = { .parts = parts };
@@ -94,7 +95,7 @@ static bool send_data(struct vm *vm, struct stream *stream)
 	for (int packets = 0; waiting > 0 && credit(stream) && packets < BATCH_PACKETS; packets++) {
 		size_t size = MIN(MIN((uint32_t)waiting, credit(stream)), MAX_PAYLOAD);
 
-		has_buffers = take_buffer(vm, stream->vsock, &chain);
+		has_buffers = take_buffer(machine, stream->vsock, &chain);
 		if (!has_buffers)
 			break;
 		if (batch.count + chain.writable.count > BATCH_PARTS) {
@@ -102,7 +103,7 @@ static bool send_data(struct vm *vm, struct stream *stream)
 			break;
 		}
 		size = MIN(size, chain.writable.size - sizeof(struct virtio_vsock_hdr));
-		push_packet(vm, stream, &chain, VIRTIO_VSOCK_OP_RW, size);
+		push_packet(machine, stream, &chain, VIRTIO_VSOCK_OP_RW, size);
 		memcpy(parts + batch.count, chain.writable.parts, chain.writable.count * sizeof(*parts));
 		batch.count += chain.writable.count;
 		batch.size += size;
@@ -120,21 +121,21 @@ static bool needs_credit(const struct stream *stream)
 	return stream->consumed - stream->announced > MIN(stream->guest_window, VSOCK_WINDOW) / 4;
 }
 
-static bool send_owed(struct vm *vm, struct stream *stream)
+static bool send_owed(struct machine *machine, struct stream *stream)
 {
-	if (stream->owed && !send_control(vm, stream, stream->owed))
+	if (stream->owed && !send_control(machine, stream, stream->owed))
 		return false;
 	stream->owed = 0;
 	return true;
 }
 
-static bool send_shutdown(struct vm *vm, struct stream *stream)
+static bool send_shutdown(struct machine *machine, struct stream *stream)
 {
 	if (stream->input_ended && (!stream->readable || !is_forwarding(stream)))
 		stream->host_shut |= VIRTIO_VSOCK_SHUTDOWN_SEND;
 	if (stream->host_shut == stream->host_shut_told)
 		return true;
-	if (!send_control(vm, stream, VIRTIO_VSOCK_OP_SHUTDOWN))
+	if (!send_control(machine, stream, VIRTIO_VSOCK_OP_SHUTDOWN))
 		return false;
 	stream->host_shut_told = stream->host_shut;
 	if (stream->host_shut == SHUT_BOTH)
@@ -142,15 +143,15 @@ static bool send_shutdown(struct vm *vm, struct stream *stream)
 	return true;
 }
 
-bool to_guest_send(struct vm *vm, struct stream *stream)
+bool to_guest_send(struct machine *machine, struct stream *stream)
 {
-	if (!send_owed(vm, stream))
+	if (!send_owed(machine, stream))
 		return false;
-	if (stream->readable && is_forwarding(stream) && !send_data(vm, stream))
+	if (stream->readable && is_forwarding(stream) && !send_data(machine, stream))
 		return false;
-	if (stream->state == STREAM_OPEN && !send_shutdown(vm, stream))
+	if (stream->state == STREAM_OPEN && !send_shutdown(machine, stream))
 		return false;
 	if (stream->state == STREAM_OPEN && needs_credit(stream))
 		stream->owed = VIRTIO_VSOCK_OP_CREDIT_UPDATE;
-	return send_owed(vm, stream);
+	return send_owed(machine, stream);
 }

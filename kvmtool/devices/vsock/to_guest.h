@@ -7,4 +7,4 @@
 bool to_guest_has_room(const struct stream *stream);
 
 /* Sends what is due, up to one batch of data. Returns false if the guest ran out of buffers first. */
-bool to_guest_send(struct vm *vm, struct stream *stream);
+bool to_guest_send(struct machine *machine, struct stream *stream);

@@ -8,9 +8,12 @@
 
 #include "base/util.h"
 #include "devices/callers.h"
+#include "devices/machine.h"
+#include "devices/virtio/plain.h"
 #include "devices/vsock/ports.h"
 #include "devices/vsock/to_host.h"
-#include "monitor/monitor.h"
+
+enum { FIRST_GUEST_CID = VSOCK_HOST_CID + 1 };
 
 static struct vsock *as_vsock(struct virtio *device)
 {
@@ -18,13 +21,13 @@ static struct vsock *as_vsock(struct virtio *device)
 }
 
 /* A packet that belongs to no connection either opens one, or is answered with a reset. */
-static struct stream *answer_stranger(struct vm *vm, struct vsock *vsock,
+static struct stream *answer_stranger(struct machine *machine, struct vsock *vsock,
                                       const struct virtio_vsock_hdr *header)
 {
 	bool calls = header->op == VIRTIO_VSOCK_OP_REQUEST && header->type == VIRTIO_VSOCK_TYPE_STREAM &&
-	             stream_check_room(vm, vsock);
-	int fd = calls ? member_connect_vsock(&vm->member, header->dst_port) : -1;
-	struct stream *stream = stream_create(vm, vsock, fd, STREAM_OPEN);
+	             stream_check_room(machine, vsock);
+	int fd = calls ? machine->host->connect_vsock(machine, header->dst_port) : -1;
+	struct stream *stream = stream_create(machine, vsock, fd, STREAM_OPEN);
 
 	if (!stream)
 		return NULL;
@@ -37,7 +40,7 @@ static struct stream *answer_stranger(struct vm *vm, struct vsock *vsock,
 	return stream;
 }
 
-static uint32_t transmit(struct vm *vm, struct virtio *device, struct chain *chain)
+static uint32_t transmit(struct machine *machine, struct virtio *device, struct chain *chain)
 {
 	struct vsock *vsock = as_vsock(device);
 	struct stream *stream;
@@ -50,39 +53,39 @@ static uint32_t transmit(struct vm *vm, struct virtio *device, struct chain *cha
 	if (stream)
 		stream_receive(stream, &header, &chain->readable);
 	else if (header.op != VIRTIO_VSOCK_OP_RST)
-		stream = answer_stranger(vm, vsock, &header);
+		stream = answer_stranger(machine, vsock, &header);
 	if (stream)
-		stream_advance(vm, stream);
+		stream_advance(machine, stream);
 	return 0;
 }
 
-static void vsock_notify(struct vm *vm, struct virtio *device, unsigned int queue)
+static void vsock_notify(struct machine *machine, struct virtio *device, unsigned int queue)
 {
 	struct streams *starved = &as_vsock(device)->starved;
 
 	if (queue == VSOCK_TRANSMIT)
-		virtqueue_serve(vm, device, queue, transmit);
-	while (!TAILQ_EMPTY(starved) && stream_advance(vm, TAILQ_FIRST(starved)))
+		virtqueue_serve(machine, device, queue, transmit);
+	while (!TAILQ_EMPTY(starved) && stream_advance(machine, TAILQ_FIRST(starved)))
 		continue;
-	virtqueue_publish(vm, device, VSOCK_RECEIVE);
+	virtqueue_publish(machine, device, VSOCK_RECEIVE);
 }
 
-static void advance_all(struct vm *vm, struct vsock *vsock)
+static void advance_all(struct machine *machine, struct vsock *vsock)
 {
 	for (struct stream *stream = TAILQ_FIRST(&vsock->all), *next; stream; stream = next) {
 		next = TAILQ_NEXT(stream, link);
-		stream_advance(vm, stream);
+		stream_advance(machine, stream);
 	}
-	virtqueue_publish(vm, &vsock->virtio, VSOCK_RECEIVE);
+	virtqueue_publish(machine, &vsock->virtio, VSOCK_RECEIVE);
 }
 
-static void vsock_reset(struct vm *vm, struct virtio *device)
+static void vsock_reset(struct machine *machine, struct virtio *device)
 {
 	struct stream *stream;
 
 	TAILQ_FOREACH (stream, &as_vsock(device)->all, link)
 		stream_close(stream, false);
-	advance_all(vm, as_vsock(device));
+	advance_all(machine, as_vsock(device));
 }
 
 /* A client left waiting would make the loop spin. */
@@ -96,8 +99,9 @@ static void turn_away(struct vsock *vsock)
 	vsock->spare = fcntl(vsock->listener.fd, F_DUPFD_CLOEXEC, 0);
 }
 
-static void accept_client(struct vm *vm, struct watch *watch)
+static void accept_client(void *context, struct watch *watch)
 {
+	struct machine *machine = context;
 	struct vsock *vsock = container_of(watch, struct vsock, listener);
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 	struct stream *stream;
@@ -107,10 +111,10 @@ static void accept_client(struct vm *vm, struct watch *watch)
 			turn_away(vsock);
 		return;
 	}
-	stream = stream_create(vm, vsock, fd, STREAM_GREETING);
+	stream = stream_create(machine, vsock, fd, STREAM_GREETING);
 	if (stream)
-		stream_advance(vm, stream);
-	virtqueue_publish(vm, &vsock->virtio, VSOCK_RECEIVE);
+		stream_advance(machine, stream);
+	virtqueue_publish(machine, &vsock->virtio, VSOCK_RECEIVE);
 }
 
 /*
@@ -128,34 +132,36 @@ static void vsock_inherit(struct virtio *device, struct fd_list *keep)
 		stream_disown(stream);
 }
 
-static int vsock_attach(struct vm *vm, struct virtio *device, enum attach_reason reason, struct error *error)
+static int vsock_attach(struct machine *machine, struct virtio *device, enum attach_reason reason,
+                        struct error *error)
 {
 	struct vsock *vsock = as_vsock(device);
 	int fd;
 
 	(void)reason;
-	advance_all(vm, vsock);
-	fd = member_listen_vsock(&vm->member, error);
+	advance_all(machine, vsock);
+	fd = machine->host->listen_vsock(machine, error);
 	if (fd < 0)
 		return -1;
 	vsock->spare = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-	loop_add(&vm->loop, &vsock->listener, fd, accept_client);
+	loop_add(machine->loop, &vsock->listener, fd, accept_client, machine);
 	return 0;
 }
 
 /* What the guest sent last is left in the sockets, for clients to read after the VM has gone. */
-static void vsock_finish(struct vm *vm, struct virtio *device)
+static int vsock_finish(struct machine *machine, struct virtio *device, struct error *error)
 {
 	const int room = 4 * VSOCK_WINDOW;
 	struct stream *stream;
 
-	(void)vm;
+	(void)machine, (void)error;
 	TAILQ_FOREACH (stream, &as_vsock(device)->all, link) {
 		if (!stream->backlog_size)
 			continue;
 		setsockopt(stream->watch.fd, SOL_SOCKET, SO_SNDBUF, &room, sizeof(room));
 		to_host_flush(stream);
 	}
+	return 0;
 }
 
 static int vsock_checkpoint(struct virtio *device, struct error *error)
@@ -168,17 +174,17 @@ static int vsock_checkpoint(struct virtio *device, struct error *error)
 }
 
 /* A client that is still waiting called the guest that is gone, and must not leave its mark on this one. */
-static int vsock_rewind(struct vm *vm, struct virtio *device, struct error *error)
+static int vsock_rewind(struct machine *machine, struct virtio *device, struct error *error)
 {
 	struct vsock *vsock = as_vsock(device);
 
 	if (vsock->listener.revents)
 		callers_turn_away(vsock->listener.fd);
 	vsock->listener.revents = 0;
-	vsock_reset(vm, device);
+	vsock_reset(machine, device);
 	if (ports_reset(&vsock->checkpoint, vsock) < 0)
 		return fail_errno(error, "cannot reset the vsock connections");
-	advance_all(vm, vsock);
+	advance_all(machine, vsock);
 	return 0;
 }
 
@@ -202,16 +208,44 @@ static void vsock_load_plan(struct virtio_bus *bus, const struct grants *grants,
 		archive_fail(archive, "%s", error.text);
 }
 
-static void vsock_archive(struct virtio *device, struct archive *archive)
+static void archive_connections(void *vsock, struct archive *archive)
 {
-	archive_field(archive, as_vsock(device)->calls);
-	ports_archive(as_vsock(device), archive);
+	ports_archive(vsock, archive);
+}
+
+static const struct field vsock_fields[] = {
+	SAVED_AS(vsock, virtio, 1, virtio_fields),
+	SAVED(vsock, calls, 1),
+	SAVED_BY(vsock, all, 1, archive_connections),
+	NOT_SAVED(config, starved, count, socket_count, has_been_full, checkpoint, listener, spare),
+};
+
+static void vsock_list_needs(struct virtio *device, struct host_needs *needs)
+{
+	(void)device;
+	needs->has_vsock = true;
+}
+
+static int vsock_create_if_wanted(struct virtio_bus *bus, const struct device_options *options,
+                                  struct error *error)
+{
+	return !device_option(options, "no-vsock")->on
+	               ? vsock_create(bus, device_option(options, "vsock")->integer ?: FIRST_GUEST_CID, error)
+	               : 0;
 }
 
 const struct virtio_type vsock_type = {
 	.name = "vsock",
 	.id = VIRTIO_ID_VSOCK,
 	.queue_count = VSOCK_QUEUES,
+	.flags = { { FLAG_INTEGER,
+	             .flag = { 0, "vsock", "CID", .help = "the guest's vsock address (default 3)",
+	                       .min = FIRST_GUEST_CID, .max = UINT32_MAX - 1 } },
+	           { FLAG_SWITCH,
+	             .flag = { 0, "no-vsock", NULL, .help = "no vsock, and so no lkvm exec or cp" } } },
+	.fields = vsock_fields,
+	.create = vsock_create_if_wanted,
+	.list_needs = vsock_list_needs,
 	.notify = vsock_notify,
 	.reset = vsock_reset,
 	.quiesce = virtio_quiesce_nothing,
@@ -222,7 +256,7 @@ const struct virtio_type vsock_type = {
 	.rewind = vsock_rewind,
 	.save_plan = vsock_save_plan,
 	.load_plan = vsock_load_plan,
-	.archive = vsock_archive,
+	.refuse_unused_grants = virtio_refuse_nothing,
 };
 
 int vsock_create(struct virtio_bus *bus, uint32_t cid, struct error *error)

@@ -1,102 +1,73 @@
 #include "monitor/clone/checkpoint.h"
 
-#include <stdlib.h>
+#include <string.h>
 
-#include "monitor/monitor.h"
+#include "monitor/build.h"
+#include "monitor/clone/page_server.h"
 
-/* About how many pages can be compared in the time of one guest fault. */
-enum { COMPARISONS_PER_FAULT = 8 };
+struct checkpoint_rest {
+	struct board_state board;
+	struct guest_fork fork_requests[VCPU_MAX];
+};
 
-static int remember(struct vm *vm, struct vcpu *asking_vcpu, struct error *error)
+static int remember_rest(struct monitor *monitor, struct vcpu *asking_vcpu, struct error *error)
 {
-	struct checkpoint *point = &vm->checkpoint;
+	struct checkpoint *point = &monitor->process.checkpoint;
 
-	for (unsigned int i = 0; i < vm->vcpu_count; i++)
-		point->vcpus[i] = (struct checkpoint_vcpu){ vm->vcpus[i].cpu, vm->vcpus[i].fork_request };
-	point->devices = vm->devices;
+	point->rest->board = monitor->machine.state;
+	memcpy(point->rest->fork_requests, monitor->fork_requests, sizeof(monitor->fork_requests));
 	point->asking_vcpu = asking_vcpu;
 	point->rewinds = 0;
-	point->is_whole = virtio_checkpoint_all(&vm->virtio, error) == 0;
+	point->is_whole = virtio_checkpoint_all(&monitor->machine.virtio, error) == 0;
 	return point->is_whole ? 0 : -1;
 }
 
-int checkpoint_create(struct vm *vm, struct error *error)
+int checkpoint_create(struct monitor *monitor, struct error *error)
 {
-	struct checkpoint *point = &vm->checkpoint;
+	struct checkpoint *point = &monitor->process.checkpoint;
+	const struct page_source source = { page_server_fetch, &point->page_server };
 
-	if (machine_shadows_paging())
-		return fail(
-			error,
-			"a reset needs EPT or NPT, which this host's KVM has off; see its module's parameters");
-	if (origin_create(&point->origin, &vm->ram, error) < 0 || dirty_log_prepare(vm, error) < 0)
+	if (snapshot_create(&point->snapshot, &monitor->vm, &source, error) < 0 ||
+	    (point->page_server = page_server_start(&monitor->vm.ram, error)) < 0)
 		return -1;
-	point->vcpus = calloc(vm->vcpu_count, sizeof(*point->vcpus));
-	return point->vcpus ? remember(vm, NULL, error) : fail_errno(error, "cannot make the checkpoint");
+	point->rest = arena_alloc(&monitor->process.heap, sizeof(*point->rest));
+	return point->rest ? remember_rest(monitor, NULL, error)
+	                   : fail_errno(error, "cannot make the checkpoint");
 }
 
-/* RAM must be as at the checkpoint. */
-static void start_afresh(struct vm *vm)
+int checkpoint_advance(struct monitor *monitor, struct vcpu *asking_vcpu, size_t *pages, struct error *error)
 {
-	dirty_start_afresh(vm);
-	vm->checkpoint.idle_pages = 0;
-}
-
-int checkpoint_advance(struct vm *vm, struct vcpu *asking_vcpu, size_t *pages, struct error *error)
-{
-	if (vm_save(vm, error) < 0 || dirty_collect(vm, error) < 0 || remember(vm, asking_vcpu, error) < 0)
+	if (snapshot_take(&monitor->process.checkpoint.snapshot, &monitor->vm, pages, error) < 0)
 		return -1;
-	origin_advance(&vm->checkpoint.origin, &vm->ram);
-	*pages = vm->ram.touched.count;
-	start_afresh(vm);
-	return 0;
+	return remember_rest(monitor, asking_vcpu, error);
 }
 
-/*
- * Jobs tend to write the same pages, so these are left writable and compared at each rewind. Once the
- * comparisons that found no change have cost as much as faults on the others would, KVM logs them all anew.
- */
-static size_t rewind_ram(struct vm *vm)
+/* A guest that set the checkpoint itself returns from that request again, with the count of rewinds. */
+static int load_checkpoint(struct monitor *monitor, void *pages, struct error *error)
 {
-	struct checkpoint *point = &vm->checkpoint;
-	size_t changed = origin_restore(&point->origin, &vm->ram);
-
-	point->idle_pages += vm->ram.touched.count - changed;
-	if (point->idle_pages > changed * COMPARISONS_PER_FAULT)
-		start_afresh(vm);
-	return changed;
-}
-
-static int rewind_state(struct vm *vm, struct error *error)
-{
-	struct checkpoint *point = &vm->checkpoint;
+	struct checkpoint *point = &monitor->process.checkpoint;
 
 	point->rewinds += point->rewinds < INT32_MAX;
 	if (point->asking_vcpu)
-		cpu_set_saved_answer(&point->vcpus[point->asking_vcpu->index].cpu, (int32_t)point->rewinds);
-	for (unsigned int i = 0; i < vm->vcpu_count; i++) {
-		if (cpu_rewind(&vm->vcpus[i], &point->vcpus[i].cpu, error) < 0)
-			return -1;
-		vm->vcpus[i].fork_request = point->vcpus[i].fork_request;
-	}
-	fork_queue_review_guest(vm);
-	return devices_rewind(vm, &point->devices, error) < 0 ? -1 : virtio_rewind_all(vm, error);
+		arch_set_saved_answer(&point->snapshot.cpus[point->asking_vcpu->index],
+		                      (int32_t)point->rewinds);
+	monitor->machine.state = point->rest->board;
+	memcpy(monitor->fork_requests, point->rest->fork_requests, sizeof(monitor->fork_requests));
+	console_drop_input(monitor);
+	return snapshot_restore(&point->snapshot, &monitor->vm, pages, error);
 }
 
-int checkpoint_rewind(struct vm *vm, size_t *pages, struct error *error)
+int checkpoint_rewind(struct monitor *monitor, size_t *pages, struct error *error)
 {
-	if (!vm->checkpoint.is_whole)
-		return fail(error, "the last checkpoint of '%s' failed; set another", vm->member.name);
-	if (dirty_collect(vm, error) < 0 || origin_fetch(&vm->checkpoint.origin, &vm->ram, error) < 0)
+	const struct state_source source = { ATTACH_RESET, load_checkpoint, .context = pages };
+	struct checkpoint *point = &monitor->process.checkpoint;
+
+	if (!point->is_whole)
+		return fail(error, "the last checkpoint of '%s' failed; set another", monitor->member.name);
+	if (snapshot_prepare_restore(&point->snapshot, &monitor->vm, error) < 0)
 		return -1;
-	*pages = rewind_ram(vm);
-	if (rewind_state(vm, error) == 0)
+	if (monitor_build(monitor, &source, error) == 0)
 		return 0;
-	vm_end(vm, EXIT_FATAL, "its reset failed halfway: %s", error->text);
+	monitor_end(monitor, EXIT_FATAL, "its reset failed halfway: %s", error->text);
 	return -1;
-}
-
-void checkpoint_forget(struct vm *vm)
-{
-	free(vm->checkpoint.vcpus);
-	vm->checkpoint = (struct checkpoint){ 0 };
 }

@@ -3,11 +3,11 @@
 
 #include <stdnoreturn.h>
 
-#include "monitor/clone/fork.h"
+#include "monitor/build.h"
 
 struct child {
 	struct fork_order order;
-	uint32_t first; /* the index of the first clone that is still to be made */
+	uint32_t first; /* the index of the first clone that is still to be made; in a clone, its own */
 	struct timing timing;
 	struct vcpu *asking_vcpu; /* NULL if an operator asked */
 
@@ -18,15 +18,21 @@ struct child {
 	 */
 	int reports, built, barrier;
 	int working_set_report; /* where a template wants the first clone's working set, or -1 */
+
+	int keeper_answer; /* in a clone: the socket on which it is to get its name */
 };
 
 /* Called right after fork(2). Returns only in a running clone or a template. */
-void child_start(struct vm *vm, struct child *child);
+void child_start(struct monitor *monitor, struct child *child);
 
-/* The same in steps, for a pooled clone, which waits before the last. */
-void child_leave_source(struct vm *vm, const int *keep, size_t count);
-int child_build(struct vm *vm, struct error *error);
-void child_launch(struct vm *vm, struct child *child, uint32_t index);
+/*
+ * A clone's own steps, which a pooled clone takes too. The first comes as soon as `child` is known, and has
+ * the keeper make the clone's files meanwhile. The next two are for a struct state_source whose context is
+ * the struct child. The last follows monitor_build(), and tells the source.
+ */
+int child_begin(struct monitor *monitor, struct child *child, struct error *error);
+build_step child_load, child_join;
+void child_finish(struct monitor *monitor, struct child *child);
 
 /* Removes all trace of a VM that has not run, and tells the source why unless `error` is NULL. */
-noreturn void child_give_up(struct vm *vm, int reports, int built, const struct error *error);
+noreturn void child_give_up(struct monitor *monitor, int reports, int built, const struct error *error);

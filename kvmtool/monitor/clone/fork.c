@@ -33,11 +33,11 @@ struct fork_job {
 
 static void free_job(struct fork_job *job)
 {
-	free(job->clones);
-	free(job);
+	arena_free(job->clones);
+	arena_free(job);
 }
 
-static void answer_and_free(struct vm *vm, struct fork_job *job)
+static void answer_and_free(struct monitor *monitor, struct fork_job *job)
 {
 	struct fork_outcome outcome = {
 		.error = job->failed ? &job->error : NULL,
@@ -46,9 +46,9 @@ static void answer_and_free(struct vm *vm, struct fork_job *job)
 		.pause_ns = job->pause_ns,
 	};
 
-	diag(vm->verbosity, DIAG_DEBUG, "%s: fork of %u: %s", vm->member.name, outcome.count,
+	diag(monitor->verbosity, DIAG_DEBUG, "%s: fork of %u: %s", monitor->member.name, outcome.count,
 	     job->failed ? job->error.text : "done");
-	job->answer(vm, job->asker, &outcome);
+	job->answer(monitor, job->asker, &outcome);
 	free_job(job);
 }
 
@@ -65,9 +65,7 @@ static void abandon_for_death(struct fork_job *job)
 {
 	struct error error;
 
-	error_set(
-		&error,
-		"a clone was killed while it was being built; see that the host has memory to spare, and that any --clone-memory and --timeout leave it room");
+	error_set(&error, CLONE_WAS_KILLED);
 	abandon(job, &error);
 }
 
@@ -97,8 +95,9 @@ static void end_started_clones(const struct fork_job *job)
 			kill(job->clones[i].pid, SIGTERM);
 }
 
-static void take_reports(struct vm *vm, struct watch *watch)
+static void take_reports(void *context, struct watch *watch)
 {
+	struct monitor *monitor = context;
 	struct fork_job *job = container_of(watch, struct fork_job, reports);
 
 	if (read_reports(job) && job->started_count < job->child.order.count)
@@ -107,16 +106,17 @@ static void take_reports(struct vm *vm, struct watch *watch)
 		abandon_for_death(job);
 		end_started_clones(job);
 	}
-	loop_remove(&vm->loop, &job->reports);
+	loop_remove(&monitor->process.loop, &job->reports);
 	if (job->built.fd >= 0)
-		loop_remove(&vm->loop, &job->built);
+		loop_remove(&monitor->process.loop, &job->built);
 	fd_close(&job->barrier);
-	TAILQ_REMOVE(&vm->forks.underway, job, link);
-	answer_and_free(vm, job);
+	TAILQ_REMOVE(&monitor->process.forks.underway, job, link);
+	answer_and_free(monitor, job);
 }
 
-static void count_built(struct vm *vm, struct watch *watch)
+static void count_built(void *context, struct watch *watch)
 {
+	struct monitor *monitor = context;
 	struct fork_job *job = container_of(watch, struct fork_job, built);
 	char marks[256];
 	ssize_t size;
@@ -125,7 +125,7 @@ static void count_built(struct vm *vm, struct watch *watch)
 		job->built_count += size;
 	if (size < 0)
 		return;
-	loop_remove(&vm->loop, watch);
+	loop_remove(&monitor->process.loop, watch);
 	/* A clone that failed has said why before it let go of this pipe. */
 	read_reports(job);
 	if (job->failed || job->built_count != job->child.order.count ||
@@ -146,24 +146,27 @@ static int open_pipe(int *source_end, int *clone_end, int source_side, struct er
 }
 
 /* A lone clone learns of a taken name or the limit as it joins, which spares it this round trip. */
-static int prepare(struct vm *vm, struct fork_job *job)
+static int prepare(struct monitor *monitor, struct fork_job *job)
 {
 	const struct fork_order *order = &job->child.order;
 	struct child *child = &job->child;
 
-	if (order->count > 1 && (member_check_room(&vm->member, order->name, order->count, &job->error) < 0 ||
-	                         open_pipe(&job->built.fd, &child->built, READ_END, &job->error) < 0 ||
-	                         open_pipe(&job->barrier, &child->barrier, WRITE_END, &job->error) < 0))
+	if (order->count > 1 &&
+	    (member_check_room(&monitor->member, order->name, order->count, &job->error) < 0 ||
+	     open_pipe(&job->built.fd, &child->built, READ_END, &job->error) < 0 ||
+	     open_pipe(&job->barrier, &child->barrier, WRITE_END, &job->error) < 0))
 		return -1;
-	job->clones = calloc(order->count, sizeof(*job->clones));
+	job->clones = arena_alloc(&monitor->process.heap, order->count * sizeof(*job->clones));
 	if (!job->clones)
 		return fail_errno(&job->error, "cannot keep track of the clones");
 	return open_pipe(&job->reports.fd, &child->reports, READ_END, &job->error);
 }
 
-static int check_not_ended(const struct vm *vm, struct error *error)
+static int check_not_ended(const struct monitor *monitor, struct error *error)
 {
-	return vm->ending.at ? fail(error, "'%s' has ended; fork a live VM", vm->member.name) : 0;
+	return monitor->process.ending.at
+	               ? fail(error, "'%s' has ended; fork a live VM", monitor->member.name)
+	               : 0;
 }
 
 static pid_t copy_process(struct error *error)
@@ -174,73 +177,74 @@ static pid_t copy_process(struct error *error)
 }
 
 /* Returns 0 in the child. In the source the vCPUs are let go as early as can be. */
-static pid_t copy_running_vm(struct vm *vm, struct timing *timing, int64_t *pause_ns, struct error *error)
+static pid_t copy_running_vm(struct monitor *monitor, struct timing *timing, int64_t *pause_ns,
+                             struct error *error)
 {
 	int64_t stopped = now_ns();
 	pid_t pid = -1;
 
-	vcpus_hold(vm, HOLD_FORKING);
-	vcpus_await_parked(vm);
+	vcpus_hold(monitor, HOLD_FORKING);
+	vcpus_await_parked(monitor);
 	timing->phase_end[PHASE_PARK] = now_ns();
-	if (check_not_ended(vm, error) == 0 && virtio_quiesce_all(vm, error) == 0 &&
-	    vm_save(vm, error) == 0) {
+	if (check_not_ended(monitor, error) == 0 && virtio_quiesce_all(&monitor->machine, error) == 0 &&
+	    vm_save(&monitor->vm, error) == 0) {
 		timing->phase_end[PHASE_SAVE] = now_ns();
 		pid = copy_process(error);
 		if (pid == 0)
 			return 0;
 	}
-	vcpus_release(vm, HOLD_FORKING);
-	pthread_mutex_unlock(&vm->lock);
+	vcpus_release(monitor, HOLD_FORKING);
+	pthread_mutex_unlock(&monitor->process.lock);
 	*pause_ns = now_ns() - stopped;
-	pthread_mutex_lock(&vm->lock);
+	pthread_mutex_lock(&monitor->process.lock);
 	return pid;
 }
 
 /* The same for a template, whose pool may spare it the fork. */
-static pid_t copy_template(struct vm *vm, struct fork_job *job)
+static pid_t copy_template(struct monitor *monitor, struct fork_job *job)
 {
 	struct child *child = &job->child;
 
-	if (check_not_ended(vm, &job->error) < 0)
+	if (check_not_ended(monitor, &job->error) < 0)
 		return -1;
 	child->timing.phase_end[PHASE_PARK] = child->timing.phase_end[PHASE_SAVE] = now_ns();
 	if (child->order.template)
 		return copy_process(&job->error);
 	/* A pooled clone's VM is built already, with no log of dirty pages. */
 	if (child->order.resettable == RESETTABLE_NEVER)
-		pool_hand_over(vm, child);
+		pool_hand_over(monitor, child);
 	if (child->first > child->order.count)
 		return 1;
-	if (!vm->template.status.pool_size && child->order.resettable == RESETTABLE_NEVER)
-		child->working_set_report = template_request_report(vm);
+	if (!monitor->process.template.status.pool_size && child->order.resettable == RESETTABLE_NEVER)
+		child->working_set_report = template_request_report(monitor);
 	return copy_process(&job->error);
 }
 
-pid_t fork_frozen(struct vm *vm, int keep, int64_t *pause_ns, struct error *error)
+pid_t fork_frozen(struct monitor *monitor, int keep, int64_t *pause_ns, struct error *error)
 {
 	pid_t pid;
 
 	*pause_ns = 0;
-	pid = vm_is_template(vm) ? copy_process(error)
-	                         : copy_running_vm(vm, &(struct timing){ 0 }, pause_ns, error);
+	pid = monitor_is_template(monitor) ? copy_process(error)
+	                                   : copy_running_vm(monitor, &(struct timing){ 0 }, pause_ns, error);
 	if (pid == 0)
-		child_leave_source(vm, &keep, 1);
+		monitor_leave_source(monitor, &keep, 1);
 	return pid;
 }
 
-static void start_job(struct vm *vm, struct fork_job *job)
+static void start_job(struct monitor *monitor, struct fork_job *job)
 {
 	struct child *child = &job->child;
 	pid_t pid = -1;
 
-	if (prepare(vm, job) == 0)
-		pid = vm_is_template(vm) ? copy_template(vm, job)
-		                         : copy_running_vm(vm, &child->timing, &job->pause_ns, &job->error);
+	if (prepare(monitor, job) == 0)
+		pid = monitor_is_template(monitor)
+		              ? copy_template(monitor, job)
+		              : copy_running_vm(monitor, &child->timing, &job->pause_ns, &job->error);
 	if (pid == 0) {
-		struct child own = *child;
+		struct child own = *child; /* the job is about to be freed, with all else of the source's */
 
-		free_job(job);
-		child_start(vm, &own);
+		child_start(monitor, &own);
 		return;
 	}
 	fd_close(&child->reports);
@@ -253,19 +257,19 @@ static void start_job(struct vm *vm, struct fork_job *job)
 	if (pid < 0 && child->first == 1) {
 		fd_close(&job->reports.fd);
 		fd_close(&job->built.fd);
-		answer_and_free(vm, job);
+		answer_and_free(monitor, job);
 		return;
 	}
-	loop_add(&vm->loop, &job->reports, job->reports.fd, take_reports);
+	loop_add(&monitor->process.loop, &job->reports, job->reports.fd, take_reports, monitor);
 	if (job->built.fd >= 0)
-		loop_add(&vm->loop, &job->built, job->built.fd, count_built);
-	TAILQ_INSERT_TAIL(&vm->forks.underway, job, link);
+		loop_add(&monitor->process.loop, &job->built, job->built.fd, count_built, monitor);
+	TAILQ_INSERT_TAIL(&monitor->process.forks.underway, job, link);
 }
 
-static struct fork_job *new_job(const struct fork_order *order, fork_answer *answer, void *asker,
-                                struct error *error)
+static struct fork_job *new_job(struct monitor *monitor, const struct fork_order *order, fork_answer *answer,
+                                void *asker, struct error *error)
 {
-	struct fork_job *job = malloc(sizeof(*job));
+	struct fork_job *job = arena_alloc(&monitor->process.heap, sizeof(*job));
 
 	if (!job) {
 		error_set_errno(error, "cannot queue the fork");
@@ -288,119 +292,107 @@ static struct fork_job *new_job(const struct fork_order *order, fork_answer *ans
 	return job;
 }
 
-int fork_queue_add(struct vm *vm, const struct fork_order *order, fork_answer *answer, void *asker,
+int fork_queue_add(struct monitor *monitor, const struct fork_order *order, fork_answer *answer, void *asker,
                    struct error *error)
 {
-	struct fork_job *job = new_job(order, answer, asker, error);
+	struct fork_job *job = new_job(monitor, order, answer, asker, error);
 
 	if (!job)
 		return -1;
-	TAILQ_INSERT_TAIL(&vm->forks.waiting, job, link);
+	TAILQ_INSERT_TAIL(&monitor->process.forks.waiting, job, link);
 	return 0;
 }
 
-static struct vcpu *next_asking_vcpu(const struct vm *vm)
+static struct vcpu *next_asking_vcpu(const struct monitor *monitor)
 {
-	for (unsigned int i = 0; i < vm->vcpu_count; i++)
-		if (vm->vcpus[i].fork_request.count)
-			return &vm->vcpus[i];
+	for (unsigned int i = 0; i < monitor->vm.vcpu_count; i++)
+		if (monitor->fork_requests[i].count)
+			return &monitor->vm.vcpus[i];
 	return NULL;
 }
 
-static void hold_for_guest(struct vm *vm)
+static void hold_for_guest(struct monitor *monitor)
 {
-	vcpus_hold(vm, HOLD_GUEST_FORK);
-	loop_wake(&vm->loop);
+	vcpus_hold(monitor, HOLD_GUEST_FORK);
+	loop_wake(&monitor->process.loop);
 }
 
-void fork_queue_add_guest(struct vcpu *vcpu, uint32_t count, bool classic)
+void fork_queue_add_guest(struct monitor *monitor, struct vcpu *vcpu, uint32_t count, bool classic)
 {
-	vcpu->fork_request = (struct guest_fork){ count, classic, now_ns() };
-	hold_for_guest(vcpu->vm);
+	monitor->fork_requests[vcpu->index] = (struct guest_fork){ count, classic, now_ns() };
+	hold_for_guest(monitor);
 }
 
-void fork_queue_review_guest(struct vm *vm)
+void fork_queue_review_guest(struct monitor *monitor)
 {
-	if (next_asking_vcpu(vm))
-		hold_for_guest(vm);
-	else if (vm->control.holds & HOLD_GUEST_FORK)
-		vcpus_release(vm, HOLD_GUEST_FORK);
+	if (next_asking_vcpu(monitor))
+		hold_for_guest(monitor);
+	else if (monitor->process.threads.holds & HOLD_GUEST_FORK)
+		vcpus_release(monitor, HOLD_GUEST_FORK);
 }
 
-static void answer_guest(struct vm *vm, void *asker, const struct fork_outcome *outcome)
+static void answer_guest(struct monitor *monitor, void *asker, const struct fork_outcome *outcome)
 {
 	struct vcpu *vcpu = asker;
 	struct error error;
 
-	vcpus_await_parked(vm);
+	vcpus_await_parked(monitor);
 	if (outcome->error) {
-		console_notice(vm, "Fork failed: %s", outcome->error->text);
-		if (!vcpu->fork_request.classic &&
-		    cpu_set_answer(vcpu, outcome->error->code == EDQUOT ? -EDQUOT : -EIO, &error) < 0)
-			vm_end(vm, EXIT_VCPU_FAILURE, "%s", error.text);
+		console_notice(monitor, "Fork failed: %s", outcome->error->text);
+		if (!monitor->fork_requests[vcpu->index].classic &&
+		    arch_set_answer(vcpu, outcome->error->code == EDQUOT ? -EDQUOT : -EIO, &error) < 0)
+			monitor_end(monitor, EXIT_VCPU_FAILURE, "%s", error.text);
 	}
-	vcpu->fork_request.count = 0;
-	vm->forks.serving_guest = false;
-	if (!next_asking_vcpu(vm))
-		vcpus_release(vm, HOLD_GUEST_FORK);
+	monitor->fork_requests[vcpu->index].count = 0;
+	monitor->process.forks.serving_guest = false;
+	if (!next_asking_vcpu(monitor))
+		vcpus_release(monitor, HOLD_GUEST_FORK);
 }
 
-static void start_guest_job(struct vm *vm, struct vcpu *vcpu)
+static void start_guest_job(struct monitor *monitor, struct vcpu *vcpu)
 {
-	const struct guest_fork *request = &vcpu->fork_request;
+	const struct guest_fork *request = &monitor->fork_requests[vcpu->index];
 	struct fork_order order = { .count = request->count,
 		                    .detach = request->classic,
 		                    .requested = request->requested };
 	struct error error;
-	struct fork_job *job = new_job(&order, answer_guest, vcpu, &error);
+	struct fork_job *job = new_job(monitor, &order, answer_guest, vcpu, &error);
 
 	if (!job) {
-		answer_guest(vm, vcpu, &(struct fork_outcome){ .error = &error });
+		answer_guest(monitor, vcpu, &(struct fork_outcome){ .error = &error });
 		return;
 	}
 	job->child.asking_vcpu = vcpu;
-	vm->forks.serving_guest = true;
-	start_job(vm, job);
+	monitor->process.forks.serving_guest = true;
+	start_job(monitor, job);
 }
 
 /* A clone made while the guest awaits an answer would never get it, so other forks wait too. */
-void fork_queue_serve(struct vm *vm)
+void fork_queue_serve(struct monitor *monitor)
 {
-	while (!vm->forks.serving_guest) {
-		struct fork_job *job = TAILQ_FIRST(&vm->forks.waiting);
-		struct vcpu *vcpu = next_asking_vcpu(vm);
+	while (!monitor->process.forks.serving_guest) {
+		struct fork_job *job = TAILQ_FIRST(&monitor->process.forks.waiting);
+		struct vcpu *vcpu = next_asking_vcpu(monitor);
 
-		if (vcpu &&
-		    !(vm->control.holds & (HOLD_PAUSED | HOLD_FROZEN | HOLD_ENDED | HOLD_MIGRATING))) {
-			start_guest_job(vm, vcpu);
+		if (vcpu && !(monitor->process.threads.holds &
+		              (HOLD_PAUSED | HOLD_FROZEN | HOLD_ENDED | HOLD_MIGRATING))) {
+			start_guest_job(monitor, vcpu);
 		} else if (job) {
-			TAILQ_REMOVE(&vm->forks.waiting, job, link);
-			start_job(vm, job);
+			TAILQ_REMOVE(&monitor->process.forks.waiting, job, link);
+			start_job(monitor, job);
 		} else {
 			return;
 		}
 	}
 }
 
-bool fork_queue_is_busy(const struct vm *vm)
+bool fork_queue_is_busy(const struct monitor *monitor)
 {
-	return !TAILQ_EMPTY(&vm->forks.underway);
+	return !TAILQ_EMPTY(&monitor->process.forks.underway);
 }
 
-void fork_queue_attach(struct vm *vm)
+void fork_queue_init(struct fork_queue *queue)
 {
-	TAILQ_INIT(&vm->forks.waiting);
-	TAILQ_INIT(&vm->forks.underway);
-	vm->forks.serving_guest = false;
-	if (next_asking_vcpu(vm))
-		hold_for_guest(vm);
-}
-
-void fork_queue_forget(struct vm *vm)
-{
-	TAILQ_CONCAT(&vm->forks.waiting, &vm->forks.underway, link);
-	for (struct fork_job *job = TAILQ_FIRST(&vm->forks.waiting), *next; job; job = next) {
-		next = TAILQ_NEXT(job, link);
-		free_job(job);
-	}
+	TAILQ_INIT(&queue->waiting);
+	TAILQ_INIT(&queue->underway);
 }

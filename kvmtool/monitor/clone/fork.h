@@ -12,10 +12,18 @@
 #include "protocol/template_status.h"
 #include "protocol/timing.h"
 
+struct monitor;
 struct vcpu;
 
-/* The most that --max-clones can allow. */
-enum { CLONES_MAX = 65536 };
+/* A vCPU's request that has not been served yet. It is guest state: a clone made meanwhile inherits it. */
+struct guest_fork {
+	uint32_t count; /* 0 if there is none */
+	bool classic;   /* came through HyperFork's port, which has no answer */
+	int64_t requested;
+};
+
+#define CLONE_WAS_KILLED                                                                                     \
+	"a clone was killed while it was being built; see that the host has memory to spare, and that any --clone-memory and --timeout leave it room"
 
 struct fork_order {
 	uint32_t count;
@@ -51,37 +59,36 @@ struct fork_outcome {
 	int64_t pause_ns;
 };
 
-typedef void fork_answer(struct vm *vm, void *asker, const struct fork_outcome *outcome);
+typedef void fork_answer(struct monitor *monitor, void *asker, const struct fork_outcome *outcome);
 
 struct fork_queue {
 	TAILQ_HEAD(, fork_job) waiting, underway;
 	bool serving_guest;
 };
 
-void fork_queue_attach(struct vm *vm);
-void fork_queue_forget(struct vm *vm);
+void fork_queue_init(struct fork_queue *queue);
 
 /* Unless this fails, `answer` is called later from the event loop, in the source alone. */
-int fork_queue_add(struct vm *vm, const struct fork_order *order, fork_answer *answer, void *asker,
+int fork_queue_add(struct monitor *monitor, const struct fork_order *order, fork_answer *answer, void *asker,
                    struct error *error);
 
 /* For a vCPU that is serving an exit. The whole VM stops until the request has its answer. */
-void fork_queue_add_guest(struct vcpu *vcpu, uint32_t count, bool classic);
+void fork_queue_add_guest(struct monitor *monitor, struct vcpu *vcpu, uint32_t count, bool classic);
 
-/* For when the vCPUs' requests have been replaced, and none is being served. */
-void fork_queue_review_guest(struct vm *vm);
+/* For when the vCPUs' requests have been loaded, and none is being served. */
+void fork_queue_review_guest(struct monitor *monitor);
 
 /*
  * Starts what is waiting. Like fork(2) it returns in each clone too, as that running clone; so it is called
  * between turns of the event loop, where no handler is under way.
  */
-void fork_queue_serve(struct vm *vm);
+void fork_queue_serve(struct monitor *monitor);
 
 /*
  * Copies the process of a VM or a template, with its state saved. Returns 0 in the copy, which has no threads
  * and no descriptor but `keep` and those that a clone would inherit, and must end with _exit(). The vCPUs run
  * again on return, unless the caller has a hold of its own on them.
  */
-pid_t fork_frozen(struct vm *vm, int keep, int64_t *pause_ns, struct error *error);
+pid_t fork_frozen(struct monitor *monitor, int keep, int64_t *pause_ns, struct error *error);
 
-bool fork_queue_is_busy(const struct vm *vm);
+bool fork_queue_is_busy(const struct monitor *monitor);

@@ -20,13 +20,13 @@ struct freezing {
 
 static bool was_never_written(int pagemap, const uint8_t *chunk, size_t size)
 {
-	uint64_t entries[HUGE_PAGE_SIZE / PAGE];
-	size_t count = pagemap_read(pagemap, chunk, entries, size / PAGE);
+	uint64_t entries[HUGE_PAGE_SIZE / GUEST_PAGE];
+	size_t count = pagemap_read(pagemap, chunk, entries, size / host_page());
 
 	for (size_t i = 0; i < count; i++)
 		if (pagemap_is_private(entries[i]))
 			return false;
-	return count == size / PAGE;
+	return count == size / host_page();
 }
 
 /* Reading a hole in an earlier template's file would fill it, for as long as that file lasts. */

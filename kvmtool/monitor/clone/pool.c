@@ -24,90 +24,79 @@ struct pooled_clone {
 	bool stale; /* its working set is an old one, and it serves only until it has been replaced */
 };
 
-void pool_attach(struct vm *vm)
+void pool_attach(struct monitor *monitor)
 {
-	vm->template.pool = (struct pool){ 0 };
-	TAILQ_INIT(&vm->template.pool.clones);
+	TAILQ_INIT(&monitor->process.template.pool.clones);
 }
 
-void pool_forget(struct vm *vm)
-{
-	for (struct pooled_clone *clone = TAILQ_FIRST(&vm->template.pool.clones), *next; clone;
-	     clone = next) {
-		next = TAILQ_NEXT(clone, link);
-		free(clone);
-	}
-}
-
-static void uncount(struct vm *vm, const struct pooled_clone *clone)
+static void uncount(struct monitor *monitor, const struct pooled_clone *clone)
 {
 	if (!clone->ready)
-		vm->template.pool.building--;
+		monitor->process.template.pool.building--;
 	else if (!clone->stale)
-		vm->template.status.pool_ready--;
+		monitor->process.template.status.pool_ready--;
 }
 
-static void drop(struct vm *vm, struct pooled_clone *clone)
+static void drop(struct monitor *monitor, struct pooled_clone *clone)
 {
-	uncount(vm, clone);
-	loop_remove(&vm->loop, &clone->watch);
-	TAILQ_REMOVE(&vm->template.pool.clones, clone, link);
-	free(clone);
+	uncount(monitor, clone);
+	loop_remove(&monitor->process.loop, &clone->watch);
+	TAILQ_REMOVE(&monitor->process.template.pool.clones, clone, link);
+	arena_free(clone);
 }
 
-static struct pooled_clone *oldest_ready(const struct vm *vm, bool stale)
+static struct pooled_clone *oldest_ready(const struct monitor *monitor, bool stale)
 {
 	struct pooled_clone *clone;
 
-	TAILQ_FOREACH (clone, &vm->template.pool.clones, link)
+	TAILQ_FOREACH (clone, &monitor->process.template.pool.clones, link)
 		if (clone->ready && clone->stale == stale)
 			break;
 	return clone;
 }
 
-void pool_renew(struct vm *vm)
+void pool_renew(struct monitor *monitor)
 {
-	for (struct pooled_clone *clone = TAILQ_FIRST(&vm->template.pool.clones), *next; clone;
+	for (struct pooled_clone *clone = TAILQ_FIRST(&monitor->process.template.pool.clones), *next; clone;
 	     clone = next) {
 		next = TAILQ_NEXT(clone, link);
 		if (!clone->ready) {
-			drop(vm, clone);
+			drop(monitor, clone);
 			continue;
 		}
-		uncount(vm, clone);
+		uncount(monitor, clone);
 		clone->stale = true;
 	}
 }
 
-static void note_failure(struct vm *vm, const struct error *error)
+static void note_failure(struct monitor *monitor, const struct error *error)
 {
-	vm->template.pool.failed = true;
-	vm->template.pool.error = *error;
-	console_notice(vm, "Refilling the pool failed: %s", error->text);
+	monitor->process.template.pool.failed = true;
+	monitor->process.template.pool.error = *error;
+	console_notice(monitor, "Refilling the pool failed: %s", error->text);
 }
 
-static void hear_clone(struct vm *vm, struct watch *watch)
+static void hear_clone(void *context, struct watch *watch)
 {
+	struct monitor *monitor = context;
 	struct pooled_clone *clone = container_of(watch, struct pooled_clone, watch);
 	struct error error;
 
 	if (PERSIST(recv(watch->fd, &error, sizeof(error), MSG_DONTWAIT)) != sizeof(error))
-		error_set(
-			&error,
-			"a clone was killed while it was being built; see that the host has memory to spare");
+		error_set(&error, CLONE_WAS_KILLED);
 	terminate_text(error.text);
 	if (!clone->ready && !*error.text) {
 		clone->ready = true;
-		vm->template.pool.building--;
-		vm->template.pool.built++;
-		vm->template.status.pool_ready++;
-		if ((clone = oldest_ready(vm, true)))
-			drop(vm, clone);
+		monitor->process.template.pool.building--;
+		monitor->process.template.pool.built++;
+		monitor->process.template.status.pool_ready++;
+		if ((clone = oldest_ready(monitor, true)))
+			drop(monitor, clone);
 		return;
 	}
 	if (!clone->ready)
-		note_failure(vm, &error);
-	drop(vm, clone);
+		note_failure(monitor, &error);
+	drop(monitor, clone);
 }
 
 /* The pipes travel in the order of struct child; those that a child lacks are at the end. */
@@ -118,95 +107,126 @@ static int send_order(int socket, const struct child *child)
 	return fd_send(socket, child, sizeof(*child), pipes, child->barrier < 0 ? 1 : ARRAY_SIZE(pipes));
 }
 
-void pool_hand_over(struct vm *vm, struct child *child)
+void pool_hand_over(struct monitor *monitor, struct child *child)
 {
 	struct pooled_clone *clone;
 
-	vm->template.pool.failed = false;
-	vm->template.pool.last_taken = now_ns();
+	monitor->process.template.pool.failed = false;
+	monitor->process.template.pool.last_taken = now_ns();
 	while (child->first <= child->order.count &&
-	       ((clone = oldest_ready(vm, false)) || (clone = oldest_ready(vm, true)))) {
+	       ((clone = oldest_ready(monitor, false)) || (clone = oldest_ready(monitor, true)))) {
 		if (send_order(clone->watch.fd, child) == 0)
 			child->first++;
-		drop(vm, clone);
+		drop(monitor, clone);
 	}
 }
 
-/* With no event loop yet, a signal that stayed blocked would end the clone as soon as it was handed over. */
-static ssize_t await_order(int socket, struct child *child, struct fd_parcel *parcel)
+/* A pooled clone's own side. */
+struct standby {
+	struct child child; /* filled in when the clone is asked for */
+	int socket, working_set_report;
+	bool is_taken;
+};
+
+/* The event loop is not turning yet, so a signal that stayed blocked would end the clone once it was taken.
+ */
+static ssize_t receive_order(struct standby *standby, struct fd_parcel *parcel)
 {
 	sigset_t blocked;
 	ssize_t size;
 
-	vm_signals(&blocked);
+	monitor_signals(&blocked);
 	pthread_sigmask(SIG_UNBLOCK, &blocked, NULL);
-	size = fd_receive(socket, child, sizeof(*child), parcel, 0);
+	size = fd_receive(standby->socket, &standby->child, sizeof(standby->child), parcel, 0);
 	pthread_sigmask(SIG_BLOCK, &blocked, NULL);
 	return size;
 }
 
-/* Returns as a running clone. */
-static void wait_in_pool(struct vm *vm, int socket, int working_set_report)
+static int await_order(struct monitor *monitor, void *context, struct error *error)
 {
-	struct error error = { 0 };
+	struct child *child = context;
+	struct standby *standby = container_of(child, struct standby, child);
+	int64_t *phase_end = monitor->process.timing.phase_end;
 	struct fd_parcel parcel;
-	struct child child;
-	ssize_t size;
 
-	child_leave_source(vm, (int[]){ socket, working_set_report }, 2);
-	setpgid(0, 0);
-	if (child_build(vm, &error) == 0)
-		vcpus_prime(vm, &error);
-	if (fd_send(socket, &error, sizeof(error), NULL, 0) < 0 || *error.text)
+	if (vcpus_prime(monitor, error) < 0)
+		return -1;
+	if (fd_send(standby->socket, &(struct error){ 0 }, sizeof(struct error), NULL, 0) < 0)
 		_exit(EXIT_FATAL);
-	size = await_order(socket, &child, &parcel);
-	if (size != sizeof(child) || parcel.count != (child.barrier < 0 ? 1 : 3))
+	if (receive_order(standby, &parcel) != sizeof(*child) || parcel.count != (child->barrier < 0 ? 1 : 3))
 		_exit(0);
-	child.reports = parcel.fds[0];
-	child.built = parcel.fds[1];
-	child.barrier = parcel.fds[2];
-	child.working_set_report = working_set_report;
-	child.timing.pooled = true;
-	child_launch(vm, &child, child.first);
+	standby->is_taken = true;
+	child->reports = parcel.fds[0];
+	child->built = parcel.fds[1];
+	child->barrier = parcel.fds[2];
+	child->working_set_report = standby->working_set_report;
+	child->timing.pooled = true;
+	if (child_begin(monitor, child, error) < 0 || vm_catch_up(&monitor->vm, error) < 0)
+		return -1;
+	phase_end[PHASE_CREATE_VM] = phase_end[PHASE_FORK];
+	phase_end[PHASE_LOAD_STATE] = now_ns();
+	return 0;
+}
+
+/* Returns as a running clone. */
+static void wait_in_pool(struct monitor *monitor, int socket, int working_set_report)
+{
+	struct standby standby = { .socket = socket, .working_set_report = working_set_report };
+	const struct state_source source = { ATTACH_CLONE,
+		                             child_load,
+		                             .wait = await_order,
+		                             .join = child_join,
+		                             .timing = &monitor->process.timing,
+		                             .context = &standby.child };
+	struct error error = { 0 };
+
+	monitor_leave_source(monitor, (int[]){ socket, working_set_report }, 2);
+	setpgid(0, 0);
+	if (monitor_build(monitor, &source, &error) < 0) {
+		if (standby.is_taken)
+			child_give_up(monitor, standby.child.reports, standby.child.built, &error);
+		fd_send(socket, &error, sizeof(error), NULL, 0);
+		_exit(EXIT_FATAL);
+	}
+	child_finish(monitor, &standby.child);
 	close(socket);
 }
 
-static void add_clone(struct vm *vm)
+static void add_clone(struct monitor *monitor)
 {
-	struct pooled_clone *clone = calloc(1, sizeof(*clone));
-	int pair[2] = { -1, -1 }, working_set_report = template_request_report(vm);
+	struct pooled_clone *clone = arena_alloc(&monitor->process.heap, sizeof(*clone));
+	int pair[2] = { -1, -1 }, working_set_report = template_request_report(monitor);
 	struct error error;
 	pid_t pid = -1;
 
 	if (clone && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == 0)
 		pid = fork();
 	if (pid == 0) {
-		free(clone);
-		wait_in_pool(vm, pair[1], working_set_report);
+		wait_in_pool(monitor, pair[1], working_set_report);
 		return;
 	}
 	if (pid < 0) {
 		error_set_errno(&error, "cannot fork a clone for the pool");
-		note_failure(vm, &error);
+		note_failure(monitor, &error);
 		fd_close(&pair[0]);
-		free(clone);
+		arena_free(clone);
 	} else {
-		loop_add(&vm->loop, &clone->watch, pair[0], hear_clone);
-		TAILQ_INSERT_TAIL(&vm->template.pool.clones, clone, link);
-		vm->template.pool.building++;
+		loop_add(&monitor->process.loop, &clone->watch, pair[0], hear_clone, monitor);
+		TAILQ_INSERT_TAIL(&monitor->process.template.pool.clones, clone, link);
+		monitor->process.template.pool.building++;
 	}
 	fd_close(&pair[1]);
 	fd_close(&working_set_report);
 }
 
-int pool_timeout_ms(const struct vm *vm)
+int pool_timeout_ms(const struct monitor *monitor)
 {
-	const struct template_status *status = &vm->template.status;
-	const struct pool *pool = &vm->template.pool;
+	const struct template_status *status = &monitor->process.template.status;
+	const struct pool *pool = &monitor->process.template.pool;
 
-	if (!vm_is_template(vm) || status->pool_ready + pool->building >= status->pool_size || pool->failed ||
-	    pool->building >= vm->host_cpus || vm->ending.at ||
-	    (fork_queue_is_busy(vm) && status->pool_ready))
+	if (!monitor_is_template(monitor) || status->pool_ready + pool->building >= status->pool_size ||
+	    pool->failed || pool->building >= monitor->host_cpus || monitor->process.ending.at ||
+	    (fork_queue_is_busy(monitor) && status->pool_ready))
 		return -1;
 	if (2 * status->pool_ready < status->pool_size)
 		return 0;
@@ -214,8 +234,8 @@ int pool_timeout_ms(const struct vm *vm)
 }
 
 /* One clone a turn, so that a request never waits for more than one fork. */
-void pool_refill(struct vm *vm)
+void pool_refill(struct monitor *monitor)
 {
-	if (pool_timeout_ms(vm) == 0)
-		add_clone(vm);
+	if (pool_timeout_ms(monitor) == 0)
+		add_clone(monitor);
 }

@@ -6,9 +6,8 @@
 
 #include "base/loop.h"
 
+struct monitor;
 struct child;
-
-enum { POOL_MAX = 512 };
 
 struct pool {
 	TAILQ_HEAD(, pooled_clone) clones; /* oldest first */
@@ -19,17 +18,16 @@ struct pool {
 	struct error error;
 };
 
-void pool_attach(struct vm *vm);
-void pool_forget(struct vm *vm);
+void pool_attach(struct monitor *monitor);
 
 /* Gives the first of the child's clones to ready clones, and moves `child->first` past them. */
-void pool_hand_over(struct vm *vm, struct child *child);
+void pool_hand_over(struct monitor *monitor, struct child *child);
 
 /* Has the clones replaced one by one. */
-void pool_renew(struct vm *vm);
+void pool_renew(struct monitor *monitor);
 
 /* Starts what clones are missing, if it is time. It returns in each too, once that is a running clone. */
-void pool_refill(struct vm *vm);
+void pool_refill(struct monitor *monitor);
 
 /* How long the event loop may sleep before pool_refill() has work, or -1 for ever. */
-int pool_timeout_ms(const struct vm *vm);
+int pool_timeout_ms(const struct monitor *monitor);

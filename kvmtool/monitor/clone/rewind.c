@@ -17,132 +17,125 @@ struct rewind_job {
 	struct error error;
 };
 
-int rewind_prepare(struct vm *vm, enum resettable resettable, struct error *error)
+int rewind_prepare(struct monitor *monitor, enum resettable resettable, struct error *error)
 {
-	vm->rewinds.resettable = resettable;
-	STAILQ_INIT(&vm->rewinds.waiting);
-	return resettable == RESETTABLE_NEVER ? 0 : checkpoint_create(vm, error);
+	monitor->process.rewinds.resettable = resettable;
+	STAILQ_INIT(&monitor->process.rewinds.waiting);
+	return resettable == RESETTABLE_NEVER ? 0 : checkpoint_create(monitor, error);
 }
 
-void rewind_forget(struct vm *vm)
-{
-	for (struct rewind_job *job = STAILQ_FIRST(&vm->rewinds.waiting), *next; job; job = next) {
-		next = STAILQ_NEXT(job, link);
-		free(job);
-	}
-	vm->rewinds = (struct rewind_queue){ 0 };
-	checkpoint_forget(vm);
-}
-
-static int add_job(struct vm *vm, enum rewind_step step, struct connection *connection, json_t *request,
-                   struct error *error)
+static int add_job(struct monitor *monitor, enum rewind_step step, struct connection *connection,
+                   json_t *request, struct error *error)
 {
 	struct rewind_job *job;
 
 	if (json_object_size(request) != 1)
 		return fail(error, "a checkpoint or reset request takes no key but op");
-	if (vm->rewinds.resettable == RESETTABLE_NEVER)
+	if (monitor->process.rewinds.resettable == RESETTABLE_NEVER)
 		return fail(error, "'%s' is not resettable; make a clone that is with lkvm fork --resettable",
-		            vm->member.name);
-	job = malloc(sizeof(*job));
+		            monitor->member.name);
+	job = arena_alloc(&monitor->process.heap, sizeof(*job));
 	if (!job)
 		return fail_errno(error, "cannot queue the request");
 	*job = (struct rewind_job){ .step = step, .connection = connection };
-	STAILQ_INSERT_TAIL(&vm->rewinds.waiting, job, link);
+	STAILQ_INSERT_TAIL(&monitor->process.rewinds.waiting, job, link);
 	return 0;
 }
 
-int rewind_serve_checkpoint(struct vm *vm, struct connection *connection, json_t *request,
+int rewind_serve_checkpoint(struct monitor *monitor, struct connection *connection, json_t *request,
                             struct error *error)
 {
-	return add_job(vm, STEP_CHECKPOINT, connection, request, error);
+	return add_job(monitor, STEP_CHECKPOINT, connection, request, error);
 }
 
-int rewind_serve_reset(struct vm *vm, struct connection *connection, json_t *request, struct error *error)
+int rewind_serve_reset(struct monitor *monitor, struct connection *connection, json_t *request,
+                       struct error *error)
 {
-	return add_job(vm, STEP_REWIND, connection, request, error);
+	return add_job(monitor, STEP_REWIND, connection, request, error);
 }
 
-int32_t rewind_ask_as_guest(struct vcpu *vcpu, enum rewind_step step)
+int32_t rewind_ask_as_guest(struct monitor *monitor, struct vcpu *vcpu, enum rewind_step step)
 {
-	struct vm *vm = vcpu->vm;
-	struct rewind_queue *queue = &vm->rewinds;
+	struct rewind_queue *queue = &monitor->process.rewinds;
 
 	if (queue->resettable != RESETTABLE_BY_ALL)
 		return -ENOTRECOVERABLE;
 	if (!queue->asking_vcpu) {
 		queue->asking_vcpu = vcpu;
 		queue->guest_step = step;
-		vcpus_hold(vm, HOLD_GUEST_REWIND);
+		vcpus_hold(monitor, HOLD_GUEST_REWIND);
 	}
 	return -EAGAIN;
 }
 
-static void dismiss_guest(struct vm *vm)
+static void dismiss_guest(struct monitor *monitor)
 {
-	if (vm->rewinds.asking_vcpu)
-		vcpus_release(vm, HOLD_GUEST_REWIND);
-	vm->rewinds.asking_vcpu = NULL;
+	if (monitor->process.rewinds.asking_vcpu)
+		vcpus_release(monitor, HOLD_GUEST_REWIND);
+	monitor->process.rewinds.asking_vcpu = NULL;
 }
 
-static int take_step(struct vm *vm, enum rewind_step step, struct vcpu *asking_vcpu, size_t *pages,
+static int take_step(struct monitor *monitor, enum rewind_step step, struct vcpu *asking_vcpu, size_t *pages,
                      struct error *error)
 {
-	if (vm->ending.at)
-		return fail(error, "'%s' has ended: %s", vm->member.name, vm->ending.reason);
-	return step == STEP_CHECKPOINT ? checkpoint_advance(vm, asking_vcpu, pages, error)
-	                               : checkpoint_rewind(vm, pages, error);
+	if (monitor->process.ending.at)
+		return fail(error, "'%s' has ended: %s", monitor->member.name,
+		            monitor->process.ending.reason);
+	return step == STEP_CHECKPOINT ? checkpoint_advance(monitor, asking_vcpu, pages, error)
+	                               : checkpoint_rewind(monitor, pages, error);
 }
 
-static void serve_guest(struct vm *vm)
+static void serve_guest(struct monitor *monitor)
 {
-	struct vcpu *vcpu = vm->rewinds.asking_vcpu;
-	enum rewind_step step = vm->rewinds.guest_step;
+	struct vcpu *vcpu = monitor->process.rewinds.asking_vcpu;
+	enum rewind_step step = monitor->process.rewinds.guest_step;
 	struct error error;
 	size_t pages;
-	bool failed = take_step(vm, step, vcpu, &pages, &error) < 0;
+	bool failed = take_step(monitor, step, vcpu, &pages, &error) < 0;
 
 	if (failed)
-		console_notice(vm, "%s failed: %s", step == STEP_REWIND ? "Rewind" : "Checkpoint",
+		console_notice(monitor, "%s failed: %s", step == STEP_REWIND ? "Rewind" : "Checkpoint",
 		               error.text);
-	if ((failed || step == STEP_CHECKPOINT) && cpu_set_answer(vcpu, failed ? -EIO : 0, &error) < 0)
-		vm_end(vm, EXIT_VCPU_FAILURE, "%s", error.text);
-	dismiss_guest(vm);
+	if ((failed || step == STEP_CHECKPOINT) && arch_set_answer(vcpu, failed ? -EIO : 0, &error) < 0)
+		monitor_end(monitor, EXIT_VCPU_FAILURE, "%s", error.text);
+	dismiss_guest(monitor);
 }
 
-static void serve_operator(struct vm *vm, struct rewind_job *job)
+static void serve_operator(struct monitor *monitor, struct rewind_job *job)
 {
-	job->failed = take_step(vm, job->step, NULL, &job->pages, &job->error) < 0;
+	job->failed = take_step(monitor, job->step, NULL, &job->pages, &job->error) < 0;
 	/* A request of the guest's went with the state that made it. */
 	if (!job->failed && job->step == STEP_REWIND)
-		dismiss_guest(vm);
-	vcpus_release(vm, HOLD_REWINDING);
+		dismiss_guest(monitor);
+	vcpus_release(monitor, HOLD_REWINDING);
 	job->released = now_ns();
 }
 
 /* The answer to a guest's fork must reach the state that asked, and a migration's last state must stay. */
-static void serve_if_parked(struct vm *vm)
+static void serve_if_parked(struct monitor *monitor)
 {
-	struct rewind_job *job = STAILQ_FIRST(&vm->rewinds.waiting);
+	struct rewind_job *job = STAILQ_FIRST(&monitor->process.rewinds.waiting);
 
-	if (vm->control.running || vm->forks.serving_guest || vm->control.holds & HOLD_MIGRATING)
+	if (monitor->process.threads.running || monitor->process.forks.serving_guest ||
+	    monitor->process.threads.holds & HOLD_MIGRATING)
 		return;
 	if (job && job->stopped && !job->released)
-		serve_operator(vm, job);
-	if (vm->rewinds.asking_vcpu && !(vm->control.holds & (HOLD_PAUSED | HOLD_ENDED)))
-		serve_guest(vm);
+		serve_operator(monitor, job);
+	if (monitor->process.rewinds.asking_vcpu &&
+	    !(monitor->process.threads.holds & (HOLD_PAUSED | HOLD_ENDED)))
+		serve_guest(monitor);
 }
 
 /* Under any other hold the event loop may be in the middle of something. */
-void rewind_note_parked(struct vm *vm)
+void rewind_note_parked(struct monitor *monitor)
 {
 	const unsigned int ours = HOLD_REWINDING | HOLD_GUEST_REWIND;
 
-	if (!(vm->control.holds & ours))
+	if (!(monitor->process.threads.holds & ours))
 		return;
-	if (!(vm->control.holds & ~ours))
-		serve_if_parked(vm);
-	loop_wake(&vm->loop);
+	if (!(monitor->process.threads.holds & ~ours))
+		serve_if_parked(monitor);
+	loop_wake(&monitor->process.loop);
 }
 
 static json_t *describe(const struct rewind_job *job)
@@ -153,20 +146,20 @@ static json_t *describe(const struct rewind_job *job)
 	                 (json_int_t)(job->released - job->stopped) / 1000);
 }
 
-void rewind_serve(struct vm *vm)
+void rewind_serve(struct monitor *monitor)
 {
 	for (;;) {
-		struct rewind_job *job = STAILQ_FIRST(&vm->rewinds.waiting);
+		struct rewind_job *job = STAILQ_FIRST(&monitor->process.rewinds.waiting);
 
 		if (job && !job->stopped) {
 			job->stopped = now_ns();
-			vcpus_hold(vm, HOLD_REWINDING);
+			vcpus_hold(monitor, HOLD_REWINDING);
 		}
-		serve_if_parked(vm);
+		serve_if_parked(monitor);
 		if (!job || !job->released)
 			return;
-		STAILQ_REMOVE_HEAD(&vm->rewinds.waiting, link);
-		reply_json(vm, job->connection, describe(job));
-		free(job);
+		STAILQ_REMOVE_HEAD(&monitor->process.rewinds.waiting, link);
+		reply_json(monitor, job->connection, describe(job));
+		arena_free(job);
 	}
 }

@@ -5,14 +5,13 @@
 #include <stdint.h>
 #include <sys/queue.h>
 
-#include "base/error.h"
+#include "devices/machine.h"
 
 struct connection;
 struct vcpu;
-struct vm;
+struct monitor;
 
 enum resettable { RESETTABLE_NEVER, RESETTABLE_BY_HOST, RESETTABLE_BY_ALL };
-enum rewind_step { STEP_CHECKPOINT, STEP_REWIND };
 
 struct rewind_queue {
 	enum resettable resettable;
@@ -21,23 +20,23 @@ struct rewind_queue {
 	enum rewind_step guest_step;
 };
 
-/* In a new clone, before vm_create(). */
-int rewind_prepare(struct vm *vm, enum resettable resettable, struct error *error);
-void rewind_forget(struct vm *vm);
+/* In a new clone, before monitor_build(). */
+int rewind_prepare(struct monitor *monitor, enum resettable resettable, struct error *error);
 
 /* The control socket's "checkpoint" and "reset". Unless one fails, it sees that the request is finished. */
-int rewind_serve_checkpoint(struct vm *vm, struct connection *connection, json_t *request,
+int rewind_serve_checkpoint(struct monitor *monitor, struct connection *connection, json_t *request,
                             struct error *error);
-int rewind_serve_reset(struct vm *vm, struct connection *connection, json_t *request, struct error *error);
+int rewind_serve_reset(struct monitor *monitor, struct connection *connection, json_t *request,
+                       struct error *error);
 
 /*
  * For a vCPU that is serving an exit. Returns its answer for now, which is -EAGAIN if the request is taken.
  * So a copy of the VM that is made before it has been served asks again.
  */
-int32_t rewind_ask_as_guest(struct vcpu *vcpu, enum rewind_step step);
+int32_t rewind_ask_as_guest(struct monitor *monitor, struct vcpu *vcpu, enum rewind_step step);
 
 /* The last vCPU to park calls this and does the work itself, which saves two switches of thread. */
-void rewind_note_parked(struct vm *vm);
+void rewind_note_parked(struct monitor *monitor);
 
 /* Called after each turn of the event loop. */
-void rewind_serve(struct vm *vm);
+void rewind_serve(struct monitor *monitor);

@@ -12,20 +12,20 @@
 /* How many clones report their working set, one after another. */
 enum { WORKING_SET_REPORTS = 3 };
 
-bool vm_is_template(const struct vm *vm)
+bool monitor_is_template(const struct monitor *monitor)
 {
-	return vm->template.status.is_template;
+	return monitor->process.template.status.is_template;
 }
 
-int vm_check_runnable(const struct vm *vm, struct error *error)
+int monitor_check_runnable(const struct monitor *monitor, struct error *error)
 {
-	if (vm_is_template(vm))
+	if (monitor_is_template(monitor))
 		return fail(error, "'%s' is a template, which never runs; use a clone of it",
-		            vm->member.name);
+		            monitor->member.name);
 	return 0;
 }
 
-int template_become(struct vm *vm, const struct child *child, struct error *error)
+int template_become(struct monitor *monitor, const struct child *child, struct error *error)
 {
 	struct template_status status = {
 		.is_template = true,
@@ -34,94 +34,89 @@ int template_become(struct vm *vm, const struct child *child, struct error *erro
 	};
 	int64_t started = now_ns();
 
-	record_set_template(vm->member.record, &status);
-	if (ram_freeze(&vm->ram, member_open_pagemap(&vm->member), &status.memory, error) < 0 ||
-	    vm_attach_frozen(vm, error) < 0)
+	record_set_template(monitor->member.record, &status);
+	if (ram_freeze(&monitor->vm.ram, member_open_pagemap(&monitor->member), &status.memory, error) < 0 ||
+	    monitor_begin_process(monitor, error) < 0 || server_attach(monitor, error) < 0)
 		return -1;
+	monitor->process.threads.holds = HOLD_FROZEN;
 	status.freeze_ns = now_ns() - started;
-	vm->template = (struct template){ .status = status,
-		                          .working_set_report.fd = -1,
-		                          .announcement = child->reports };
-	vm->working_set.count = 0;
-	pool_attach(vm);
-	loop_wake(&vm->loop);
+	monitor->process.template = (struct template){ .status = status,
+		                                       .working_set_report.fd = -1,
+		                                       .announcement = child->reports };
+	monitor->working_set.count = 0;
+	pool_attach(monitor);
+	loop_wake(&monitor->process.loop);
 	return 0;
-}
-
-void template_forget(struct vm *vm)
-{
-	if (vm_is_template(vm))
-		pool_forget(vm);
-	else
-		vm->working_set.count = 0;
-	vm->working_set.reporting = false;
-	vm->template.status = (struct template_status){ 0 };
 }
 
 /* The pool was built with the old set. If the clone that was to report has ended unused, the socket is closed
  * with no report. */
-static void take_report(struct vm *vm, struct watch *watch)
+static void take_report(void *context, struct watch *watch)
 {
-	struct template_status *status = &vm->template.status;
+	struct monitor *monitor = context;
+	struct template_status *status = &monitor->process.template.status;
 
-	if (working_set_receive(vm, watch->fd)) {
+	if (working_set_receive(monitor, watch->fd)) {
 		status->reports_left--;
-		status->written_pages = working_set_written_pages(&vm->working_set);
-		pool_renew(vm);
+		status->written_pages = working_set_written_pages(&monitor->working_set);
+		pool_renew(monitor);
 	}
-	loop_remove(&vm->loop, watch);
+	loop_remove(&monitor->process.loop, watch);
 }
 
-int template_request_report(struct vm *vm)
+int template_request_report(struct monitor *monitor)
 {
 	int pair[2];
 
-	if (!vm->template.status.reports_left || vm->template.working_set_report.fd >= 0 ||
+	if (!monitor->process.template.status.reports_left ||
+	    monitor->process.template.working_set_report.fd >= 0 ||
 	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
 		return -1;
-	loop_add(&vm->loop, &vm->template.working_set_report, pair[0], take_report);
+	loop_add(&monitor->process.loop, &monitor->process.template.working_set_report, pair[0], take_report,
+	         monitor);
 	return pair[1];
 }
 
 /* A template that cannot fill its pool the first time is not what was asked for, and goes. */
-static void announce(struct vm *vm)
+static void announce(struct monitor *monitor)
 {
-	struct template *template = &vm->template;
+	struct template *template = &monitor->process.template;
 	struct clone_report report = { .index = 1, .pid = getpid(), .template = template->status };
 
 	if (template->pool.failed)
-		child_give_up(vm, template->announcement, -1, &template->pool.error);
-	if (vm->ending.at) {
-		error_set(&report.error, "'%s' was stopped before it was ready", vm->member.name);
-		child_give_up(vm, template->announcement, -1, &report.error);
+		child_give_up(monitor, template->announcement, -1, &template->pool.error);
+	if (monitor->process.ending.at) {
+		error_set(&report.error, "'%s' was stopped before it was ready", monitor->member.name);
+		child_give_up(monitor, template->announcement, -1, &report.error);
 	}
 	/* If its source has been killed, nobody would hear of it. */
 	if (poll(&(struct pollfd){ .fd = template->announcement }, 1, 0) > 0)
-		child_give_up(vm, template->announcement, -1, NULL);
+		child_give_up(monitor, template->announcement, -1, NULL);
 	if (template->pool.built < template->status.pool_size)
 		return;
-	copy_text(report.name, vm->member.name);
+	copy_text(report.name, monitor->member.name);
 	PERSIST(write(template->announcement, &report, sizeof(report)));
 	fd_close(&template->announcement);
 }
 
-static void record_status(struct vm *vm)
+static void record_status(struct monitor *monitor)
 {
-	struct template_status *old = &vm->template.recorded, *new = &vm->template.status;
+	struct template_status *old = &monitor->process.template.recorded,
+			       *new = &monitor->process.template.status;
 
 	if (old->is_template && old->reports_left == new->reports_left && old->pool_ready == new->pool_ready)
 		return;
 	*old = *new;
-	record_set_template(vm->member.record, new);
+	record_set_template(monitor->member.record, new);
 }
 
-void template_serve(struct vm *vm)
+void template_serve(struct monitor *monitor)
 {
-	if (vm_is_template(vm))
-		pool_refill(vm);
-	if (!vm_is_template(vm))
+	if (monitor_is_template(monitor))
+		pool_refill(monitor);
+	if (!monitor_is_template(monitor))
 		return;
-	record_status(vm);
-	if (vm->template.announcement >= 0)
-		announce(vm);
+	record_status(monitor);
+	if (monitor->process.template.announcement >= 0)
+		announce(monitor);
 }

@@ -18,19 +18,16 @@ struct template
 	int announcement;                /* the pipe on which the source awaits a full pool, or -1 */
 };
 
-bool vm_is_template(const struct vm *vm);
+bool monitor_is_template(const struct monitor *monitor);
 
 /* Fails for a template. */
-int vm_check_runnable(const struct vm *vm, struct error *error);
+int monitor_check_runnable(const struct monitor *monitor, struct error *error);
 
 /* Turns a new child that has joined its family into a template. On success it takes over `child->reports`. */
-int template_become(struct vm *vm, const struct child *child, struct error *error);
-
-/* In a template's child, which is none. */
-void template_forget(struct vm *vm);
+int template_become(struct monitor *monitor, const struct child *child, struct error *error);
 
 /* Returns the socket on which the next clone is to report its working set, or -1 if it need not. */
-int template_request_report(struct vm *vm);
+int template_request_report(struct monitor *monitor);
 
 /* Called after each turn of the event loop. It forks, so like fork_queue_serve() it may return in a clone. */
-void template_serve(struct vm *vm);
+void template_serve(struct monitor *monitor);

@@ -14,27 +14,32 @@
 
 enum { REPORT_AFTER_SECONDS = 2, PAGEMAP_BATCH = 2048 };
 
-static void *host_address(const struct vm *vm, const struct page_run *run)
+static void *host_address(const struct monitor *monitor, const struct page_run *run)
 {
-	return ram_at(&vm->ram, run->first * PAGE, run->count * PAGE);
+	return ram_at(&monitor->vm.ram, run->first * GUEST_PAGE, run->count * GUEST_PAGE);
 }
 
 /* KVM faults only for reading, but maps a page as writable if the host's is by then. */
-void working_set_map(struct vm *vm)
+void working_set_map(struct monitor *monitor)
 {
-	const struct page_run *runs = vm->working_set.runs, *end = runs ? runs + vm->working_set.count : NULL;
+	const struct page_run *runs = monitor->working_set.runs,
+			      *end = runs ? runs + monitor->working_set.count : NULL;
 	bool can_pre_fault = true;
 
+	/* KVM would log every page that it mapped, with no vCPU to stop when its ring is full. */
+	if (monitor->vm.dirty.has_rings)
+		return;
 	for (const struct page_run *run = runs; run < end; run++)
 		if (run->written)
-			madvise(host_address(vm, run), run->count * PAGE, MADV_POPULATE_WRITE);
+			madvise(host_address(monitor, run), run->count * GUEST_PAGE, MADV_POPULATE_WRITE);
 	for (const struct page_run *run = runs; run < end; run++) {
-		struct pre_fault range = { .address = run->first * PAGE, .size = run->count * PAGE };
+		struct pre_fault range = { .address = run->first * GUEST_PAGE,
+			                   .size = run->count * GUEST_PAGE };
 
 		while (can_pre_fault && range.size)
-			can_pre_fault = ioctl(vm->vcpus[0].fd, PRE_FAULT_MEMORY, &range) == 0;
+			can_pre_fault = ioctl(monitor->vm.vcpus[0].fd, PRE_FAULT_MEMORY, &range) == 0;
 		if (!can_pre_fault && !run->written)
-			madvise(host_address(vm, run), run->count * PAGE, MADV_POPULATE_READ);
+			madvise(host_address(monitor, run), run->count * GUEST_PAGE, MADV_POPULATE_READ);
 	}
 }
 
@@ -60,48 +65,52 @@ static void note_page(struct survey *survey, uint64_t number, uint64_t entry)
 
 static void survey_region(struct survey *survey, int pagemap, const struct ram_region *region)
 {
-	uint64_t entries[PAGEMAP_BATCH], pages = region->size / PAGE;
+	uint64_t entries[PAGEMAP_BATCH], pages = region->size / host_page();
+	const uint64_t parts = host_page() / GUEST_PAGE;
 
 	for (uint64_t at = 0; at < pages; at += PAGEMAP_BATCH) {
-		size_t count = pagemap_read(pagemap, region->host + at * PAGE, entries,
+		size_t count = pagemap_read(pagemap, region->host + at * host_page(), entries,
 		                            MIN(pages - at, PAGEMAP_BATCH));
 
-		for (size_t i = 0; i < count; i++)
-			note_page(survey, region->address / PAGE + at + i, entries[i]);
+		for (size_t i = 0; i < count * parts; i++)
+			note_page(survey, region->address / GUEST_PAGE + at * parts + i, entries[i / parts]);
 	}
 }
 
 /* Pages that were mapped ahead of time show too, so each report includes the one before. */
-void working_set_report(struct vm *vm)
+void working_set_report(struct monitor *monitor)
 {
 	struct survey *survey = calloc(1, sizeof(*survey));
 	int pagemap;
 
-	pthread_mutex_unlock(&vm->lock);
-	pagemap = member_open_pagemap(&vm->member);
-	for (size_t i = 0; survey && pagemap >= 0 && i < vm->ram.count; i++)
-		survey_region(survey, pagemap, &vm->ram.regions[i]);
-	pthread_mutex_lock(&vm->lock);
+	pthread_mutex_unlock(&monitor->process.lock);
+	pagemap = member_open_pagemap(&monitor->member);
+	for (size_t i = 0; survey && pagemap >= 0 && i < monitor->vm.ram.count; i++)
+		survey_region(survey, pagemap, &monitor->vm.ram.regions[i]);
+	pthread_mutex_lock(&monitor->process.lock);
 	if (survey)
-		fd_send(vm->working_set.report, survey->runs, survey->count * sizeof(*survey->runs), NULL, 0);
+		fd_send(monitor->process.report.socket, survey->runs, survey->count * sizeof(*survey->runs),
+		        NULL, 0);
 	free(survey);
 	fd_close(&pagemap);
-	close(vm->working_set.report);
-	vm->working_set.reporting = false;
+	close(monitor->process.report.socket);
+	monitor->process.report.is_owed = false;
 }
 
-static void report_is_due(struct vm *vm, struct watch *watch)
+static void report_is_due(void *context, struct watch *watch)
 {
-	loop_remove(&vm->loop, watch);
-	working_set_report(vm);
+	struct monitor *monitor = context;
+
+	loop_remove(&monitor->process.loop, watch);
+	working_set_report(monitor);
 }
 
-void working_set_report_later(struct vm *vm, int socket)
+void working_set_report_later(struct monitor *monitor, int socket)
 {
-	vm->working_set.reporting = true;
-	vm->working_set.report = socket;
-	loop_add_timer(&vm->loop, &vm->working_set.report_due, REPORT_AFTER_SECONDS * NS_PER_SECOND,
-	               report_is_due);
+	monitor->process.report.is_owed = true;
+	monitor->process.report.socket = socket;
+	loop_add_timer(&monitor->process.loop, &monitor->process.report.timer,
+	               REPORT_AFTER_SECONDS * NS_PER_SECOND, report_is_due, monitor);
 }
 
 uint64_t working_set_written_pages(const struct working_set *set)
@@ -113,7 +122,7 @@ uint64_t working_set_written_pages(const struct working_set *set)
 	return pages;
 }
 
-bool working_set_receive(struct vm *vm, int socket)
+bool working_set_receive(struct monitor *monitor, int socket)
 {
 	struct working_set set = { .runs = calloc(WORKING_SET_MAX_RUNS, sizeof(*set.runs)) };
 	ssize_t size =
@@ -122,12 +131,12 @@ bool working_set_receive(struct vm *vm, int socket)
 
 	set.count = valid ? size / sizeof(*set.runs) : 0;
 	for (uint32_t i = 0; i < set.count; i++)
-		valid = valid && host_address(vm, &set.runs[i]);
+		valid = valid && host_address(monitor, &set.runs[i]);
 	if (!valid || working_set_written_pages(&set) > WORKING_SET_MAX_WRITTEN_PAGES) {
 		free(set.runs);
 		return false;
 	}
-	free(vm->working_set.runs);
-	vm->working_set = set;
+	free(monitor->working_set.runs);
+	monitor->working_set = set;
 	return true;
 }

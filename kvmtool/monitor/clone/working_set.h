@@ -9,6 +9,8 @@
 
 #include "base/loop.h"
 
+struct monitor;
+
 enum { WORKING_SET_MAX_RUNS = 8192, WORKING_SET_MAX_WRITTEN_PAGES = 16384 };
 
 struct page_run {
@@ -20,19 +22,23 @@ struct page_run {
 struct working_set {
 	struct page_run *runs;
 	uint32_t count;
-	bool reporting; /* this clone has a report to make */
-	int report;     /* the socket for it */
-	struct watch report_due;
+};
+
+/* A clone's duty to tell its template which pages it has touched. */
+struct working_set_report {
+	bool is_owed;
+	int socket;
+	struct watch timer;
 };
 
 /* In a clone that has not run yet. What the host cannot do is left to page faults. */
-void working_set_map(struct vm *vm);
+void working_set_map(struct monitor *monitor);
 
 /* Has a clone report on `socket` after its first seconds, or when it ends if that is sooner. */
-void working_set_report_later(struct vm *vm, int socket);
-void working_set_report(struct vm *vm);
+void working_set_report_later(struct monitor *monitor, int socket);
+void working_set_report(struct monitor *monitor);
 
 /* In a template. Returns false, and keeps the old set, if what came is no report. */
-bool working_set_receive(struct vm *vm, int socket);
+bool working_set_receive(struct monitor *monitor, int socket);
 
 uint64_t working_set_written_pages(const struct working_set *set);

@@ -7,21 +7,13 @@
 #include "base/fd.h"
 #include "protocol/json_message.h"
 
-void reply_bytes(struct vm *vm, struct connection *connection, const void *bytes, size_t size)
-{
-	void *reply = malloc(size);
-
-	if (reply)
-		memcpy(reply, bytes, size);
-	connection_finish(vm, connection, reply, size);
-}
-
-void reply_json(struct vm *vm, struct connection *connection, json_t *object)
+void reply_json(struct monitor *monitor, struct connection *connection, json_t *object)
 {
 	size_t size;
 	void *reply = json_message_encode(object, &size);
 
-	connection_finish(vm, connection, reply, size);
+	connection_finish(monitor, connection, reply, size);
+	free(reply);
 }
 
 void reply_json_now(int socket, json_t *object)

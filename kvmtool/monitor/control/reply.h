@@ -5,8 +5,7 @@
 
 #include "monitor/control/server.h"
 
-void reply_bytes(struct vm *vm, struct connection *connection, const void *bytes, size_t size);
-void reply_json(struct vm *vm, struct connection *connection, json_t *object);
+void reply_json(struct monitor *monitor, struct connection *connection, json_t *object);
 
 /* For a socket that is leaving the server. */
 void reply_json_now(int socket, json_t *object);

@@ -4,19 +4,20 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "devices/disk/disk.h"
+#include "monitor/control/disk_request.h"
 #include "monitor/control/inspect.h"
 #include "monitor/control/reply.h"
 #include "monitor/monitor.h"
+#include "protocol/network_json.h"
 
 enum { TIMEOUT_MAX_SECONDS = 1000000000 };
 
-static void reply_word(struct vm *vm, struct connection *connection, int32_t value)
+static void reply_word(struct monitor *monitor, struct connection *connection, int32_t value)
 {
-	reply_bytes(vm, connection, &value, sizeof(value));
+	connection_finish(monitor, connection, &value, sizeof(value));
 }
 
-static json_t *describe_clones(const struct vm *vm, const struct fork_outcome *outcome)
+static json_t *describe_clones(const struct monitor *monitor, const struct fork_outcome *outcome)
 {
 	json_t *clones = json_array();
 
@@ -29,18 +30,18 @@ static json_t *describe_clones(const struct vm *vm, const struct fork_outcome *o
 		network_status_describe(&clone->network, item);
 		json_array_append_new(clones, item);
 	}
-	return json_pack("{sssIso}", "source", vm->member.name, "pause_us",
+	return json_pack("{sssIso}", "source", monitor->member.name, "pause_us",
 	                 (json_int_t)outcome->pause_ns / 1000, "clones", clones);
 }
 
-static void answer_fork(struct vm *vm, void *asker, const struct fork_outcome *outcome)
+static void answer_fork(struct monitor *monitor, void *asker, const struct fork_outcome *outcome)
 {
-	reply_json(vm, asker,
-	           outcome->error ? reply_describe_error(outcome->error) : describe_clones(vm, outcome));
+	reply_json(monitor, asker,
+	           outcome->error ? reply_describe_error(outcome->error) : describe_clones(monitor, outcome));
 }
 
-static int serve_fork(struct vm *vm, struct connection *connection, json_t *request, int64_t requested,
-                      struct error *error)
+static int serve_fork(struct monitor *monitor, struct connection *connection, json_t *request,
+                      int64_t requested, struct error *error)
 {
 	struct fork_order order = { .numbered = json_object_get(request, "count"), .requested = requested };
 	const char *operation, *name = NULL;
@@ -74,10 +75,10 @@ static int serve_fork(struct vm *vm, struct connection *connection, json_t *requ
 	order.count = count;
 	order.detach = detach;
 	order.timeout_ns = (int64_t)(timeout * NS_PER_SECOND);
-	return fork_queue_add(vm, &order, answer_fork, connection, error);
+	return fork_queue_add(monitor, &order, answer_fork, connection, error);
 }
 
-static void answer_template(struct vm *vm, void *asker, const struct fork_outcome *outcome)
+static void answer_template(struct monitor *monitor, void *asker, const struct fork_outcome *outcome)
 {
 	const struct clone_report *made = outcome->clones;
 	json_t *reply;
@@ -85,14 +86,15 @@ static void answer_template(struct vm *vm, void *asker, const struct fork_outcom
 	if (outcome->error) {
 		reply = reply_describe_error(outcome->error);
 	} else {
-		reply = json_pack("{sssIsssi}", "source", vm->member.name, "pause_us",
+		reply = json_pack("{sssIsssi}", "source", monitor->member.name, "pause_us",
 		                  (json_int_t)outcome->pause_ns / 1000, "name", made->name, "pid", made->pid);
 		template_status_describe(&made->template, reply);
 	}
-	reply_json(vm, asker, reply);
+	reply_json(monitor, asker, reply);
 }
 
-static int serve_template(struct vm *vm, struct connection *connection, json_t *request, struct error *error)
+static int serve_template(struct monitor *monitor, struct connection *connection, json_t *request,
+                          struct error *error)
 {
 	struct fork_order order = { .count = 1, .template = true };
 	const char *operation, *name;
@@ -112,20 +114,22 @@ static int serve_template(struct vm *vm, struct connection *connection, json_t *
 	copy_text(order.name, name);
 	order.pool = pool;
 	order.working_set = working_set;
-	return fork_queue_add(vm, &order, answer_template, connection, error);
+	return fork_queue_add(monitor, &order, answer_template, connection, error);
 }
 
-static int serve_console(struct vm *vm, struct connection *connection, json_t *request, struct error *error)
+static int serve_console(struct monitor *monitor, struct connection *connection, json_t *request,
+                         struct error *error)
 {
 	int socket;
 
 	if (json_object_size(request) != 1)
 		return fail(error, "a console request takes no key but op");
-	if (vm_check_runnable(vm, error) < 0)
+	if (monitor_check_runnable(monitor, error) < 0)
 		return -1;
-	socket = connection_take_socket(vm, connection);
-	if (console_add_client(vm, socket, error) == 0) {
-		reply_json_now(socket, json_pack("{sisb}", "pid", getpid(), "input", !vm->console.detached));
+	socket = connection_take_socket(monitor, connection);
+	if (console_add_client(monitor, socket, error) == 0) {
+		reply_json_now(socket, json_pack("{sisb}", "pid", getpid(), "input",
+		                                 !monitor->process.console.detached));
 	} else {
 		reply_json_now(socket, reply_describe_error(error));
 		close(socket);
@@ -133,12 +137,12 @@ static int serve_console(struct vm *vm, struct connection *connection, json_t *r
 	return 0;
 }
 
-static int serve_operation(struct vm *vm, struct connection *connection, json_t *request, int64_t requested,
-                           struct error *error)
+static int serve_operation(struct monitor *monitor, struct connection *connection, json_t *request,
+                           int64_t requested, struct error *error)
 {
 	static const struct {
 		const char *name;
-		int (*serve)(struct vm *, struct connection *, json_t *, struct error *);
+		int (*serve)(struct monitor *, struct connection *, json_t *, struct error *);
 	} others[] = {
 		{ "reset", rewind_serve_reset }, { "checkpoint", rewind_serve_checkpoint },
 		{ "template", serve_template },  { "console", serve_console },
@@ -149,35 +153,36 @@ static int serve_operation(struct vm *vm, struct connection *connection, json_t 
 	const char *name = json_string_value(json_object_get(request, "op")) ?: "";
 
 	if (!strcmp(name, "fork"))
-		return serve_fork(vm, connection, request, requested, error);
+		return serve_fork(monitor, connection, request, requested, error);
 	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
 		if (!strcmp(name, others[i].name))
-			return others[i].serve(vm, connection, request, error);
+			return others[i].serve(monitor, connection, request, error);
 	return fail(error,
 	            "the request must be an object whose op is fork, template, console, disk, balloon, stat, "
 	            "debug, checkpoint, reset, save or migrate");
 }
 
-static void serve_json(struct vm *vm, struct connection *connection, const char *payload, size_t size)
+static void serve_json(struct monitor *monitor, struct connection *connection, const char *payload,
+                       size_t size)
 {
 	int64_t requested = now_ns();
 	json_error_t problem;
 	json_t *request = json_loadb(payload, size, JSON_REJECT_DUPLICATES, &problem);
 	struct error error;
-	int result = request ? serve_operation(vm, connection, request, requested, &error)
+	int result = request ? serve_operation(monitor, connection, request, requested, &error)
 	                     : fail(&error, "the request is not JSON: %s", problem.text);
 
 	json_decref(request);
 	if (result < 0)
-		reply_json(vm, connection, reply_describe_error(&error));
+		reply_json(monitor, connection, reply_describe_error(&error));
 }
 
 /* HyperFork's message has no reply, so a failure can only be logged. */
-static void answer_classic_fork(struct vm *vm, void *asker, const struct fork_outcome *outcome)
+static void answer_classic_fork(struct monitor *monitor, void *asker, const struct fork_outcome *outcome)
 {
 	if (outcome->error)
-		console_notice(vm, "Fork failed: %s", outcome->error->text);
-	connection_finish(vm, asker, NULL, 0);
+		console_notice(monitor, "Fork failed: %s", outcome->error->text);
+	connection_finish(monitor, asker, NULL, 0);
 }
 
 static int parse_classic_fork(const char *payload, size_t size, struct fork_order *order, struct error *error)
@@ -195,57 +200,59 @@ static int parse_classic_fork(const char *payload, size_t size, struct fork_orde
 	return fork.name_size ? name_check(order->name, error) : 0;
 }
 
-static void serve_classic_fork(struct vm *vm, struct connection *connection, const char *payload, size_t size)
+static void serve_classic_fork(struct monitor *monitor, struct connection *connection, const char *payload,
+                               size_t size)
 {
 	struct fork_order order = { .count = 1, .requested = now_ns() };
 	struct error error;
 
 	if (parse_classic_fork(payload, size, &order, &error) < 0 ||
-	    fork_queue_add(vm, &order, answer_classic_fork, connection, &error) < 0)
-		answer_classic_fork(vm, connection, &(struct fork_outcome){ .error = &error });
+	    fork_queue_add(monitor, &order, answer_classic_fork, connection, &error) < 0)
+		answer_classic_fork(monitor, connection, &(struct fork_outcome){ .error = &error });
 }
 
-void request_serve(struct vm *vm, struct connection *connection, const struct message_header *header,
-                   const char *payload)
+void request_serve(struct monitor *monitor, struct connection *connection,
+                   const struct message_header *header, const char *payload)
 {
 	switch (header->type) {
 	case MESSAGE_JSON:
-		serve_json(vm, connection, payload, header->size);
+		serve_json(monitor, connection, payload, header->size);
 		return;
 	case MESSAGE_FORK:
-		serve_classic_fork(vm, connection, payload, header->size);
+		serve_classic_fork(monitor, connection, payload, header->size);
 		return;
 	case MESSAGE_PID:
-		reply_word(vm, connection, getpid());
+		reply_word(monitor, connection, getpid());
 		return;
 	case MESSAGE_STATE:
-		reply_word(vm, connection,
-		           vm->control.holds & (HOLD_PAUSED | HOLD_FROZEN) ? STATE_PAUSED : STATE_RUNNING);
+		reply_word(monitor, connection,
+		           monitor->process.threads.holds & (HOLD_PAUSED | HOLD_FROZEN) ? STATE_PAUSED
+		                                                                        : STATE_RUNNING);
 		return;
 	case MESSAGE_BALLOON:
-		inspect_classic_balloon(vm, connection, payload, header->size);
+		inspect_classic_balloon(monitor, connection, payload, header->size);
 		return;
 	case MESSAGE_DEBUG:
-		inspect_classic_debug(vm, connection, payload, header->size);
+		inspect_classic_debug(monitor, connection, payload, header->size);
 		return;
 	case MESSAGE_STAT:
-		inspect_classic_stat(vm, connection);
+		inspect_classic_stat(monitor, connection);
 		return;
 	case MESSAGE_PAUSE:
-		if (migration_is_settled(vm))
+		if (migration_is_settled(monitor))
 			break;
-		vcpus_hold(vm, HOLD_PAUSED);
-		vcpus_await_parked(vm);
+		vcpus_hold(monitor, HOLD_PAUSED);
+		vcpus_await_parked(monitor);
 		break;
 	case MESSAGE_RESUME:
-		if (!migration_is_settled(vm))
-			vcpus_release(vm, HOLD_PAUSED);
+		if (!migration_is_settled(monitor))
+			vcpus_release(monitor, HOLD_PAUSED);
 		break;
 	case MESSAGE_STOP:
-		vm_end_by_signal(vm, 0);
+		monitor_end_by_signal(monitor, 0);
 		break;
 	default:
 		break;
 	}
-	connection_finish(vm, connection, NULL, 0);
+	connection_finish(monitor, connection, NULL, 0);
 }

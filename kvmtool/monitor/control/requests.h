@@ -3,5 +3,5 @@
 
 #include "monitor/control/server.h"
 
-void request_serve(struct vm *vm, struct connection *connection, const struct message_header *header,
-                   const char *payload);
+void request_serve(struct monitor *monitor, struct connection *connection,
+                   const struct message_header *header, const char *payload);

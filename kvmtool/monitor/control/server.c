@@ -24,33 +24,28 @@ struct connection {
 	bool surplus;
 };
 
-static void free_connection(struct connection *connection)
+void connection_close(struct monitor *monitor, struct connection *connection)
 {
-	free(connection->buffer);
-	free(connection);
-}
-
-void connection_close(struct vm *vm, struct connection *connection)
-{
-	loop_remove(&vm->loop, &connection->watch);
+	loop_remove(&monitor->process.loop, &connection->watch);
 	LIST_REMOVE(connection, link);
-	vm->server.count--;
-	vm->server.surplus -= connection->surplus;
-	free_connection(connection);
+	monitor->process.server.count--;
+	monitor->process.server.surplus -= connection->surplus;
+	arena_free(connection->buffer);
+	arena_free(connection);
 }
 
-int connection_take_socket(struct vm *vm, struct connection *connection)
+int connection_take_socket(struct monitor *monitor, struct connection *connection)
 {
 	int socket = connection->watch.fd;
 
 	connection->watch.fd = -1;
-	connection_close(vm, connection);
+	connection_close(monitor, connection);
 	return socket;
 }
 
 static void set_buffer(struct connection *connection, void *buffer, size_t size, short events)
 {
-	free(connection->buffer);
+	arena_free(connection->buffer);
 	connection->buffer = buffer;
 	connection->size = size;
 	connection->done = 0;
@@ -77,15 +72,17 @@ static void send_reply(struct connection *connection)
 	set_buffer(connection, NULL, 0, POLLIN);
 }
 
-void connection_finish(struct vm *vm, struct connection *connection, void *reply, size_t size)
+void connection_finish(struct monitor *monitor, struct connection *connection, const void *reply, size_t size)
 {
-	if (size && !reply) {
-		connection_close(vm, connection);
+	void *copy = reply ? arena_alloc(&monitor->process.heap, size) : NULL;
+
+	if (size && !copy) {
+		connection_close(monitor, connection);
 		return;
 	}
-	set_buffer(connection, reply, size, POLLOUT);
+	set_buffer(connection, copy ? memcpy(copy, reply, size) : NULL, size, POLLOUT);
 	send_reply(connection);
-	loop_note_change(&vm->loop);
+	loop_note_change(&monitor->process.loop);
 }
 
 /* Returns 1 when `size` bytes are there, 0 if more are to come, and -1 if they never will. */
@@ -102,7 +99,7 @@ static int receive(struct connection *connection, void *buffer, size_t size)
 	return 1;
 }
 
-static int receive_request(struct connection *connection)
+static int receive_request(struct monitor *monitor, struct connection *connection)
 {
 	struct message_header *header = &connection->header;
 
@@ -111,23 +108,25 @@ static int receive_request(struct connection *connection)
 
 		if (result <= 0 || header->size > REQUEST_MAX_BYTES)
 			return result;
-		set_buffer(connection, malloc(header->size + 1), header->size, POLLIN);
+		set_buffer(connection, arena_alloc(&monitor->process.heap, header->size + 1), header->size,
+		           POLLIN);
 	}
 	return connection->buffer ? receive(connection, connection->buffer, connection->size) : -1;
 }
 
-static void refuse(struct vm *vm, struct connection *connection, const struct error *error)
+static void refuse(struct monitor *monitor, struct connection *connection, const struct error *error)
 {
 	bool takes_reply = connection->header.type == MESSAGE_JSON;
-	int socket = connection_take_socket(vm, connection);
+	int socket = connection_take_socket(monitor, connection);
 
 	if (takes_reply)
 		reply_json_now(socket, reply_describe_error(error));
 	close(socket);
 }
 
-static void serve_connection(struct vm *vm, struct watch *watch)
+static void serve_connection(void *context, struct watch *watch)
 {
+	struct monitor *monitor = context;
 	struct connection *connection = container_of(watch, struct connection, watch);
 	struct error error;
 	int result;
@@ -136,20 +135,20 @@ static void serve_connection(struct vm *vm, struct watch *watch)
 		send_reply(connection);
 		return;
 	}
-	result = receive_request(connection);
+	result = receive_request(monitor, connection);
 	if (result < 0) {
-		connection_close(vm, connection);
+		connection_close(monitor, connection);
 	} else if (result > 0 && !connection->buffer) {
 		error_set(&error, "a request of %u bytes is over the limit of %d", connection->header.size,
 		          REQUEST_MAX_BYTES);
-		refuse(vm, connection, &error);
+		refuse(monitor, connection, &error);
 	} else if (result > 0 && connection->surplus && connection->header.type == MESSAGE_JSON) {
-		error_set(&error, "'%s' has %d clients already; close some", vm->member.name,
+		error_set(&error, "'%s' has %d clients already; close some", monitor->member.name,
 		          SERVER_MAX_CLIENTS);
-		refuse(vm, connection, &error);
+		refuse(monitor, connection, &error);
 	} else if (result > 0) {
 		watch->events = 0;
-		request_serve(vm, connection, &connection->header, connection->buffer);
+		request_serve(monitor, connection, &connection->header, connection->buffer);
 	}
 }
 
@@ -170,87 +169,81 @@ static bool is_full(const struct server *server)
 	return server->count - server->surplus == SERVER_MAX_CLIENTS;
 }
 
-static void add_connection(struct vm *vm, struct watch *watch)
+static void add_connection(void *context, struct watch *watch)
 {
-	int fd = accept_client(&vm->server);
-	struct connection *connection = fd < 0 ? NULL : calloc(1, sizeof(*connection));
+	struct monitor *monitor = context;
+	int fd = accept_client(&monitor->process.server);
+	struct connection *connection =
+		fd < 0 ? NULL : arena_alloc(&monitor->process.heap, sizeof(*connection));
 
 	(void)watch;
 	if (!connection) {
 		fd_close(&fd);
 		return;
 	}
-	loop_add(&vm->loop, &connection->watch, fd, serve_connection);
-	LIST_INSERT_HEAD(&vm->server.connections, connection, link);
-	connection->surplus = is_full(&vm->server);
-	vm->server.surplus += connection->surplus;
-	vm->server.count++;
-	serve_connection(vm, &connection->watch);
+	loop_add(&monitor->process.loop, &connection->watch, fd, serve_connection, monitor);
+	LIST_INSERT_HEAD(&monitor->process.server.connections, connection, link);
+	connection->surplus = is_full(&monitor->process.server);
+	monitor->process.server.surplus += connection->surplus;
+	monitor->process.server.count++;
+	serve_connection(monitor, &connection->watch);
 }
 
-bool server_is_starved(const struct vm *vm)
+bool server_is_starved(const struct monitor *monitor)
 {
-	return !vm->server.listener.events;
+	return !monitor->process.server.listener.events;
 }
 
-static void drop_oldest_surplus(struct vm *vm)
+static void drop_oldest_surplus(struct monitor *monitor)
 {
 	struct connection *connection, *oldest = NULL;
 
-	LIST_FOREACH (connection, &vm->server.connections, link)
+	LIST_FOREACH (connection, &monitor->process.server.connections, link)
 		if (connection->surplus && connection->watch.events)
 			oldest = connection;
 	if (oldest)
-		connection_close(vm, oldest);
+		connection_close(monitor, oldest);
 }
 
-static bool has_room(struct vm *vm)
+static bool has_room(struct monitor *monitor)
 {
-	struct server *server = &vm->server;
+	struct server *server = &monitor->process.server;
 
 	server->full_since = is_full(server) ? server->full_since ?: now_ns() : 0;
 	if (server->full_since && now_ns() - server->full_since < FULL_PATIENCE_NS)
 		return false;
 	if (server->count == SERVER_MAX_CONNECTIONS)
-		drop_oldest_surplus(vm);
+		drop_oldest_surplus(monitor);
 	return server->count < SERVER_MAX_CONNECTIONS;
 }
 
 /* A listener that cannot accept would make the loop spin, so it sits out one turn. */
-void server_serve(struct vm *vm)
+void server_serve(struct monitor *monitor)
 {
-	struct server *server = &vm->server;
+	struct server *server = &monitor->process.server;
 
 	if (server->spare < 0 && !server->count)
-		server->spare = fcntl(vm->kvm, F_DUPFD_CLOEXEC, 0);
-	server->listener.events = has_room(vm) && !server->starved ? POLLIN : 0;
+		server->spare = fcntl(monitor->vm.kvm, F_DUPFD_CLOEXEC, 0);
+	server->listener.events = has_room(monitor) && !server->starved ? POLLIN : 0;
 	server->starved = false;
 }
 
-bool server_is_replying(const struct vm *vm)
+bool server_is_replying(const struct monitor *monitor)
 {
 	const struct connection *connection;
 
-	LIST_FOREACH (connection, &vm->server.connections, link)
+	LIST_FOREACH (connection, &monitor->process.server.connections, link)
 		if (connection->watch.events == POLLOUT)
 			return true;
 	return false;
 }
 
-int server_attach(struct vm *vm, struct error *error)
+int server_attach(struct monitor *monitor, struct error *error)
 {
-	vm->server = (struct server){ .spare = fcntl(vm->kvm, F_DUPFD_CLOEXEC, 0) };
-	if (vm->server.spare < 0)
+	monitor->process.server = (struct server){ .spare = fcntl(monitor->vm.kvm, F_DUPFD_CLOEXEC, 0) };
+	if (monitor->process.server.spare < 0)
 		return fail_errno(error, "cannot set up the control socket");
-	loop_add(&vm->loop, &vm->server.listener, vm->member.listener, add_connection);
+	loop_add(&monitor->process.loop, &monitor->process.server.listener, monitor->member.listener,
+	         add_connection, monitor);
 	return 0;
-}
-
-void server_forget(struct vm *vm)
-{
-	for (struct connection *connection = LIST_FIRST(&vm->server.connections), *next; connection;
-	     connection = next) {
-		next = LIST_NEXT(connection, link);
-		free_connection(connection);
-	}
 }

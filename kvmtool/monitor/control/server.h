@@ -8,6 +8,8 @@
 #include "base/loop.h"
 #include "protocol/control.h"
 
+struct monitor;
+
 /*
  * Further clients wait in the listen queue while the others make way. If none has for a while, they are taken
  * as surplus: their JSON requests are refused, and each is dropped if it stalls and its place is needed.
@@ -25,21 +27,21 @@ struct server {
 	bool starved;
 };
 
-int server_attach(struct vm *vm, struct error *error);
-void server_forget(struct vm *vm);
+int server_attach(struct monitor *monitor, struct error *error);
 
 /* While this holds, the event loop has to call server_serve() now and then. */
-bool server_is_starved(const struct vm *vm);
-void server_serve(struct vm *vm);
+bool server_is_starved(const struct monitor *monitor);
+void server_serve(struct monitor *monitor);
 
-bool server_is_replying(const struct vm *vm);
+bool server_is_replying(const struct monitor *monitor);
 
 /*
- * Each request is finished by exactly one of these, at once or later. The first sends `size` bytes, perhaps
- * none, from a malloc'd `reply` that it takes over.
+ * Each request is finished by exactly one of these, at once or later. The first sends a copy of `size` bytes,
+ * perhaps none. If there is no memory for it, the connection is closed.
  */
-void connection_finish(struct vm *vm, struct connection *connection, void *reply, size_t size);
-void connection_close(struct vm *vm, struct connection *connection);
+void connection_finish(struct monitor *monitor, struct connection *connection, const void *reply,
+                       size_t size);
+void connection_close(struct monitor *monitor, struct connection *connection);
 
 /* Ends the connection, but leaves its socket open and returns it. */
-int connection_take_socket(struct vm *vm, struct connection *connection);
+int connection_take_socket(struct monitor *monitor, struct connection *connection);

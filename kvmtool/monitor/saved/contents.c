@@ -5,7 +5,7 @@
 #include "devices/disk/contents.h"
 #include "monitor/monitor.h"
 
-enum { CHUNK_PAGES = HUGE_PAGE_SIZE / PAGE, WORD_BITS = 64 };
+enum { WORD_BITS = 64 };
 
 struct copying {
 	contents_sink *sink;
@@ -36,7 +36,7 @@ static int add_page(struct copying *copying, uint64_t at, bool zero, struct erro
 		copying->start = at;
 		copying->zero = zero;
 	}
-	copying->end = at + PAGE;
+	copying->end = at + host_page();
 	return 0;
 }
 
@@ -44,15 +44,15 @@ static int add_page(struct copying *copying, uint64_t at, bool zero, struct erro
 static int copy_chunk(struct copying *copying, const struct ram *ram, int pagemap, uint64_t at,
                       struct error *error)
 {
-	size_t count = MIN((ram_size(ram) - at) / PAGE, CHUNK_PAGES), known = 0;
-	uint64_t entries[CHUNK_PAGES];
+	size_t count = MIN(ram_size(ram) - at, HUGE_PAGE_SIZE) / host_page(), known = 0;
+	uint64_t entries[HUGE_PAGE_SIZE / GUEST_PAGE];
 
 	if (ram->holes ? ram->holes[at / HUGE_PAGE_SIZE] : !ram->hugetlbfs)
 		known = pagemap_read(pagemap, copying->ram + at, entries, count);
-	for (size_t i = 0; i < count; i++, at += PAGE) {
+	for (size_t i = 0; i < count; i++, at += host_page()) {
 		bool untouched = i < known && !(entries[i] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED));
 
-		if (!untouched && !is_zero(copying->ram + at, PAGE) &&
+		if (!untouched && !is_zero(copying->ram + at, host_page()) &&
 		    add_page(copying, at, false, error) < 0)
 			return -1;
 	}
@@ -67,40 +67,44 @@ static int pass_disk_on(void *context, size_t disk, uint64_t at, const void *byt
 	return copying->sink(copying->context, SECTION_DISK + disk, at, bytes, size, error);
 }
 
-void contents_measure(const struct vm *vm, struct layout *layout)
+void contents_measure(const struct monitor *monitor, struct layout *layout)
 {
-	layout->size[SECTION_RAM] = ram_size(&vm->ram);
-	disks_writable_sizes(&vm->virtio, &layout->size[SECTION_DISK]);
+	layout->size[SECTION_RAM] = ram_size(&monitor->vm.ram);
+	disks_writable_sizes(&monitor->machine.virtio, &layout->size[SECTION_DISK]);
 }
 
-int contents_copy_all(const struct vm *vm, contents_sink *sink, void *context, struct error *error)
+int contents_copy_all(const struct monitor *monitor, contents_sink *sink, void *context, struct error *error)
 {
-	struct copying copying = { .sink = sink, .context = context, .ram = (char *)vm->ram.regions[0].host };
-	int pagemap = member_open_pagemap(&vm->member), result = 0;
+	struct copying copying = { .sink = sink,
+		                   .context = context,
+		                   .ram = (char *)monitor->vm.ram.regions[0].host };
+	int pagemap = member_open_pagemap(&monitor->member), result = 0;
 
-	for (uint64_t at = 0; at < ram_size(&vm->ram) && result == 0; at += HUGE_PAGE_SIZE)
-		result = copy_chunk(&copying, &vm->ram, pagemap, at, error);
+	for (uint64_t at = 0; at < ram_size(&monitor->vm.ram) && result == 0; at += HUGE_PAGE_SIZE)
+		result = copy_chunk(&copying, &monitor->vm.ram, pagemap, at, error);
 	fd_close(&pagemap);
 	if (result < 0 || flush(&copying, error) < 0)
 		return -1;
-	return disks_copy_all(&vm->virtio, pass_disk_on, &copying, error);
+	return disks_copy_all(&monitor->machine.virtio, pass_disk_on, &copying, error);
 }
 
-int contents_copy_changes(const struct vm *vm, const uint64_t *dirty, contents_sink *sink, void *context,
-                          struct error *error)
+int contents_copy_changes(const struct monitor *monitor, const uint64_t *dirty, contents_sink *sink,
+                          void *context, struct error *error)
 {
-	struct copying copying = { .sink = sink, .context = context, .ram = (char *)vm->ram.regions[0].host };
-	uint64_t words = howmany(ram_size(&vm->ram) / PAGE, WORD_BITS);
+	struct copying copying = { .sink = sink,
+		                   .context = context,
+		                   .ram = (char *)monitor->vm.ram.regions[0].host };
+	uint64_t words = howmany(ram_size(&monitor->vm.ram) / host_page(), WORD_BITS);
 
 	for (uint64_t word = 0; word < words; word++) {
 		for (uint64_t bits = dirty[word]; bits; bits &= bits - 1) {
-			uint64_t at = (word * WORD_BITS + __builtin_ctzll(bits)) * PAGE;
+			uint64_t at = (word * WORD_BITS + __builtin_ctzll(bits)) * host_page();
 
-			if (add_page(&copying, at, is_zero(copying.ram + at, PAGE), error) < 0)
+			if (add_page(&copying, at, is_zero(copying.ram + at, host_page()), error) < 0)
 				return -1;
 		}
 	}
 	if (flush(&copying, error) < 0)
 		return -1;
-	return disks_copy_changes(&vm->virtio, pass_disk_on, &copying, error);
+	return disks_copy_changes(&monitor->machine.virtio, pass_disk_on, &copying, error);
 }

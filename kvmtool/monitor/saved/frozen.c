@@ -15,15 +15,15 @@ static void *await_hang_up(void *peer)
 }
 
 /* Without its thread the copy still ends, when it next has something to tell its peer. */
-pid_t frozen_copy_for(struct vm *vm, int peer, int64_t *pause_ns, struct error *error)
+pid_t frozen_copy_for(struct monitor *monitor, int peer, int64_t *pause_ns, struct error *error)
 {
 	pthread_t watcher;
 	sigset_t signals;
 	pid_t child;
 
-	if (vm->ending.at)
-		return fail(error, "'%s' has ended; see lkvm list --ended", vm->member.name);
-	child = fork_frozen(vm, peer, pause_ns, error);
+	if (monitor->process.ending.at)
+		return fail(error, "'%s' has ended; see lkvm list --ended", monitor->member.name);
+	child = fork_frozen(monitor, peer, pause_ns, error);
 	if (child != 0)
 		return child;
 	pthread_create(&watcher, NULL, await_hang_up, (void *)(intptr_t)peer); /* NOLINT(*-int-to-ptr) */

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 
-struct vm;
+struct monitor;
 
 /* Like fork_frozen(), but the copy ends as soon as the far end of `peer`, a socket or a pipe, has closed. */
-pid_t frozen_copy_for(struct vm *vm, int peer, int64_t *pause_ns, struct error *error);
+pid_t frozen_copy_for(struct monitor *monitor, int peer, int64_t *pause_ns, struct error *error);

@@ -9,7 +9,7 @@
 #include "base/error.h"
 
 struct connection;
-struct vm;
+struct monitor;
 
 enum { SAVES_MAX = 32 };
 
@@ -18,14 +18,13 @@ struct saving {
 	struct migration *migration; /* NULL unless one is under way */
 };
 
-int save_serve_request(struct vm *vm, struct connection *connection, json_t *request, struct error *error);
-int migrate_serve_request(struct vm *vm, struct connection *connection, json_t *request, struct error *error);
+int save_serve_request(struct monitor *monitor, struct connection *connection, json_t *request,
+                       struct error *error);
+int migrate_serve_request(struct monitor *monitor, struct connection *connection, json_t *request,
+                          struct error *error);
 
 /* Whether a migration has sent the last of the state, which says whether the copy is to be paused. */
-bool migration_is_settled(const struct vm *vm);
+bool migration_is_settled(const struct monitor *monitor);
 
 /* For each child that has been reaped. */
-void saving_note_death(struct vm *vm, pid_t child);
-
-/* In a child, whose descriptors are closed by now. */
-void saving_forget(struct vm *vm);
+void saving_note_death(struct monitor *monitor, pid_t child);

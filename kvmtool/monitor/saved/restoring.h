@@ -34,11 +34,13 @@ struct restoring {
 int restoring_open(struct restoring *restoring, const struct input *input, int home, struct grants *grants,
                    struct virtio_bus *bus, struct error *error);
 
-/* The rest is for the VM's process. This makes RAM and KVM's objects, and from a file loads the state too. */
-int restoring_build(struct vm *vm, struct restoring *restoring, struct error *error);
+/* The rest is for the VM's process. For a file, the first comes before vm_create(), and the second after
+ * plan_adopt(). */
+int restoring_map_file(struct monitor *monitor, struct restoring *restoring, struct error *error);
+int restoring_load(struct monitor *monitor, struct restoring *restoring, struct error *error);
 
 /* Fills RAM and the disks from a stream, and loads the state. It gives up if `owner` closes. */
-int restoring_receive(struct vm *vm, struct restoring *restoring, int owner, struct error *error);
+int restoring_receive(struct monitor *monitor, struct restoring *restoring, int owner, struct error *error);
 
 /* Tells the sender of a stream that the VM runs, and closes what was read. */
 void restoring_finish(struct restoring *restoring);

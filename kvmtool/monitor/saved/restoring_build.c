@@ -6,49 +6,42 @@
 #include "monitor/ram_file.h"
 #include "monitor/saved/restoring.h"
 
-static int map_file(struct vm *vm, struct restoring *restoring, struct error *error)
+int restoring_map_file(struct monitor *monitor, struct restoring *restoring, struct error *error)
 {
 	const struct saved_file *file = &restoring->file;
 	const struct working_set *set = &restoring->working_set;
 	uint64_t size = file->layout.size[SECTION_RAM];
-	uint8_t *host = vm->ram.regions[0].host;
+	uint8_t *host = monitor->vm.ram.regions[0].host;
 
 	if (mmap(host, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file->fd,
 	         (off_t)file->layout.at[SECTION_RAM]) == MAP_FAILED)
 		return fail_errno(error, "cannot map the RAM in %s", file->label);
 	madvise(host, size, MADV_DONTDUMP);
 	for (const struct page_run *run = set->runs; run < set->runs + set->count; run++)
-		if (run->written > 1 || !ram_at(&vm->ram, run->first * PAGE, run->count * PAGE))
+		if (run->written > 1 ||
+		    !ram_at(&monitor->vm.ram, run->first * GUEST_PAGE, run->count * GUEST_PAGE))
 			return fail(error, "%s is damaged: it has an impossible working set", file->label);
-	if (ram_file_adopt(&vm->ram, file->fd, file->layout.at[SECTION_RAM], error) < 0)
+	if (ram_file_adopt(&monitor->vm.ram, file->fd, file->layout.at[SECTION_RAM], error) < 0)
 		return -1;
-	vm->ram.holes = restoring->holes;
-	vm->working_set = *set;
+	monitor->vm.ram.holes = restoring->holes;
+	monitor->working_set = *set;
 	return 0;
 }
 
-static int load_state(struct vm *vm, const struct restoring *restoring, struct archive *state,
+static int load_state(struct monitor *monitor, const struct restoring *restoring, struct archive *state,
                       struct error *error)
 {
-	state_load(vm, state);
-	return restoring_check_archive(restoring, state, error) < 0 ? -1 : vm_load(vm, error);
+	state->version = restoring->file.header.preamble.version;
+	state_load(monitor, state);
+	return restoring_check_archive(restoring, state, error) < 0 ? -1 : vm_load(&monitor->vm, error);
 }
 
-int restoring_build(struct vm *vm, struct restoring *restoring, struct error *error)
+int restoring_load(struct monitor *monitor, struct restoring *restoring, struct error *error)
 {
-	const struct ram_config ram = { .size = restoring->plan.ram_size,
-		                        .huge_pages = restoring->plan.huge_pages };
-
-	if (ram_create(&vm->ram, &ram, error) < 0 ||
-	    (!restoring->is_stream && map_file(vm, restoring, error) < 0) || vm_create(vm, error) < 0 ||
-	    plan_adopt(vm, &restoring->plan, error) < 0)
-		return -1;
-	if (restoring->is_stream)
-		return vcpus_prime(vm, error);
-	return load_state(vm, restoring, &restoring->state, error);
+	return load_state(monitor, restoring, &restoring->state, error);
 }
 
-/* There is no event loop yet to take a signal. */
+/* The event loop, which would take a signal, is not turning yet. */
 static int receive_until_terminated(struct incoming *stream, const struct incoming_target *target,
                                     struct error *error)
 {
@@ -66,9 +59,9 @@ static int receive_until_terminated(struct incoming *stream, const struct incomi
 	return result;
 }
 
-int restoring_receive(struct vm *vm, struct restoring *restoring, int owner, struct error *error)
+int restoring_receive(struct monitor *monitor, struct restoring *restoring, int owner, struct error *error)
 {
-	const struct incoming_target target = { &restoring->file.layout, vm->ram.regions[0].host,
+	const struct incoming_target target = { &restoring->file.layout, monitor->vm.ram.regions[0].host,
 		                                restoring->file.fd };
 	struct incoming *stream = &restoring->stream;
 	struct archive state = { .loading = true };
@@ -81,8 +74,8 @@ int restoring_receive(struct vm *vm, struct restoring *restoring, int owner, str
 	state.size = stream->frame.size;
 	archive_bool(&state, &paused);
 	if (paused)
-		vcpus_hold(vm, HOLD_PAUSED);
-	return load_state(vm, restoring, &state, error);
+		vcpus_hold(monitor, HOLD_PAUSED);
+	return load_state(monitor, restoring, &state, error);
 }
 
 void restoring_finish(struct restoring *restoring)

@@ -48,6 +48,7 @@ static int load_plan(struct restoring *restoring, struct archive *archive, struc
 	const struct layout *layout = &restoring->file.layout;
 	uint64_t disk_sizes[DISKS_MAX];
 
+	archive->version = restoring->file.header.preamble.version;
 	grants->disk_file = restoring->file.fd;
 	memcpy(grants->disk_at, &layout->at[SECTION_DISK], sizeof(grants->disk_at));
 	plan_load(&restoring->plan, bus, grants, archive);

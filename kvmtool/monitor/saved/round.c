@@ -88,48 +88,49 @@ static int write_archive(int fd, enum frame_type type, struct archive *archive, 
 	return result;
 }
 
-static int write_plan(struct vm *vm, int fd, struct error *error)
+static int write_plan(struct monitor *monitor, int fd, struct error *error)
 {
 	struct archive plan = { 0 };
 	struct layout layout;
 
-	contents_measure(vm, &layout);
-	archive_text(&plan, vm->member.name, sizeof(vm->member.name));
+	contents_measure(monitor, &layout);
+	archive_text(&plan, monitor->member.name, sizeof(monitor->member.name));
 	for (enum section section = SECTION_RAM; section < SECTIONS; section++)
 		archive_field(&plan, layout.size[section]);
-	plan_save(vm, &plan);
+	plan_save(monitor, &plan);
 	return write_archive(fd, FRAME_PLAN, &plan, error) < 0 ? -1
 	                                                       : write_frame(fd, FRAME_MARK, NULL, 0, error);
 }
 
-static int write_state(struct vm *vm, int fd, struct error *error)
+static int write_state(struct monitor *monitor, bool is_paused, int fd, struct error *error)
 {
 	struct archive state = { 0 };
 
-	archive_bool(&state, &(bool){ vm->control.holds & HOLD_PAUSED });
-	state_save(vm, &state);
+	archive_bool(&state, &is_paused);
+	state_save(monitor, &state);
 	return write_archive(fd, FRAME_STATE, &state, error);
 }
 
-static int write_contents(struct vm *vm, const struct round *round, int fd, struct error *error)
+static int write_contents(struct monitor *monitor, const struct round *round, int fd, struct error *error)
 {
 	struct writer writer = { .fd = fd, .room = round->limit, .extents = malloc(FRAME_BYTES) };
 	int result;
 
 	if (!writer.extents)
 		return fail_errno(error, "cannot copy the VM");
-	result = round->dirty ? contents_copy_changes(vm, round->dirty, put, &writer, error)
-	                      : contents_copy_all(vm, put, &writer, error);
+	result = round->dirty ? contents_copy_changes(monitor, round->dirty, put, &writer, error)
+	                      : contents_copy_all(monitor, put, &writer, error);
 	if (result == 0)
 		result = flush(&writer, error);
 	free(writer.extents);
 	return result;
 }
 
-int round_write(struct vm *vm, const struct round *round, int fd, struct error *error)
+int round_write(struct monitor *monitor, const struct round *round, int fd, struct error *error)
 {
-	if ((!round->dirty && write_plan(vm, fd, error) < 0) || write_contents(vm, round, fd, error) < 0 ||
-	    (round->is_last && write_state(vm, fd, error) < 0))
+	if ((!round->dirty && write_plan(monitor, fd, error) < 0) ||
+	    write_contents(monitor, round, fd, error) < 0 ||
+	    (round->is_last && write_state(monitor, round->is_paused, fd, error) < 0))
 		return -1;
 	return write_frame(fd, FRAME_MARK, NULL, 0, error);
 }

@@ -48,62 +48,64 @@ static int put(void *context, enum section section, uint64_t at, const void *byt
 }
 
 /* A file in memory can have huge pages, as a template's has, and restores map those far faster. */
-static void collapse_working_set(const struct vm *vm, const struct writing *writing)
+static void collapse_working_set(const struct monitor *monitor, const struct writing *writing)
 {
-	const struct ram_config room = { .size = ram_size(&vm->ram), .huge_pages = true };
-	const struct working_set *set = &vm->working_set;
+	const struct ram_config room = { .size = ram_size(&monitor->vm.ram), .huge_pages = true };
+	const struct working_set *set = &monitor->working_set;
 	uint64_t next = 0;
 	uint8_t *view;
 
-	if (!set->count || !vm->ram.huge_pages || ram_map_anonymous(&room, &view, &(struct error){ 0 }) < 0 ||
+	if (!set->count || !monitor->vm.ram.huge_pages ||
+	    ram_map_anonymous(&room, &view, &(struct error){ 0 }) < 0 ||
 	    mmap(view, room.size, PROT_READ, MAP_SHARED | MAP_FIXED, writing->file.fd,
 	         (off_t)writing->file.layout.at[SECTION_RAM]) == MAP_FAILED)
 		return;
 	for (const struct page_run *run = set->runs; run < set->runs + set->count; run++) {
-		uint64_t at = (uint8_t *)ram_at(&vm->ram, run->first * PAGE, 0) - vm->ram.regions[0].host;
+		uint64_t at = (uint8_t *)ram_at(&monitor->vm.ram, run->first * GUEST_PAGE, 0) -
+		              monitor->vm.ram.regions[0].host;
 
-		for (next = MAX(next, at / HUGE_PAGE_SIZE); next * HUGE_PAGE_SIZE < at + run->count * PAGE;
-		     next++)
+		for (next = MAX(next, at / HUGE_PAGE_SIZE);
+		     next * HUGE_PAGE_SIZE < at + run->count * GUEST_PAGE; next++)
 			if (!writing->holes[next] && (next + 1) * HUGE_PAGE_SIZE <= room.size)
 				madvise(view + next * HUGE_PAGE_SIZE, HUGE_PAGE_SIZE, ADVICE_COLLAPSE);
 	}
 	munmap(view, room.size);
 }
 
-static int write_sections(struct vm *vm, struct writing *writing, const void *const small[SECTION_RAM],
-                          struct error *error)
+static int write_sections(struct monitor *monitor, struct writing *writing,
+                          const void *const small[SECTION_RAM], struct error *error)
 {
 	struct layout *layout = &writing->file.layout;
 
 	if (!layout_place(layout))
-		return fail(error, "the state of '%s' is too large for a saved file", vm->member.name);
+		return fail(error, "the state of '%s' is too large for a saved file", monitor->member.name);
 	if (ftruncate(writing->file.fd, (off_t)layout->at[SECTIONS]) < 0)
 		return fail_to_write(error);
-	if (contents_copy_all(vm, put, writing, error) < 0)
+	if (contents_copy_all(monitor, put, writing, error) < 0)
 		return -1;
 	for (enum section section = 0; section < SECTION_RAM; section++)
 		if (put(writing, section, 0, small[section], layout->size[section], error) < 0)
 			return -1;
 	if (saved_file_seal(&writing->file, error) < 0)
 		return -1;
-	collapse_working_set(vm, writing);
+	collapse_working_set(monitor, writing);
 	return 0;
 }
 
-static int write_file(struct vm *vm, int fd, struct error *error)
+static int write_file(struct monitor *monitor, int fd, struct error *error)
 {
 	struct writing writing = { .file = { .fd = fd, .label = "the file" } };
 	uint64_t *sizes = writing.file.layout.size;
 	struct archive plan = { 0 }, state = { 0 };
 	int result = -1;
 
-	state_save(vm, &state);
+	state_save(monitor, &state);
 	if (!state.failed)
-		plan_save(vm, &plan);
-	contents_measure(vm, &writing.file.layout);
+		plan_save(monitor, &plan);
+	contents_measure(monitor, &writing.file.layout);
 	sizes[SECTION_PLAN] = plan.at;
 	sizes[SECTION_STATE] = state.at;
-	sizes[SECTION_WORKING_SET] = vm->working_set.count * sizeof(*vm->working_set.runs);
+	sizes[SECTION_WORKING_SET] = monitor->working_set.count * sizeof(*monitor->working_set.runs);
 	sizes[SECTION_HOLES] = howmany(sizes[SECTION_RAM], HUGE_PAGE_SIZE);
 	writing.holes = malloc(sizes[SECTION_HOLES]);
 	if (state.failed || plan.failed) {
@@ -113,8 +115,8 @@ static int write_file(struct vm *vm, int fd, struct error *error)
 	} else {
 		memset(writing.holes, true, sizes[SECTION_HOLES]);
 		result = write_sections(
-			vm, &writing,
-			(const void *[]){ plan.bytes, state.bytes, vm->working_set.runs, writing.holes },
+			monitor, &writing,
+			(const void *[]){ plan.bytes, state.bytes, monitor->working_set.runs, writing.holes },
 			error);
 	}
 	free(writing.holes);
@@ -142,7 +144,7 @@ static int receive_file(int socket, struct error *error)
 }
 
 /* The pages of a file in memory are charged to their writer, and the clone would be killed with its copy. */
-static int check_room(const struct vm *vm, int fd, struct error *error)
+static int check_room(const struct monitor *monitor, int fd, struct error *error)
 {
 	struct statfs mount;
 
@@ -152,16 +154,16 @@ static int check_room(const struct vm *vm, int fd, struct error *error)
 		return fail(
 			error,
 			"a file in memory would count against the --clone-memory of '%s'; save it to a disk, or save a template of it",
-			vm->member.name);
+			monitor->member.name);
 	return 0;
 }
 
-static noreturn void serve_in_copy(struct vm *vm, int socket, bool is_limited)
+static noreturn void serve_in_copy(struct monitor *monitor, int socket, bool is_limited)
 {
 	struct error error;
 	int fd = receive_file(socket, &error);
-	bool failed =
-		fd < 0 || (is_limited && check_room(vm, fd, &error) < 0) || write_file(vm, fd, &error) < 0;
+	bool failed = fd < 0 || (is_limited && check_room(monitor, fd, &error) < 0) ||
+	              write_file(monitor, fd, &error) < 0;
 
 	reply_json_now(socket, failed ? reply_describe_error(&error) : json_object());
 	_exit(failed ? EXIT_FATAL : 0);
@@ -175,30 +177,32 @@ static pid_t *find_copy(struct saving *saving, pid_t pid)
 	return NULL;
 }
 
-void saving_note_death(struct vm *vm, pid_t child)
+void saving_note_death(struct monitor *monitor, pid_t child)
 {
-	pid_t *place = find_copy(&vm->saving, child);
+	pid_t *place = find_copy(&monitor->process.saving, child);
 
 	if (place)
 		*place = 0;
 }
 
-int save_serve_request(struct vm *vm, struct connection *connection, json_t *request, struct error *error)
+int save_serve_request(struct monitor *monitor, struct connection *connection, json_t *request,
+                       struct error *error)
 {
-	bool is_limited = vm->limits_clone_memory && vm->member.serial && !vm_is_template(vm);
+	bool is_limited =
+		monitor->limits_clone_memory && monitor->member.serial && !monitor_is_template(monitor);
 	int64_t pause_ns;
-	pid_t copy, *place = find_copy(&vm->saving, 0);
+	pid_t copy, *place = find_copy(&monitor->process.saving, 0);
 	int socket;
 
 	if (json_object_size(request) != 1)
 		return fail(error, "a save request takes no key but op");
 	if (!place)
 		return fail(error, "'%s' has %d saves under way already; wait for one to end",
-		            vm->member.name, SAVES_MAX);
-	socket = connection_take_socket(vm, connection);
-	copy = frozen_copy_for(vm, socket, &pause_ns, error);
+		            monitor->member.name, SAVES_MAX);
+	socket = connection_take_socket(monitor, connection);
+	copy = frozen_copy_for(monitor, socket, &pause_ns, error);
 	if (copy == 0)
-		serve_in_copy(vm, socket, is_limited);
+		serve_in_copy(monitor, socket, is_limited);
 	*place = MAX(copy, 0);
 	reply_json_now(socket,
 	               copy < 0 ? reply_describe_error(error)

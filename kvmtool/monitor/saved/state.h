@@ -5,31 +5,32 @@
 #pragma once
 
 #include "base/archive.h"
-#include "core/x86/machine.h"
+#include "core/arch.h"
 #include "devices/virtio/virtio.h"
+
+struct monitor;
 
 struct plan {
 	uint64_t ram_size;
 	bool huge_pages;
 	unsigned int cpus;
-	struct machine_state machine; /* all but its clock */
+	struct arch_state arch; /* all but its clock */
 };
 
 /* In the VM's process, or in a frozen copy of it. This may read whole read-only disks. */
-void plan_save(struct vm *vm, struct archive *archive);
+void plan_save(struct monitor *monitor, struct archive *archive);
 
 /* Needs no KVM. It adds the devices to an empty `bus`, as `run` would from its flags. */
 void plan_load(struct plan *plan, struct virtio_bus *bus, const struct grants *grants,
                struct archive *archive);
 
-/* After vm_create(), in place of machine_probe(). A CPU feature that this host lacks is refused by name. */
-int plan_adopt(struct vm *vm, const struct plan *plan, struct error *error);
-
-/* After vm_save(), in the VM's process or in a frozen copy. It changes nothing, so the VM can go on. */
-void state_save(struct vm *vm, struct archive *archive);
-
-/*
- * After plan_adopt(). The VM is then as a fork's child is: vm_load(), and vm_attach() and vm_open() with
- * ATTACH_CLONE, make it run, with its clocks advanced by the time since it was saved. It needs no KVM itself.
+/* After vm_create(), in place of arch_choose_model(). A CPU feature that this host lacks is refused by name.
  */
-void state_load(struct vm *vm, struct archive *archive);
+int plan_adopt(struct monitor *monitor, const struct plan *plan, struct error *error);
+
+/* After vm_save(), in the VM's process or in a frozen copy. The VM can go on afterwards. */
+void state_save(struct monitor *monitor, struct archive *archive);
+
+/* After plan_adopt(). The VM is then as a fork's child is, and vm_load() comes next. It needs no KVM itself.
+ */
+void state_load(struct monitor *monitor, struct archive *archive);

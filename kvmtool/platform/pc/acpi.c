@@ -3,8 +3,8 @@
 #include <assert.h>
 #include <string.h>
 
+#include "core/vm.h"
 #include "dsdt.h"
-#include "monitor/monitor.h"
 #include "platform/pc/layout.h"
 
 #define PACKED __attribute__((packed))

@@ -1,12 +1,15 @@
 /* A read-only CMOS clock showing the host's time in UTC. A guest without kvmclock takes its date from it. */
 #include <time.h>
 
-#include "monitor/monitor.h"
-#include "platform/pc/layout.h"
+#include "platform/pc/devices.h"
 
 enum { SECOND = 0, MINUTE = 2, HOUR = 4, WEEKDAY = 6, DAY = 7, MONTH = 8, YEAR = 9, CENTURY = 0x32 };
 enum { STATUS_A = 0xa, STATUS_B = 0xb, STATUS_D = 0xd, NORMAL_RATE = 0x26, HOURS_24 = 0x02, VALID = 0x80 };
 enum { INDEX_MASK = 0x7f };
+
+struct cmos_state {
+	uint8_t index;
+};
 
 static uint8_t bcd(int value)
 {
@@ -30,18 +33,28 @@ static uint8_t read_register(uint8_t index)
 	return registers[index & INDEX_MASK];
 }
 
-static uint64_t cmos_read(struct vm *vm, const struct access *access)
+static uint64_t cmos_read(struct device *device, uint64_t offset, const struct access *access)
 {
-	return access->offset ? read_register(vm->devices.cmos_index) : UINT8_MAX;
+	const struct cmos_state *cmos = device->state;
+
+	(void)access;
+	return offset ? read_register(cmos->index) : UINT8_MAX;
 }
 
-static void cmos_write(struct vm *vm, const struct access *access, uint64_t value)
+static void cmos_write(struct device *device, uint64_t offset, const struct access *access, uint64_t value)
 {
-	if (access->offset == 0)
-		vm->devices.cmos_index = value;
+	struct cmos_state *cmos = device->state;
+
+	(void)access;
+	if (offset == 0)
+		cmos->index = value;
 }
 
-const struct device cmos_device = {
-	.attach = attach_nothing,
-	.ranges = (const struct io_range[]){ { SPACE_PORT, CMOS_PORT, 2, cmos_read, cmos_write, 0 }, { 0 } },
+static const struct field cmos_state_fields[] = { SAVED(cmos_state, index, 1), NOT_SAVED() };
+
+const struct device_type cmos_type = {
+	.state_size = sizeof(struct cmos_state),
+	.fields = cmos_state_fields,
+	.attach = device_attach_nothing,
+	.windows = { { 2, cmos_read, cmos_write } },
 };

@@ -4,7 +4,7 @@
 
 #include "base/util.h"
 #include "devices/virtio/hvc.h"
-#include "monitor/monitor.h"
+#include "platform/pc/devices.h"
 #include "protocol/agent_abi.h"
 
 #define BLANKS " \t\r\n"
@@ -88,21 +88,21 @@ static int check_words(const char *line, uint32_t tsc_khz, struct error *error)
  * With reboot=panic_warm and panic=-1, any Linux marks a panic by the kind of reset that follows it.
  * The TSC's rate is for a kernel without kvmclock, and no watchdog may give up on the TSC after a pause.
  */
-int command_line_make(struct vm *vm, const struct boot_image *image, char *line, size_t limit,
+int command_line_make(struct machine *machine, const struct boot_image *image, char *line, size_t limit,
                       struct error *error)
 {
 	const char *params = image->params ? image->params : "";
-	char defaults[128 + sizeof(vm->virtio.params)] = "";
+	char defaults[128 + sizeof(machine->virtio.params)] = "";
 
 	if (!image->no_defaults)
 		snprintf(defaults, sizeof(defaults),
 		         "console=%s reboot=panic_warm panic=-1 tsc_early_khz=%u "
 		         "tsc=nowatchdog%s%s",
-		         hvc_find(vm) ? "hvc0" : "ttyS0", vm->machine.tsc_khz, vm->virtio.params,
-		         *params ? " " : "");
+		         hvc_find(machine) ? "hvc0" : "ttyS0", machine->vm->arch.tsc_khz,
+		         machine->virtio.params, *params ? " " : "");
 	if ((size_t)snprintf(line, limit + 1, "%s%s", defaults, params) > limit)
 		return fail(error, "the kernel command line is over %zu bytes; shorten -p%s", limit,
 		            strstr(defaults, MOUNT_PARAMETER) ? ", or the paths in --mount" : "");
-	vm->devices.power = expected_resets(line);
-	return check_words(line, vm->machine.tsc_khz, error);
+	*(struct power_state *)machine_find(machine, &power_type, 0)->state = expected_resets(line);
+	return check_words(line, machine->vm->arch.tsc_khz, error);
 }

@@ -3,10 +3,10 @@
 
 #include <stddef.h>
 
-#include "platform/pc/loader.h"
+#include "platform/platform.h"
 
 enum { COMMAND_LINE_MAX = 2047 };
 
 /* Writes at most `limit` bytes and a terminator. Refuses words with which Linux cannot run here. */
-int command_line_make(struct vm *vm, const struct boot_image *image, char *line, size_t limit,
+int command_line_make(struct machine *machine, const struct boot_image *image, char *line, size_t limit,
                       struct error *error);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "monitor/monitor.h"
+#include "core/vm.h"
 #include "platform/pc/layout.h"
 
 #define FLAT_CODE_32 UINT64_C(0x00cf9b000000ffff)
@@ -19,9 +19,9 @@ enum { TABLE_SIZE = 4096, TABLE_ENTRIES = 512, MAPPED_GIB = 4, PRESENT_WRITABLE 
 static struct cpu_state *prepare_cpus(struct vm *vm)
 {
 	for (struct vcpu *vcpu = vm->vcpus; vcpu < vm->vcpus + vm->vcpu_count; vcpu++) {
-		msr_set_bits(&vm->machine.msrs, vcpu->cpu.msrs, MSR_MTRR_DEFAULT_TYPE,
+		msr_set_bits(&vm->arch.msrs, vcpu->cpu.msrs, MSR_MTRR_DEFAULT_TYPE,
 		             MTRR_ENABLE | MTRR_WRITE_BACK);
-		msr_set_bits(&vm->machine.msrs, vcpu->cpu.msrs, MSR_MISC_ENABLE, FAST_STRINGS);
+		msr_set_bits(&vm->arch.msrs, vcpu->cpu.msrs, MSR_MISC_ENABLE, FAST_STRINGS);
 	}
 	vm->vcpus[0].cpu.sregs.cr0 &= ~(X86_CR0_CD | X86_CR0_NW);
 	return &vm->vcpus[0].cpu;

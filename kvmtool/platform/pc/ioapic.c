@@ -1,34 +1,41 @@
-#include "platform/pc/ioapic.h"
-
-#include <sys/ioctl.h>
-
-#include "monitor/monitor.h"
+/*
+ * The IOAPIC. Every pin is delivered as an edge, however the guest programs it: a level-triggered one needs
+ * KVM's end-of-interrupt exit, which a pause can swallow.
+ */
+#include "platform/pc/devices.h"
+#include "platform/pc/layout.h"
 
 enum { IOREGSEL = 0x00, IOWIN = 0x10, WINDOW_SIZE = 0x1000 };
 enum { IOAPICID = 0, IOAPICVER = 1, IOAPICARB = 2, IOREDTBL = 0x10, VERSION = 0x11 };
 enum { VECTOR_AND_MODE = 0x7ff, LOGICAL = 1 << 11, READ_ONLY = 1 << 12 | 1 << 14, MASKED = 1 << 16 };
 enum { MSI_LOGICAL = 1 << 2 };
 
-static void deliver_if_pending(struct vm *vm, unsigned int pin)
+struct ioapic_state {
+	uint8_t selected, id;
+	uint32_t pending; /* edges that came while their pin was masked */
+	uint64_t redirection[IOAPIC_PINS];
+};
+
+static void deliver_if_pending(struct device *device, unsigned int pin)
 {
-	struct ioapic_state *ioapic = &vm->devices.ioapic;
+	struct ioapic_state *ioapic = device->state;
 	uint64_t entry = ioapic->redirection[pin];
-	struct kvm_msi message = {
-		.address_lo = LAPIC_ADDRESS | entry >> 56 << 12 | (entry & LOGICAL ? MSI_LOGICAL : 0),
-		.data = entry & VECTOR_AND_MODE,
-	};
 
 	if (!(ioapic->pending & 1U << pin) || entry & MASKED)
 		return;
 	ioapic->pending &= ~(1U << pin);
-	/* This fails only if the guest has aimed the pin at no CPU. */
-	ioctl(vm->fd, KVM_SIGNAL_MSI, &message);
+	vm_signal_msi(device->machine->vm,
+	              LAPIC_ADDRESS | entry >> 56 << 12 | (entry & LOGICAL ? MSI_LOGICAL : 0),
+	              entry & VECTOR_AND_MODE);
 }
 
-void ioapic_pulse(struct vm *vm, unsigned int pin)
+void ioapic_pulse(struct machine *machine, unsigned int pin)
 {
-	vm->devices.ioapic.pending |= 1U << pin;
-	deliver_if_pending(vm, pin);
+	struct device *device = machine_find(machine, &ioapic_type, 0);
+	struct ioapic_state *ioapic = device->state;
+
+	ioapic->pending |= 1U << pin;
+	deliver_if_pending(device, pin);
 }
 
 static uint32_t read_register(const struct ioapic_state *ioapic)
@@ -42,9 +49,9 @@ static uint32_t read_register(const struct ioapic_state *ioapic)
 	return half / 2 < IOAPIC_PINS ? ioapic->redirection[half / 2] >> (half % 2 * 32) : 0;
 }
 
-static void write_register(struct vm *vm, uint32_t value)
+static void write_register(struct device *device, uint32_t value)
 {
-	struct ioapic_state *ioapic = &vm->devices.ioapic;
+	struct ioapic_state *ioapic = device->state;
 	unsigned int half = ioapic->selected - IOREDTBL, pin = half / 2;
 	uint64_t *entry;
 
@@ -57,37 +64,51 @@ static void write_register(struct vm *vm, uint32_t value)
 		*entry = (uint64_t)value << 32 | (uint32_t)*entry;
 	else
 		*entry = (*entry >> 32 << 32) | (value & ~READ_ONLY);
-	deliver_if_pending(vm, pin);
+	deliver_if_pending(device, pin);
 }
 
-static uint64_t ioapic_read(struct vm *vm, const struct access *access)
+static uint64_t ioapic_read(struct device *device, uint64_t offset, const struct access *access)
 {
-	if (access->offset == IOREGSEL)
-		return vm->devices.ioapic.selected;
-	return access->offset == IOWIN ? read_register(&vm->devices.ioapic) : 0;
+	const struct ioapic_state *ioapic = device->state;
+
+	(void)access;
+	if (offset == IOREGSEL)
+		return ioapic->selected;
+	return offset == IOWIN ? read_register(ioapic) : 0;
 }
 
-static void ioapic_write(struct vm *vm, const struct access *access, uint64_t value)
+static void ioapic_write(struct device *device, uint64_t offset, const struct access *access, uint64_t value)
 {
-	if (access->offset == IOREGSEL)
-		vm->devices.ioapic.selected = value;
-	else if (access->offset == IOWIN)
-		write_register(vm, value);
+	struct ioapic_state *ioapic = device->state;
+
+	(void)access;
+	if (offset == IOREGSEL)
+		ioapic->selected = value;
+	else if (offset == IOWIN)
+		write_register(device, value);
 }
 
-static int ioapic_attach(struct vm *vm, enum attach_reason reason, struct error *error)
+static int ioapic_attach(struct device *device, enum attach_reason reason, struct error *error)
 {
+	struct ioapic_state *ioapic = device->state;
+
 	(void)error;
 	for (unsigned int pin = 0; reason == ATTACH_BOOT && pin < IOAPIC_PINS; pin++)
-		vm->devices.ioapic.redirection[pin] = MASKED;
+		ioapic->redirection[pin] = MASKED;
 	return 0;
 }
 
-const struct device ioapic_device = {
+static const struct field ioapic_state_fields[] = {
+	SAVED(ioapic_state, selected, 1),
+	SAVED(ioapic_state, id, 1),
+	SAVED(ioapic_state, pending, 1),
+	SAVED(ioapic_state, redirection, 1),
+	NOT_SAVED(),
+};
+
+const struct device_type ioapic_type = {
+	.state_size = sizeof(struct ioapic_state),
+	.fields = ioapic_state_fields,
 	.attach = ioapic_attach,
-	.ranges =
-		(const struct io_range[]){
-			{ SPACE_MEMORY, IOAPIC_ADDRESS, WINDOW_SIZE, ioapic_read, ioapic_write, 0 },
-			{ 0 },
-		},
+	.windows = { { WINDOW_SIZE, ioapic_read, ioapic_write } },
 };

@@ -1,6 +1,8 @@
 /* The machine's addresses, ports and interrupt pins. The DSDT includes this too, hence the plain macros. */
 #pragma once
 
+#include "core/x86/addresses.h"
+
 #define BIOS_RESET_FLAG 0x472
 #define BOOT_GDT 0x500
 #define BOOT_PARAMS 0x7000
@@ -18,8 +20,6 @@
 #define PCI_MEMORY_LAST 0xd0ffffff
 #define PCI_MEMORY_WINDOW 0x1000000
 #define IOAPIC_ADDRESS 0xfec00000
-#define LAPIC_ADDRESS 0xfee00000
-#define VMX_TSS_ADDRESS 0xfffbd000
 #define MMIO_HOLE_END 0x100000000
 
 #define NMI_STATUS_PORT 0x61
@@ -48,4 +48,3 @@
 #define UART2_PIN 6
 #define UART3_PIN 7
 #define VMGENID_PIN 5
-#define IOAPIC_PINS 24

@@ -1,5 +1,4 @@
-#include "platform/pc/loader.h"
-
+/* Puts a bzImage, an ELF vmlinux or a flat binary into a new guest. */
 #include <asm/bootparam.h>
 #include <asm/e820.h>
 #include <elf.h>
@@ -8,17 +7,19 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "monitor/monitor.h"
 #include "platform/pc/acpi.h"
 #include "platform/pc/command_line.h"
 #include "platform/pc/entry.h"
 #include "platform/pc/layout.h"
+#include "platform/platform.h"
 
 enum { SECTOR = 512, PROTOCOL_OLDEST = 0x206, PROTOCOL_WITH_INIT_SIZE = 0x20a, LOADER_UNREGISTERED = 0xff };
 enum { BOOT_FLAG = 0xaa55, HEADER_MAGIC = 0x53726448 };
 
 struct load {
+	struct machine *machine;
 	struct vm *vm;
+	enum diag_level verbosity;
 	const struct boot_image *image;
 	struct error *error;
 	struct setup_header header;
@@ -131,8 +132,8 @@ static int load_flat_binary(const struct load *load)
 		            "%s is not a whole bzImage or vmlinux, and a flat binary takes no -i or -p "
 		            "and at most %d KiB; check the file",
 		            image->kernel_path, (ACPI_TABLES - FLAT_BINARY) >> 10);
-	diag(load->vm->verbosity, DIAG_WARNING,
-	     "%s is not a bzImage or an ELF file; running it as a flat binary", image->kernel_path);
+	diag(load->verbosity, DIAG_WARNING, "%s is not a bzImage or an ELF file; running it as a flat binary",
+	     image->kernel_path);
 	entry_real_mode(load->vm);
 	return read_kernel(load, ram_at(&load->vm->ram, FLAT_BINARY, size), size, 0);
 }
@@ -142,7 +143,7 @@ static int load_initrd(struct load *load)
 	const struct boot_image *image = load->image;
 	const struct ram *ram = &load->vm->ram;
 	uint64_t top = MIN(ram->regions[0].size, load->header.initrd_addr_max + UINT64_C(1));
-	uint64_t size = file_size(image->initrd), address = (top - size) / PAGE * PAGE;
+	uint64_t size = file_size(image->initrd), address = (top - size) / GUEST_PAGE * GUEST_PAGE;
 	/* Linux unpacks it into a file system that may take half of the memory left over. */
 	uint64_t comfortable = load->kernel_end + 3 * size;
 
@@ -151,7 +152,7 @@ static int load_initrd(struct load *load)
 		            image->initrd_path, howmany(size, MIB),
 		            top < ram->regions[0].size ? "make it smaller" : "raise --mem");
 	if (comfortable > ram->regions[0].size && ram->count == 1)
-		diag(load->vm->verbosity, DIAG_WARNING,
+		diag(load->verbosity, DIAG_WARNING,
 		     "there may be no room to unpack %s; raise --mem to %" PRIu64, image->initrd_path,
 		     howmany(comfortable, MIB));
 	load->header.ramdisk_image = address;
@@ -170,7 +171,7 @@ static int describe_machine(struct load *load)
 	struct boot_params *params = ram_at(ram, BOOT_PARAMS, sizeof(*params));
 	char *command_line = ram_at(ram, BOOT_COMMAND_LINE, COMMAND_LINE_MAX + 1);
 
-	if (command_line_make(load->vm, load->image, command_line,
+	if (command_line_make(load->machine, load->image, command_line,
 	                      MIN(load->header.cmdline_size, COMMAND_LINE_MAX), load->error) < 0 ||
 	    (load->image->initrd >= 0 && load_initrd(load) < 0))
 		return -1;
@@ -201,9 +202,12 @@ static const char *compression_of(const void *start)
 	return NULL;
 }
 
-int loader_load(struct vm *vm, const struct boot_image *image, struct error *error)
+int platform_load_kernel(struct machine *machine, const struct boot_image *image, enum diag_level verbosity,
+                         struct error *error)
 {
-	struct load load = { .vm = vm, .image = image, .error = error };
+	struct load load = {
+		.machine = machine, .vm = machine->vm, .verbosity = verbosity, .image = image, .error = error
+	};
 	struct boot_params start = { 0 };
 	int result;
 
@@ -212,7 +216,7 @@ int loader_load(struct vm *vm, const struct boot_image *image, struct error *err
 	if (compression_of(&start))
 		return fail(error, "the kernel %s is compressed with %s; unpack it first", image->kernel_path,
 		            compression_of(&start));
-	acpi_write_tables(vm);
+	acpi_write_tables(machine->vm);
 	if (!memcmp(&start, ELFMAG, SELFMAG))
 		result = load_elf(&load);
 	else if (start.hdr.header == HEADER_MAGIC)

@@ -1,4 +1,4 @@
-#include "protocol/network_status.h"
+#include "protocol/network_json.h"
 
 #include <assert.h>
 #include <ctype.h>

@@ -1,0 +1,41 @@
+/* The types and names that core/arch.h asks of an architecture. */
+#pragma once
+
+#include <linux/kvm.h>
+#include <stdbool.h>
+
+#include "core/x86/cpuid.h"
+#include "core/x86/msr.h"
+
+#define ARCH_MODEL_NAMES "host, x86-64-v2, x86-64-v3 or x86-64-v4"
+#define ARCH_KVM_MODULES "kvm_intel or kvm_amd"
+
+struct cpu_state {
+	struct kvm_mp_state mp_state;
+	struct kvm_regs regs;
+	struct kvm_sregs2 sregs;
+	uint32_t xsave[sizeof(struct kvm_xsave) /
+	               sizeof(uint32_t)]; /* enough without AMX, which is not offered */
+	struct kvm_xcrs xcrs;
+	struct kvm_debugregs debugregs;
+	struct kvm_lapic_state lapic;
+	struct kvm_vcpu_events events;
+	uint64_t tsc_offset, tsc_deadline;
+	uint64_t msrs[MSR_MAX];
+};
+
+struct arch_state {
+	struct cpuid_table cpuid;
+	struct msr_set msrs;
+	bool amd;
+	bool maps_no_task_state; /* for kvm_pages_call() */
+	uint32_t tsc_khz;
+	uint32_t host_tsc_khz; /* 0 unless KVM is to scale the TSC from this rate, for a restored VM */
+	struct kvm_clock_data clock;
+
+	/* The host's clocks at a moment when the vCPUs' saved TSC offsets were right */
+	struct {
+		int64_t uptime;
+		uint64_t tsc;
+	} noted;
+};
