@@ -117,6 +117,18 @@ int io_reopen_for_reading(int fd)
 	return open(path, O_RDONLY | O_CLOEXEC);
 }
 
+int io_sync(int (*call)(int), int fd, pthread_mutex_t *lock)
+{
+	int result;
+
+	if (lock)
+		pthread_mutex_unlock(lock);
+	result = call(fd);
+	if (lock)
+		pthread_mutex_lock(lock);
+	return result;
+}
+
 void backing_close(struct backing *file)
 {
 	fd_close(&file->fd);

@@ -1,6 +1,7 @@
 /* Whole reads and writes at an offset. In this folder, what takes no struct error fails with -1 and errno. */
 #pragma once
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/uio.h>
@@ -37,5 +38,11 @@ uint64_t io_hole_size(int fd, uint64_t at, uint64_t size);
 
 /* Opens the same file again, with a description that cannot write. It needs /proc. */
 int io_reopen_for_reading(int fd);
+
+/*
+ * Calls fsync(2), fdatasync(2) or syncfs(2), which may take seconds. It lets go of `lock` meanwhile, unless
+ * that is NULL.
+ */
+int io_sync(int (*call)(int), int fd, pthread_mutex_t *lock);
 
 void backing_close(struct backing *file);

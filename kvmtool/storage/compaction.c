@@ -123,3 +123,8 @@ int compaction_prepare(struct store *store)
 		begin(store);
 	return 0;
 }
+
+bool compaction_may_end(const struct store *store)
+{
+	return store->compaction.merged || (!store->thawed && store->count >= SOURCE_THRESHOLD);
+}

@@ -17,3 +17,6 @@ void compaction_advance(struct store *store, uint64_t size);
 
 /* Frees the space that the compaction under way has taken. Returns whether there was one. */
 bool compaction_abandon(struct store *store);
+
+/* Whether the next write might finish a compaction, which in a journal is then committed. */
+bool compaction_may_end(const struct store *store);

@@ -180,6 +180,11 @@ bool image_is_in_use(const struct image *image)
 	return find_lock(image->writer.fd, IN_USE_BYTE).l_type != F_UNLCK;
 }
 
+void image_unlock_writer(const struct image *image)
+{
+	set_lock(image->writer.fd, F_UNLCK, 0, WRITER_BYTES);
+}
+
 /* Clones that have lost their keeper hold only the mark of use. */
 int image_lock_for_writing(struct image *image, struct error *error)
 {
@@ -189,7 +194,7 @@ int image_lock_for_writing(struct image *image, struct error *error)
 		image->exclusive = open_again(image, O_RDONLY | O_EXCL);
 	if (!image_is_in_use(image) && (!S_ISBLK(image->status.st_mode) || image->exclusive >= 0))
 		return 0;
-	set_lock(image->writer.fd, F_UNLCK, 0, WRITER_BYTES);
+	image_unlock_writer(image);
 	return fail_in_use(image, error);
 }
 

@@ -37,6 +37,7 @@ int image_open_writer(struct image *image, struct error *error);
 int image_lock_for_writing(struct image *image, struct error *error);
 int image_lock_for_reading(const struct image *image, struct error *error);
 void image_unlock_reader(const struct image *image);
+void image_unlock_writer(const struct image *image);
 
 /* From now on, nothing is merged into the image while `reader` is open anywhere. */
 int image_mark_in_use(const struct image *image, struct error *error);

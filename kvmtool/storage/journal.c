@@ -206,7 +206,8 @@ struct layer *journal_add_layer(struct journal *journal, uint64_t disk_size)
 static int sync_parent(const struct journal *journal)
 {
 	int parent = openat(journal->folder, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	int result = parent < 0 ? syncfs(journal->folder) : fsync(parent);
+	int result = parent < 0 ? io_sync(syncfs, journal->folder, journal->lock)
+	                        : io_sync(fsync, parent, journal->lock);
 
 	fd_close(&parent);
 	return result;
@@ -216,7 +217,7 @@ static int publish(struct journal *journal, const struct image *image, struct la
 {
 	if (!journal->stamped) {
 		set_pointer(image, journal->path);
-		if (sync_parent(journal) < 0 || merge_stamp(journal->folder, image) < 0)
+		if (sync_parent(journal) < 0 || merge_stamp(journal->folder, image, journal->lock) < 0)
 			return -1;
 		journal->stamped = true;
 	}
@@ -231,9 +232,9 @@ static int publish(struct journal *journal, const struct image *image, struct la
 
 int journal_commit(struct journal *journal, const struct image *image, struct layer *layer)
 {
-	if (layer_commit(layer) < 0 ||
+	if (layer_commit(layer, journal->lock) < 0 ||
 	    (!layer->published && publish(journal, image, layer, layer->number) < 0) ||
-	    (journal->unsynced && fsync(journal->folder) < 0))
+	    (journal->unsynced && io_sync(fsync, journal->folder, journal->lock) < 0))
 		return -1;
 	journal->unsynced = false;
 	return 0;
@@ -248,7 +249,8 @@ void journal_remove_layer(const struct journal *journal, const struct layer *lay
 int journal_replace(struct journal *journal, const struct image *image, struct layer *merged,
                     struct layer *const *old, size_t count)
 {
-	if (layer_commit(merged) < 0 || publish(journal, image, merged, old[count - 1]->number) < 0)
+	if (layer_commit(merged, journal->lock) < 0 ||
+	    publish(journal, image, merged, old[count - 1]->number) < 0)
 		return -1;
 	if (journal_commit(journal, image, merged) == 0)
 		for (size_t i = 0; i < count; i++)

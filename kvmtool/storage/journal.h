@@ -12,6 +12,7 @@ struct journal {
 	char *path;
 	uint64_t next_number;
 	bool stamped, unsynced;
+	pthread_mutex_t *lock; /* see store_set_lock() */
 };
 
 /* Whether an earlier family has left a journal that the caller must, or can, deal with. */

@@ -260,14 +260,14 @@ int layer_clear(struct layer *layer)
 	return 0;
 }
 
-int layer_commit(struct layer *layer)
+int layer_commit(struct layer *layer, pthread_mutex_t *lock)
 {
 	uint64_t pages = map_pages(layer);
 	bool changed = false;
 
 	if (!layer->unsynced)
 		return 0;
-	if (fdatasync(layer->writer) < 0)
+	if (io_sync(fdatasync, layer->writer, lock) < 0)
 		return -1;
 	for (uint64_t page = 0; page < pages; page++) {
 		if (isclr(layer->uncommitted, page))
@@ -277,7 +277,7 @@ int layer_commit(struct layer *layer)
 			return -1;
 		changed = true;
 	}
-	if (changed && fdatasync(layer->writer) < 0)
+	if (changed && io_sync(fdatasync, layer->writer, lock) < 0)
 		return -1;
 	memset(layer->uncommitted, 0, howmany(pages, NBBY));
 	layer->unsynced = false;

@@ -58,5 +58,5 @@ int layer_erase(struct layer *layer, uint64_t at, uint64_t size, enum erasure ho
 /* Makes it hold nothing, but frees no space. It must not be durable, and nobody else may have had it. */
 int layer_clear(struct layer *layer);
 
-/* Makes all that a durable layer holds survive a crash of the host. */
-int layer_commit(struct layer *layer);
+/* Makes all that a durable layer holds survive a crash of the host. `lock` is for io_sync(). */
+int layer_commit(struct layer *layer, pthread_mutex_t *lock);

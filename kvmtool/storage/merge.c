@@ -53,13 +53,13 @@ void merge_reserve_stamp(int folder)
 	fd_close(&fd);
 }
 
-int merge_stamp(int folder, const struct image *image)
+int merge_stamp(int folder, const struct image *image, pthread_mutex_t *lock)
 {
 	int fd = open_draft(folder);
 	struct stamp stamp;
-	bool failed = fd < 0 || fsync(image->writer.fd) < 0 || describe(image, &stamp) < 0 ||
-	              io_write(fd, &stamp, sizeof(stamp), 0) < 0 || fsync(fd) < 0 ||
-	              renameat(folder, STAMP_DRAFT, folder, STAMP) < 0 || fsync(folder) < 0;
+	bool failed = fd < 0 || io_sync(fsync, image->writer.fd, lock) < 0 || describe(image, &stamp) < 0 ||
+	              io_write(fd, &stamp, sizeof(stamp), 0) < 0 || io_sync(fsync, fd, lock) < 0 ||
+	              renameat(folder, STAMP_DRAFT, folder, STAMP) < 0 || io_sync(fsync, folder, lock) < 0;
 
 	fd_close(&fd);
 	return failed ? -1 : 0;

@@ -9,8 +9,8 @@
 /* Sets room aside for the stamp, if there is any. The host's disk may be full by the first flush. */
 void merge_reserve_stamp(int folder);
 
-/* Records the state of the image that the folder's layers go on top of. */
-int merge_stamp(int folder, const struct image *image);
+/* Records the state of the image that the folder's layers go on top of. `lock` is for io_sync(). */
+int merge_stamp(int folder, const struct image *image, pthread_mutex_t *lock);
 
 /* Errs on the side of yes. */
 bool merge_is_due(int folder);

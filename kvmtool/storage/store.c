@@ -126,6 +126,7 @@ static int write_once(struct store *store, struct slice from, uint64_t at)
 {
 	if (thaw(store) < 0)
 		return -1;
+	changes_add(&store->changes, at, from.size);
 	if (!store->count)
 		return io_write_slice(store->image.writer, from, at);
 	return layer_write(store->layers[store->count - 1], from, at);
@@ -134,7 +135,6 @@ static int write_once(struct store *store, struct slice from, uint64_t at)
 /* The guest's own write has the better claim to the last of the host's space. */
 int store_write(struct store *store, struct slice from, uint64_t at)
 {
-	changes_add(&store->changes, at, from.size);
 	if (write_once(store, from, at) < 0)
 		return compaction_abandon(store) ? write_once(store, from, at) : -1;
 	compaction_advance(store, from.size);
@@ -143,9 +143,9 @@ int store_write(struct store *store, struct slice from, uint64_t at)
 
 int store_erase(struct store *store, uint64_t at, uint64_t size, enum erasure how)
 {
-	changes_add(&store->changes, at, size);
 	if (thaw(store) < 0)
 		return -1;
+	changes_add(&store->changes, at, size);
 	if ((store->count ? layer_erase(store->layers[store->count - 1], at, size, how)
 	                  : io_erase(store->image.writer.fd, at, size, how)) < 0)
 		return how == ERASE_DISCARD && errno == EOPNOTSUPP ? 0 : -1;
@@ -159,11 +159,26 @@ int store_flush(struct store *store)
 	if (store->journal.folder < 0)
 		return 0;
 	if (!store->count)
-		return fdatasync(store->image.writer.fd);
+		return io_sync(fdatasync, store->image.writer.fd, store->journal.lock);
 	for (size_t i = 0; i < store->count; i++)
 		if (journal_commit(&store->journal, &store->image, store->layers[i]) < 0)
 			return -1;
 	return 0;
+}
+
+bool store_flush_may_wait(const struct store *store)
+{
+	return store->journal.folder >= 0;
+}
+
+bool store_write_may_wait(const struct store *store)
+{
+	return store->journal.folder >= 0 && compaction_may_end(store);
+}
+
+void store_set_lock(struct store *store, pthread_mutex_t *lock)
+{
+	store->journal.lock = lock;
 }
 
 void store_freeze(struct store *store)
@@ -248,6 +263,8 @@ int store_settle(struct store *store, struct error *error)
 	if (image_is_in_use(&store->image))
 		return 0;
 	result = journal_finish(&store->journal, &store->image, error);
+	/* A flush that outlasts its VM still holds the file open, and so would hold the lock. */
+	image_unlock_writer(&store->image);
 	image_close_writer(&store->image);
 	return result < 0 ? -1 : 1;
 }

@@ -58,6 +58,16 @@ int store_write(struct store *store, struct slice from, uint64_t at);
 int store_erase(struct store *store, uint64_t at, uint64_t size, enum erasure how);
 int store_flush(struct store *store);
 
+/* Whether a flush, or a write or an erasure, may now have to wait until the host's disk has synced. */
+bool store_flush_may_wait(const struct store *store);
+bool store_write_may_wait(const struct store *store);
+
+/*
+ * Has the store let go of `lock` during each such wait, or with NULL no longer. Meanwhile others may read,
+ * freeze or fork the store, but not write to it.
+ */
+void store_set_lock(struct store *store, pthread_mutex_t *lock);
+
 /* Makes no system call. */
 void store_freeze(struct store *store);
 

@@ -1,4 +1,4 @@
-TEST_INPUTS += build/tests/disk/model $(addprefix build/tests/disk/,requests ending identity plan counter.elf guest.cpio)
+TEST_INPUTS += build/tests/disk/model $(addprefix build/tests/disk/,requests ending identity plan lkvm-slow counter.elf guest.cpio)
 
 STORE_OBJECTS := $(patsubst %,build/obj/storage/%.o,changes compaction fingerprint image journal layer merge scratch stack store) \
 	$(patsubst %,build/obj/base/%.o,error fd folder io)
@@ -17,6 +17,11 @@ build/tests/disk/ending build/tests/disk/plan: build/%: %.c $(filter-out build/o
 	@mkdir -p $(@D)
 	@echo "LD $@"
 	@$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -o $@ $^ $(MONITOR_LIBRARIES)
+
+build/tests/disk/lkvm-slow: tests/disk/slow_sync.c $(MONITOR_OBJECTS)
+	@mkdir -p $(@D)
+	@echo "LD $@"
+	@$(CC) $(C_FLAGS) -fPIE $(MONITOR_LINK) -Wl,--wrap=fsync,--wrap=fdatasync -o $@ $^ $(MONITOR_LIBRARIES)
 
 build/tests/disk/identity: tests/disk/identity.c $(STORE_OBJECTS)
 	@mkdir -p $(@D)

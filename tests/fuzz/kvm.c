@@ -1,4 +1,5 @@
 /* A KVM that takes anything and runs nothing. It checks that what each call points to is the caller's. */
+#include <errno.h>
 #include <linux/if_tun.h>
 #include <linux/kvm.h>
 #include <linux/sockios.h>
@@ -112,10 +113,19 @@ STAND_IN(bool, arch_shadows_paging, void)
 	return false;
 }
 
-/* A vCPU has no thread, and so is always parked. The event loop's thread serves its exits. */
+/*
+ * A vCPU has no thread, and so is always parked. The event loop's thread serves its exits. A device's worker
+ * is refused one, and does its job at once.
+ */
 WRAP(int, pthread_create, pthread_t *thread, const pthread_attr_t *how, void *(*run)(void *), void *argument)
 {
-	return fuzz_is_running() ? 0 : real_pthread_create(thread, how, run, argument);
+	int detached = PTHREAD_CREATE_JOINABLE;
+
+	if (!fuzz_is_running())
+		return real_pthread_create(thread, how, run, argument);
+	if (how)
+		pthread_attr_getdetachstate(how, &detached);
+	return detached == PTHREAD_CREATE_DETACHED ? EAGAIN : 0;
 }
 
 STAND_IN(int, vcpus_prime, struct monitor *monitor, struct error *error)

@@ -117,28 +117,26 @@ static uint8_t identify(const struct block *block, struct buffers *to)
 	return VIRTIO_BLK_S_OK;
 }
 
-static uint8_t perform(struct machine *machine, struct block *block, struct buffers *from, struct buffers *to)
+static uint8_t perform(struct machine *machine, struct block *block, const struct virtio_blk_outhdr *header,
+                       struct buffers *from, struct buffers *to)
 {
 	bool read_only = block_is_read_only(block);
-	struct virtio_blk_outhdr header;
 
-	if (buffers_take(from, &header, sizeof(header)) != sizeof(header))
-		return VIRTIO_BLK_S_IOERR;
-	switch (header.type) {
+	switch (header->type) {
 	case VIRTIO_BLK_T_IN:
-		if (!can_transfer(block, header.sector, to->size))
+		if (!can_transfer(block, header->sector, to->size))
 			return VIRTIO_BLK_S_IOERR;
 		return status_of(machine, block,
-		                 store_read(&block->store, all_of(to), header.sector * SECTOR));
+		                 store_read(&block->store, all_of(to), header->sector * SECTOR));
 	case VIRTIO_BLK_T_OUT:
-		if (read_only || !can_transfer(block, header.sector, from->size))
+		if (read_only || !can_transfer(block, header->sector, from->size))
 			return VIRTIO_BLK_S_IOERR;
 		return finish_change(machine, block,
-		                     store_write(&block->store, all_of(from), header.sector * SECTOR));
+		                     store_write(&block->store, all_of(from), header->sector * SECTOR));
 	case VIRTIO_BLK_T_DISCARD:
 	case VIRTIO_BLK_T_WRITE_ZEROES:
 		return read_only ? VIRTIO_BLK_S_IOERR
-		                 : erase(machine, block, from, header.type == VIRTIO_BLK_T_DISCARD);
+		                 : erase(machine, block, from, header->type == VIRTIO_BLK_T_DISCARD);
 	case VIRTIO_BLK_T_FLUSH:
 		return status_of(machine, block, store_flush(&block->store));
 	case VIRTIO_BLK_T_GET_ID:
@@ -148,11 +146,41 @@ static uint8_t perform(struct machine *machine, struct block *block, struct buff
 	}
 }
 
+static bool may_wait(const struct block *block, uint32_t type)
+{
+	const bool writes_through = !virtio_has_feature(&block->virtio, VIRTIO_BLK_F_FLUSH);
+
+	if (type != VIRTIO_BLK_T_OUT && type != VIRTIO_BLK_T_DISCARD && type != VIRTIO_BLK_T_WRITE_ZEROES)
+		return type == VIRTIO_BLK_T_FLUSH && store_flush_may_wait(&block->store);
+	return writes_through ? store_flush_may_wait(&block->store) : store_write_may_wait(&block->store);
+}
+
+/* Performs the queue's first request, and returns its status. It writes nothing to the guest's RAM. */
+static int perform_in_worker(struct machine *machine, struct virtio *device, pthread_mutex_t *lock)
+{
+	struct block *block = block_of(device);
+	struct virtio_blk_outhdr header;
+	struct chain chain;
+	uint8_t status;
+
+	if (device->worker.is_stale || !virtqueue_pop(machine, device, 0, &chain))
+		return VIRTIO_BLK_S_IOERR;
+	virtqueue_unpop(device, 0, 1);
+	if (buffers_take(&chain.readable, &header, sizeof(header)) != sizeof(header))
+		return VIRTIO_BLK_S_IOERR;
+	store_set_lock(&block->store, lock);
+	status = perform(machine, block, &header, &chain.readable, &(struct buffers){ 0 });
+	store_set_lock(&block->store, NULL);
+	return status;
+}
+
 static uint32_t serve(struct machine *machine, struct virtio *device, struct chain *chain)
 {
 	struct buffers *to = &chain->writable;
 	size_t size = to->size;
+	struct virtio_blk_outhdr header;
 	uint8_t *status;
+	int result;
 
 	if (!size) {
 		virtio_break(machine, device, "a request has no room for its status");
@@ -160,7 +188,12 @@ static uint32_t serve(struct machine *machine, struct virtio *device, struct cha
 	}
 	status = (uint8_t *)to->parts[to->count - 1].iov_base + to->parts[to->count - 1].iov_len - 1;
 	buffers_limit(to, size - 1);
-	*status = perform(machine, block_of(device), &chain->readable, to);
+	if (buffers_take(&chain->readable, &header, sizeof(header)) != sizeof(header))
+		*status = VIRTIO_BLK_S_IOERR;
+	else if (!may_wait(block_of(device), header.type) && !device->worker.has_result)
+		*status = perform(machine, block_of(device), &header, &chain->readable, to);
+	else if (worker_ask(&device->worker, perform_in_worker, &result))
+		*status = result;
 	return size;
 }
 
@@ -217,7 +250,10 @@ static int block_finish(struct machine *machine, struct virtio *device, struct e
 {
 	struct block *block = block_of(device);
 
-	(void)machine;
+	/* Only what is in layers has to be flushed before the end, and one flush must follow the other. */
+	worker_drop_result(&device->worker);
+	if (block->store.count)
+		worker_await(machine, &device->worker);
 	if (store_close(&block->store) < 0)
 		return fail(error, "disk %u lost what the guest had not flushed: %s", block->index,
 		            strerror(errno));

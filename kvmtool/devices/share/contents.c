@@ -273,7 +273,7 @@ int serve_fsync(struct session *session, struct exchange *exchange, struct fid *
 		return exchange->problem ? -exchange->problem : -EBADF;
 	if (session->read_only)
 		return 0;
-	return result_of(data_only ? fdatasync(fid->fd) : fsync(fid->fd));
+	return session->sync(session, fid->fd, data_only);
 }
 
 /*

@@ -201,7 +201,7 @@ static void archive_fids(void *whole, struct archive *archive)
 static const struct field session_fields[] = {
 	SAVED(session, message_size, 1),
 	SAVED_BY(session, fids, 1, archive_fids),
-	NOT_SAVED(tag, tree, read_only, user, group, owners, fid_count, open_fids, open_count, forks,
+	NOT_SAVED(tag, tree, read_only, user, group, owners, sync, fid_count, open_fids, open_count, forks,
 	          new_fids, former_fids, former_message_size),
 };
 

@@ -12,8 +12,16 @@ enum { TFLUSH = 108, TVERSION = 100, TATTACH = 104 };
 
 int session_open(struct session *session, const char *path, bool read_only, const struct stat *hidden)
 {
-	*session = (struct session){ .read_only = read_only, .user = geteuid(), .group = getegid() };
+	*session = (struct session){
+		.read_only = read_only, .user = geteuid(), .group = getegid(), .sync = session_sync
+	};
 	return tree_open(&session->tree, path, hidden);
+}
+
+int session_sync(struct session *session, int fd, bool data_only)
+{
+	(void)session;
+	return (data_only ? fdatasync : fsync)(fd) < 0 ? -errno : 0;
 }
 
 void session_reset(struct session *session)

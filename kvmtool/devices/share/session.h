@@ -15,6 +15,8 @@ struct session {
 	uid_t user; /* the monitor's */
 	gid_t group;
 	struct remembered_owners owners;
+	/* Serves an fsync, and fails with a negative errno value. It starts as session_sync(). */
+	int (*sync)(struct session *session, int fd, bool data_only);
 	uint32_t message_size; /* 0 until a version is agreed */
 
 	void *fids; /* for tsearch(3) */
@@ -33,6 +35,8 @@ int session_open(struct session *session, const char *path, bool read_only, cons
 
 /* Returns the size of the reply, or 0 if there is no room for one. */
 uint32_t session_serve(struct session *session, struct buffers *request, struct buffers *reply);
+
+int session_sync(struct session *session, int fd, bool data_only);
 
 /* Forgets the client. */
 void session_reset(struct session *session);

@@ -2,11 +2,13 @@
 
 #include <endian.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/virtio_9p.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/io.h"
 #include "base/util.h"
 #include "devices/share/mount.h"
 #include "devices/share/saved.h"
@@ -24,6 +26,10 @@ struct share {
 	} config;
 	struct session session;
 	char path[SHOWN_PATH]; /* only for messages */
+
+	/* For the worker. The descriptor is its own, since a reset may close the guest's meanwhile. */
+	int sync_fd;
+	bool syncs_data_only;
 };
 
 struct folder {
@@ -35,6 +41,30 @@ struct folder {
 static struct share *share_of(struct virtio *device)
 {
 	return container_of(device, struct share, virtio);
+}
+
+static int sync_in_worker(struct machine *machine, struct virtio *device, pthread_mutex_t *lock)
+{
+	struct share *share = share_of(device);
+	const int result =
+		io_sync(share->syncs_data_only ? fdatasync : fsync, share->sync_fd, lock) < 0 ? -errno : 0;
+
+	(void)machine;
+	close(share->sync_fd);
+	return result;
+}
+
+/* The reply to a request that is left to the worker never reaches the guest. */
+static int ask_worker_to_sync(struct session *session, int fd, bool data_only)
+{
+	struct share *share = container_of(session, struct share, session);
+	int result = -EINPROGRESS;
+
+	share->syncs_data_only = data_only;
+	if (!share->virtio.worker.has_result && (share->sync_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
+		return session_sync(session, fd, data_only);
+	worker_ask(&share->virtio.worker, sync_in_worker, &result);
+	return result;
 }
 
 static uint32_t serve(struct machine *machine, struct virtio *device, struct chain *chain)
@@ -145,6 +175,7 @@ int share_add(struct virtio_bus *bus, const char *path, const char *tag, bool re
 	share->virtio.config = &share->config;
 	share->virtio.config_size = sizeof(share->config);
 	result = session_open(&share->session, path, read_only, &home);
+	share->session.sync = ask_worker_to_sync;
 	if (result == -EPERM)
 		return fail(error,
 		            "%s would give the guest a hold on the host or its VMs; share another folder",
@@ -290,7 +321,7 @@ static void archive_session(void *whole, struct archive *archive)
 static const struct field share_fields[] = {
 	SAVED_AS(share, virtio, 1, virtio_fields),
 	SAVED_BY(share, session, 1, archive_session),
-	NOT_SAVED(config, path),
+	NOT_SAVED(config, path, sync_fd, syncs_data_only),
 };
 
 const struct virtio_type share_type = {

@@ -170,10 +170,19 @@ void virtqueue_serve(struct machine *machine, struct virtio *device, unsigned in
 	struct chain chain;
 	bool late = false;
 
-	while (!late && virtqueue_pop(machine, device, index, &chain)) {
-		virtqueue_push(machine, device, index, chain.head, serve(machine, device, &chain));
+	while (!late && !device->worker.job && virtqueue_pop(machine, device, index, &chain)) {
+		const uint32_t written = serve(machine, device, &chain);
+
+		if (device->worker.job) {
+			virtqueue_unpop(device, index, 1);
+			worker_start(machine, device);
+		} else {
+			virtqueue_push(machine, device, index, chain.head, written);
+			device->worker.has_result = false;
+		}
 		late = now_ns() > deadline;
 	}
+	device->state.queues[index].backlog |= device->worker.job != NULL;
 	virtqueue_publish(machine, device, index);
 	if (late)
 		virtqueue_serve_later(machine, device, index);

@@ -49,7 +49,8 @@ void virtqueue_serve_later(struct machine *machine, struct virtio *device, unsig
 
 /*
  * Answers what is waiting with `serve`, which returns the bytes written. It stops after 20 ms, so
- * that a guest cannot keep the VM's lock, and leaves the rest for later.
+ * that a guest cannot keep the VM's lock, and leaves the rest for later. It also stops at a request
+ * that `serve` gives to the device's worker; see devices/virtio/worker.h.
  */
 void virtqueue_serve(struct machine *machine, struct virtio *device, unsigned int queue,
                      uint32_t (*serve)(struct machine *, struct virtio *, struct chain *));

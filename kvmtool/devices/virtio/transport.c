@@ -146,6 +146,7 @@ static void set_status(struct machine *machine, struct virtio *device, uint8_t s
 
 	if (!status) {
 		reset_state(state);
+		worker_drop_result(&device->worker);
 		device->type->reset(machine, device);
 		return;
 	}
@@ -296,5 +297,6 @@ static const struct field virtio_state_fields[] = {
 const struct field virtio_fields[] = {
 	SAVED_AS(virtio, pci, 1, pci_function_fields),
 	SAVED_AS(virtio, state, 1, virtio_state_fields),
-	NOT_SAVED(type, place, features, config, config_size, writable_start, writable_end, checkpoint),
+	NOT_SAVED(type, place, features, config, config_size, writable_start, writable_end, checkpoint,
+	          worker),
 };

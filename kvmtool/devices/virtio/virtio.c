@@ -93,7 +93,9 @@ bool virtio_serve_backlog(struct machine *machine)
 	for (size_t i = 0; i < machine->virtio.count; i++) {
 		struct virtio *device = machine->virtio.devices[i];
 
-		for (unsigned int queue = 0; queue < device->type->queue_count; queue++) {
+		found |= device->worker.job != NULL;
+		for (unsigned int queue = 0; queue < device->type->queue_count && !device->worker.job;
+		     queue++) {
 			if (!device->state.queues[queue].backlog)
 				continue;
 			device->state.queues[queue].backlog = false;
@@ -114,8 +116,10 @@ int virtio_quiesce_all(struct machine *machine, struct error *error)
 
 void virtio_inherit_all(const struct virtio_bus *bus, struct fd_list *keep)
 {
-	for (size_t i = 0; i < bus->count; i++)
+	for (size_t i = 0; i < bus->count; i++) {
+		bus->devices[i]->worker = (struct worker){ 0 };
 		bus->devices[i]->type->inherit(bus->devices[i], keep);
+	}
 }
 
 int virtio_attach(struct machine *machine, struct virtio *device, enum attach_reason reason,
@@ -123,6 +127,7 @@ int virtio_attach(struct machine *machine, struct virtio *device, enum attach_re
 {
 	if (reason != ATTACH_RESET)
 		return device->type->attach(machine, device, reason, error);
+	worker_drop_result(&device->worker);
 	device->pci = device->checkpoint->pci;
 	device->state = device->checkpoint->state;
 	if (device->config)

@@ -10,6 +10,7 @@
 #include "devices/flags.h"
 #include "devices/pci.h"
 #include "devices/virtio/queue.h"
+#include "devices/virtio/worker.h"
 
 enum { VIRTIO_MAX_DEVICES = DEVICES_MAX, VIRTIO_MAX_QUEUES = PCI_MAX_VECTORS - 1 };
 
@@ -104,6 +105,7 @@ struct virtio {
 	struct pci_function pci;
 	struct virtio_state state;
 	struct virtio_checkpoint *checkpoint; /* of those two and `config`, in a resettable clone */
+	struct worker worker;
 };
 
 struct virtio_bus {
@@ -132,7 +134,7 @@ void virtio_config_changed(struct machine *machine, struct virtio *device);
 /* For a driver that breaks the rules. The device ignores its queues until it is reset. */
 void virtio_break(struct machine *machine, struct virtio *device, const char *why);
 
-/* Called after each turn of the event loop. Returns whether there was any. */
+/* Called after each turn of the event loop. Returns whether there was any, or a worker is busy. */
 bool virtio_serve_backlog(struct machine *machine);
 
 /* Calls `attach`, or for a reset puts back the checkpoint and calls `rewind`. */
