@@ -25,7 +25,7 @@ static void end(struct clone *clone)
 	close_tunnel(clone);
 	clone->state = CLONE_ENDING;
 	control_stop_vm(&clone->control);
-	timer_set(clone->timer, clone->control.stream ? STOP_NS : 0);
+	timer_set(clone->timer, clone->control.input ? STOP_NS : 0);
 }
 
 void clone_dismiss(struct clone *clone)
@@ -159,7 +159,7 @@ static void finish(struct relay *relay, enum outcome outcome, const struct error
 	histogram_add(&service->metrics.serving, clone->since);
 	clone->since = now_ns();
 	clone->state = CLONE_REWINDING;
-	if (!clone->control.stream) {
+	if (!clone->control.input) {
 		note_end(clone);
 	} else if (clone->family->state == FAMILY_RETIRED) {
 		end(clone);
@@ -213,12 +213,12 @@ int clone_adopt(struct family *family, const char *name, pid_t pid, struct error
 	char path[32];
 
 	clone->control = (struct control){ .pid = pid, .on_reply = take_reset, .on_end = take_end };
-	if (control_open(&clone->control, service->base, service->home, name, error) < 0) {
+	copy_text(clone->name, name);
+	if (control_open(&clone->control, service->base, service->home, clone->name, error) < 0) {
 		free(clone);
 		return -1;
 	}
 	clone->family = family;
-	copy_text(clone->name, name);
 	snprintf(path, sizeof(path), "/proc/%d/statm", pid);
 	clone->statm = open(path, O_RDONLY | O_CLOEXEC);
 	clone->timer = must_have(evtimer_new(service->base, run_out, clone));

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "client/tunnel.h"
 #include "memory.h"
-#include "tunnel.h"
 
 /* A guest that is still booting may lose a call. */
 #define GREETING_NS (2 * NS_PER_SECOND)

@@ -54,9 +54,13 @@ void family_advance(struct family *family)
 	if (family->state == FAMILY_RETIRED && TAILQ_EMPTY(&family->clones)) {
 		family->state = FAMILY_ENDING;
 		evtimer_del(family->timer);
+		event_del(family->report);
+		preparer_end(&family->preparer);
+		control_stop_vm(&family->template);
 		control_close(&family->template);
-		shutdown(event_get_fd(family->guard), SHUT_WR);
-	} else if (family->state < FAMILY_RETIRED && family->template.stream &&
+		shutdown(event_get_fd(family->keeper), SHUT_WR);
+		event_add(family->keeper, NULL);
+	} else if (family->state < FAMILY_RETIRED && family->template.input &&
 	           !evtimer_pending(family->timer, NULL) &&
 	           count_clones(family) < family->service->settings.concurrency) {
 		fork_clone(family);
@@ -156,83 +160,63 @@ static void run_out(evutil_socket_t fd, short events, void *context)
 	}
 }
 
-static void take_report(struct family *family, struct guard_report *report)
+static void take_report(evutil_socket_t fd, short events, void *context)
 {
+	struct family *family = context;
 	struct service *service = family->service;
+	struct preparer_report report;
 
-	family->template = (struct control){ NULL, report->template, take_clone, take_template_end };
-	if (report->template <0 || control_open(&family->template, service->base, service->home,
-	                                        family->names.template, &report->error) < 0) {
-		service_note_failed_boot(service, &report->error);
+	(void)events;
+	if (read(fd, &report, sizeof(report)) != sizeof(report))
+		report.template = fail(&report.error, "the process that was booting the image was killed");
+	preparer_end(&family->preparer);
+	family->template = (struct control){ .pid = report.template,
+		                             .on_reply = take_clone,
+		                             .on_end = take_template_end };
+	if (report.template == -1 || control_open(&family->template, service->base, service->home,
+	                                          family->names.template, &report.error) < 0) {
+		service_note_failed_boot(service, &report.error);
 		return;
 	}
 	family->state = FAMILY_FILLING;
 	family_advance(family);
 }
 
-static void take_from_guard(evutil_socket_t fd, short events, void *context);
-
-static int start_guard(struct family *family, bool boots, struct error *error)
-{
-	int fd = guard_start(&family->service->settings, &family->names, boots, error);
-
-	if (fd < 0)
-		return -1;
-	event_assign(family->guard, family->service->base, fd, EV_READ | EV_PERSIST, take_from_guard, family);
-	return event_add(family->guard, NULL);
-}
-
-static void destroy(struct family *family)
-{
-	LIST_REMOVE(family, link);
-	event_free(family->guard);
-	event_free(family->timer);
-	free(family);
-}
-
-static void take_from_guard(evutil_socket_t fd, short events, void *context)
+static void destroy(evutil_socket_t fd, short events, void *context)
 {
 	struct family *family = context;
-	struct service *service = family->service;
-	struct guard_report report;
-	ssize_t size = read(fd, &report, sizeof(report));
 
 	(void)events;
-	if (size == sizeof(report) && family->state == FAMILY_BOOTING)
-		take_report(family, &report);
-	if (size > 0 || (size < 0 && errno == EAGAIN))
-		return;
-	event_del(family->guard);
+	service_advance(family->service);
+	LIST_REMOVE(family, link);
+	event_free(family->report);
+	event_free(family->keeper);
+	event_free(family->timer);
 	close(fd);
-	if (family->state == FAMILY_ENDING) {
-		destroy(family);
-		service_advance(service);
-		return;
-	}
-	if (start_guard(family, false, &report.error) < 0)
-		die(EXIT_FATAL, "%s; end them with lkvm stop --tree -n %s", report.error.text,
-		    family->names.booted);
-	if (family->state == FAMILY_BOOTING) {
-		error_set(&report.error, "the process that was booting the image was killed");
-		service_note_failed_boot(service, &report.error);
-	}
+	free(family);
 }
 
 struct family *family_boot(struct service *service, struct error *error)
 {
 	struct family *family = allocate(sizeof(*family));
 	struct family_names *names = &family->names;
+	int keeper;
 
-	family->service = service;
 	snprintf(names->template, NAME_SIZE, "%s-%d-%u", service->settings.prefix, getpid(),
 	         ++service->boots);
 	snprintf(names->booted, NAME_SIZE, "%.50s-boot", names->template);
+	keeper = preparer_start(&family->preparer, &service->settings, names, error);
+	if (keeper < 0) {
+		free(family);
+		return NULL;
+	}
+	family->service = service;
 	TAILQ_INIT(&family->clones);
-	family->guard = must_have(event_new(service->base, -1, 0, take_from_guard, family));
+	family->report =
+		must_have(event_new(service->base, family->preparer.report, EV_READ, take_report, family));
+	family->keeper = must_have(event_new(service->base, keeper, EV_READ, destroy, family));
 	family->timer = must_have(evtimer_new(service->base, run_out, family));
+	event_add(family->report, NULL);
 	LIST_INSERT_HEAD(&service->families, family, link);
-	if (start_guard(family, true, error) == 0)
-		return family;
-	destroy(family);
-	return NULL;
+	return family;
 }

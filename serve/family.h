@@ -1,15 +1,15 @@
-/* One boot of the image: its guard, its template, and as many clones as --concurrency asks for. */
+/* One boot of the image: its template, and as many clones as --concurrency asks for. */
 #pragma once
 
 #include "clone.h"
-#include "guard.h"
+#include "preparer.h"
 
 enum family_state {
 	FAMILY_BOOTING,
 	FAMILY_FILLING, /* any failure now is the image's */
 	FAMILY_SERVING,
 	FAMILY_RETIRED, /* its busy clones finish */
-	FAMILY_ENDING,  /* the guard ends what is left */
+	FAMILY_ENDING,  /* the keeper ends what is left */
 };
 
 struct family {
@@ -17,7 +17,9 @@ struct family {
 	struct service *service;
 	struct family_names names;
 	enum family_state state;
-	struct event *guard;
+	struct preparer preparer;
+	struct event *report; /* from the preparer */
+	struct event *keeper; /* watched only once it has been shut, for the end of the last VM */
 	struct control template;
 	TAILQ_HEAD(, clone) clones; /* the last to become ready comes first, since its caches are warm */
 

@@ -1,6 +1,7 @@
 #include "prepare.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
@@ -24,14 +25,16 @@ struct preparation {
 	struct exchange exchange;
 };
 
-static noreturn void become_run(const struct settings *settings, const char *name, pid_t parent)
+static noreturn void become_run(const struct settings *settings, const char *name, int owner, pid_t parent)
 {
-	const char *first[] = { settings->lkvm, "run", "--name", name, "--loglevel", "warning" };
+	char owner_flag[32];
+	const char *first[] = { settings->lkvm, "run", "--name", name, "--loglevel", "warning", owner_flag };
 	char **argv = allocate(sizeof(first) + (settings->run_flag_count + 1) * sizeof(*argv));
 
+	snprintf(owner_flag, sizeof(owner_flag), "--owner-fd=%d", owner);
 	memcpy(mempcpy(argv, first, sizeof(first)), settings->run_flags,
 	       settings->run_flag_count * sizeof(*argv));
-	if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
+	if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent || fcntl(owner, F_SETFD, 0) < 0)
 		_exit(EXIT_FATAL);
 	fd_silence(STDIN_FILENO);
 	execv(argv[0], argv);
@@ -157,7 +160,8 @@ static void end_booted(struct preparation *preparation)
 	has_ended(preparation, LAST_WORDS_MS);
 }
 
-pid_t prepare_template(const struct settings *settings, const struct family_names *names, struct error *error)
+pid_t prepare_template(const struct settings *settings, const struct family_names *names, int owner,
+                       struct error *error)
 {
 	struct preparation preparation = { settings, .exchange = { home_open(error), names->booted,
 		                                                   settings->guest_port,
@@ -171,7 +175,7 @@ pid_t prepare_template(const struct settings *settings, const struct family_name
 	if (preparation.run < 0)
 		return fail_errno(error, "cannot start lkvm run");
 	if (preparation.run == 0)
-		become_run(settings, names->booted, self);
+		become_run(settings, names->booted, owner, self);
 	result = await_server(&preparation, error);
 	for (unsigned int i = 0; result == 0 && i < settings->warm_up_count; i++)
 		result = send_warm_up(&preparation, &settings->warm_ups[i], error);

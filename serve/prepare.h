@@ -12,7 +12,7 @@ struct family_names {
 
 /*
  * Boots the image, waits for its server, sends the warm-ups, freezes a template and ends the booted VM, which
- * also ends if this process does. Returns the template's pid.
+ * also ends if this process does. `owner` is for --owner-fd. Returns the template's pid.
  */
-pid_t prepare_template(const struct settings *settings, const struct family_names *names,
+pid_t prepare_template(const struct settings *settings, const struct family_names *names, int owner,
                        struct error *error);

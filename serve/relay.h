@@ -4,8 +4,8 @@
 
 #include <event2/event.h>
 
+#include "client/tunnel.h"
 #include "metrics.h"
-#include "tunnel.h"
 
 struct relay {
 	struct event_base *base;

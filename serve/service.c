@@ -60,7 +60,7 @@ static void drain(struct service *service)
 /* Without a template, a family lasts only as long as its clones. */
 static bool can_serve(const struct family *family)
 {
-	return family && (family->template.stream || !TAILQ_EMPTY(&family->clones));
+	return family && (family->template.input || !TAILQ_EMPTY(&family->clones));
 }
 
 void service_note_failed_boot(struct service *service, const struct error *error)
@@ -70,7 +70,7 @@ void service_note_failed_boot(struct service *service, const struct error *error
 	if (can_serve(service->current)) {
 		diag(DIAG_INFO, DIAG_ERROR, "'%s' serves on, since the new boot failed: %s",
 		     service->current->names.template, error->text);
-		if (!service->current->template.stream)
+		if (!service->current->template.input)
 			timer_set(service->reboot, REBOOT_NS);
 		return;
 	}
@@ -118,7 +118,7 @@ static void review(evutil_socket_t fd, short events, void *context)
 			retire(&service->current);
 		if (LIST_EMPTY(&service->families))
 			event_base_loopbreak(service->base);
-	} else if (!service->next && !(service->current && service->current->template.stream) &&
+	} else if (!service->next && !(service->current && service->current->template.input) &&
 	           !evtimer_pending(service->reboot, NULL)) {
 		boot(service);
 	}

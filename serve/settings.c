@@ -95,6 +95,8 @@ static void take_run_flags(struct settings *settings, const struct syntax *synta
 		            "a guest's own clone would outlive its connection; leave out --guest-fork");
 	if (run.timeout_ns)
 		usage_error(syntax, "--timeout would end a clone in any connection; use --time-limit");
+	if (run.owner >= 0)
+		usage_error(syntax, "serve owns its VMs; leave out --owner-fd");
 	if (run.boot.name)
 		usage_error(syntax, "write --name in full");
 	if (run.max_clones <= settings->concurrency)

@@ -51,7 +51,7 @@ def clones_of(source):
 
 def files(home):
     """The sockets and records in the state folder."""
-    return {path.name for path in home.state.iterdir() if path.suffix != ".lineage"}
+    return {path.name for path in home.state.iterdir() if path.suffix not in (".lineage", ".keeper")}
 
 
 def message(kind, payload=b""):

@@ -167,7 +167,7 @@ def test_files_are_private_whatever_the_umask(home):
     with imprisoned(home, umask=0) as prisoner:
         prisoner("fork", "clone")
         assert stat.S_IMODE(home.state.stat().st_mode) == 0o700
-        assert [stat.S_IMODE(path.stat().st_mode) for path in home.state.iterdir()] == [0o600] * 7
+        assert [stat.S_IMODE(path.stat().st_mode) for path in home.state.iterdir()] == [0o600] * 8
 
 
 def test_keeper_gives_only_the_senders_own(home, prisoner):

@@ -1,6 +1,7 @@
 """What the SDK does with bad input, a missing lkvm and a guest that answers nonsense. None needs KVM."""
 
 import asyncio
+import contextlib
 import errno
 import itertools
 import json
@@ -18,7 +19,7 @@ from harness import BUILD, LKVM
 from sdk.mock_vm import MockVm, error
 
 import hyperfork
-from hyperfork import _agent, _boot, _channel, _home, _interpreter, _ledger, _link, _machine, aio
+from hyperfork import _agent, _boot, _channel, _interpreter, _machine, aio
 from hyperfork import _frames as wire
 from hyperfork import _steps as steps
 
@@ -240,21 +241,17 @@ def test_interrupted_read_loses_no_part_of_a_frame():
         assert steps.run(channel.read_frame()) == (wire.DATA, b"abc")
 
 
-def test_abandoned_fork_stays_in_the_ledger_and_a_refused_one_does_not(mock, monkeypatch):
-    def refuse(*_):
-        yield steps.Wait(0)
-        yield steps.Wait(0)
-        raise hyperfork.Refused("taken")
-
-    machine, ledger = steps.run(_machine.attach("vm")), _ledger.Ledger(_home.Home(), ".py-test")
-    monkeypatch.setattr(_ledger.ledgers, "of", lambda _: ledger)
-    monkeypatch.setattr(_link.Link, "ask", refuse)
-    abandoned = machine.fork(2, "job")
-    next(abandoned)
-    abandoned.throw(KeyboardInterrupt)
-    with pytest.raises(KeyboardInterrupt):
-        abandoned.throw(KeyboardInterrupt)
-    for name in ("job", "other"):
+def test_keeper_hears_of_us_before_a_fork_of_a_vm_that_is_not_ours(mock):
+    mock.reply = {"error": "as ordered"}
+    vm = hyperfork.attach("vm")
+    with pytest.raises(hyperfork.Refused):
+        vm.fork()
+    with socket.socket(socket.AF_UNIX) as keeper, contextlib.chdir(mock.folder):
+        keeper.bind(".0000000000000001.keeper")
+        keeper.listen()
         with pytest.raises(hyperfork.Refused):
-            steps.run(machine.fork(2, name))
-    assert [entry.name for entry in mock.folder.glob(".py-test/*")] == ["fork.1.0.2.job"]
+            vm.fork()
+        with keeper.accept()[0] as connection:
+            said = struct.unpack("<IIQ", connection.recv(16))
+    without_keeper, with_keeper = mock.requests
+    assert "owner" not in without_keeper and said == (1, 0, with_keeper["owner"])

@@ -129,15 +129,9 @@ def test_failed_save_gives_the_cause(call, arguments):
 def test_restore_passes_its_arguments_on(arguments):
     with pytest.raises(hyperfork.BootError, match="lkvm restore exited"):
         hyperfork.restore("-", name="-n", template=True, pool=2, flags=["-d", "x"])
-    assert arguments() == [
-        "restore",
-        "--template",
-        "--pool=2",
-        "-d",
-        "x",
-        "--name=-n",
-        "./-",
-    ]
+    command, owner, *rest = arguments()
+    assert (command, owner.partition("=")[0]) == ("restore", "--owner-fd")
+    assert rest == ["--template", "--pool=2", "-d", "x", "--name=-n", "./-"]
     with pytest.raises(ValueError, match="template=True"):
         hyperfork.restore("file", pool=2)
     with pytest.raises(TypeError, match="lists"):
@@ -151,7 +145,7 @@ def test_restore_of_a_missing_file_names_it_and_leaves_nothing(monkeypatch):
     monkeypatch.setenv("LKVM", str(LKVM))
     with pytest.raises(hyperfork.BootError, match="/absent.vm"):
         asyncio.run(restore())
-    assert not list(Path.home().glob(".lkvm/.py-*/*"))
+    assert not list(Path.home().glob(".lkvm/*"))
 
 
 def test_stop_does_not_kill_a_stranger_whose_pid_is_in_the_record(mock, monkeypatch):

@@ -8,7 +8,6 @@ import socket
 import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from agent_client import DATA, ERROR, MAX_FRAME, READY, frame
@@ -269,18 +268,6 @@ def test_no_vm_outlives_a_server_that_ends_during_the_boot(world, number):
     service.process.send_signal(number)
     assert service.process.wait(PATIENCE) == (0 if number == signal.SIGTERM else -number)
     until(lambda: not world.live())
-
-
-def test_a_guard_that_is_killed_is_replaced(world):
-    service = world.serve()
-    pid = service.process.pid
-    children = Path(f"/proc/{pid}/task/{pid}/children")
-    [guard] = children.read_text().split()
-    os.kill(int(guard), signal.SIGKILL)
-    service.until(lambda: set(children.read_text().split()) - {guard})
-    world.round_trip(service)
-    service.process.terminate()
-    assert service.process.wait(PATIENCE) == 0 and not world.live()
 
 
 def test_strangers_pid_in_a_reply_is_never_killed(world):

@@ -4,10 +4,11 @@
 
 #include "base/util.h"
 #include "cli/commands.h"
-#include "cli/throwaway.h"
+#include "client/exec_request.h"
 #include "client/exec_streams.h"
 #include "client/guest.h"
 #include "client/relay.h"
+#include "client/throwaway.h"
 
 struct job {
 	const char *name, *folder, *user, *timeout;
@@ -18,50 +19,6 @@ struct job {
 	char *request;
 	size_t request_size;
 };
-
-static void add_record(FILE *request, const char *key, const char *value)
-{
-	fprintf(request, "%s=%s%c", key, value, '\0');
-}
-
-static void describe_terminal(FILE *request, const struct texts *variables)
-{
-	struct winsize size = streams_window_size();
-	const char *kind = getenv("TERM");
-
-	fprintf(request, "tty=%u,%u%c", size.ws_row, size.ws_col, '\0');
-	for (unsigned int i = 0; i < variables->count; i++)
-		if (!strncmp(variables->items[i], "TERM=", strlen("TERM=")))
-			return;
-	if (kind)
-		add_record(request, "env=TERM", kind);
-}
-
-static void make_request(struct job *job)
-{
-	FILE *request = open_memstream(&job->request, &job->request_size);
-
-	if (!request)
-		die(EXIT_FATAL, "out of memory; free some");
-	for (char **word = job->command; *word; word++)
-		add_record(request, "arg", *word);
-	for (unsigned int i = 0; i < job->variables.count; i++)
-		add_record(request, "env", job->variables.items[i]);
-	if (job->folder)
-		add_record(request, "cwd", job->folder);
-	if (job->user)
-		add_record(request, "user", job->user);
-	if (job->streams.tty)
-		describe_terminal(request, &job->variables);
-	if (job->detach)
-		add_record(request, "detach", "");
-	if (fclose(request) != 0)
-		die(EXIT_FATAL, "out of memory; free some");
-	if (job->request_size > AGENT_MAX_FRAME)
-		die(EXIT_FATAL,
-		    "the command and its variables are over %d KiB; pass the bulk with -i or lkvm cp",
-		    AGENT_MAX_FRAME >> 10);
-}
 
 static void parse(struct job *job, int argc, char **argv)
 {
@@ -122,7 +79,7 @@ static int report(const struct job *job, const struct guest *guest, const struct
 
 int command_exec(int argc, char **argv)
 {
-	struct throwaway clone = { .guard = -1 };
+	struct throwaway clone = { 0 };
 	struct streams_outcome outcome;
 	struct job job = { 0 };
 	struct guest guest;
@@ -130,10 +87,14 @@ int command_exec(int argc, char **argv)
 	int home, status;
 
 	parse(&job, argc, argv);
-	make_request(&job);
+	job.request = exec_request_encode(&(struct exec_request){ job.command, &job.variables, job.folder,
+	                                                          job.user, job.streams.tty, job.detach },
+	                                  &job.request_size);
 	home = open_home_or_die();
-	guest = (struct guest){ { -1, job.fork ? clone.name : job.name, job.streams.deadline }, -1, -1 };
-	if ((job.fork && throwaway_make(&clone, job.name, job.streams.deadline, &error) < 0) ||
+	guest = (struct guest){ { -1, job.fork ? clone.record.name : job.name, job.streams.deadline },
+		                -1,
+		                -1 };
+	if ((job.fork && throwaway_make(&clone, home, job.name, job.streams.deadline, &error) < 0) ||
 	    guest_open(&guest, home, AGENT_EXEC, job.request, job.request_size, &error) < 0)
 		outcome = failure(&job, &error);
 	else
@@ -141,9 +102,9 @@ int command_exec(int argc, char **argv)
 	free(job.request);
 	/* Our message may have to wait for room behind the command's output. */
 	if (outcome.end == STREAMS_TIMED_OUT)
-		throwaway_end(&clone);
+		throwaway_end(&clone, home);
 	status = report(&job, &guest, &outcome);
-	throwaway_end(&clone);
+	throwaway_end(&clone, home);
 	if (outcome.end == STREAMS_SIGNALLED)
 		die_by_signal(outcome.signal);
 	return status;

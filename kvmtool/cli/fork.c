@@ -9,11 +9,10 @@
 
 static void print_names(json_t *reply)
 {
-	json_t *clone;
-	size_t i;
+	const char *name;
 
-	json_array_foreach (json_object_get(reply, "clones"), i, clone)
-		puts(json_string_value(json_object_get(clone, "name")));
+	for (size_t i = 0; (name = copies_name(reply, i)); i++)
+		puts(name);
 	json_decref(reply);
 }
 
@@ -25,25 +24,6 @@ static void print_details(json_t *reply)
 	json_array_foreach (json_object_get(reply, "clones"), i, clone)
 		describe_memory(clone);
 	print_json(reply);
-}
-
-/* Nobody has learnt their names. */
-static void stop_clones(json_t *reply)
-{
-	int home = open_home_or_die();
-	json_t *clone;
-	size_t i;
-
-	json_array_foreach (json_object_get(reply, "clones"), i, clone) {
-		const char *name = json_string_value(json_object_get(clone, "name"));
-		struct client client;
-		struct error error;
-
-		if (client_open(&client, home, name, PATIENCE_MS, &error) < 0)
-			continue;
-		client_stop(&client, &error);
-		client_close(&client);
-	}
 }
 
 int command_fork(int argc, char **argv)
@@ -64,6 +44,7 @@ int command_fork(int argc, char **argv)
 	};
 	const struct syntax syntax = { "fork", "-n SOURCE [FLAGS]", flags, NULL };
 	json_t *seconds = NULL, *reply;
+	struct copies_order order;
 	struct error error;
 
 	options_parse(&syntax, argc, argv);
@@ -71,18 +52,18 @@ int command_fork(int argc, char **argv)
 	if (timeout)
 		seconds = json_real((double)MAX(options_seconds(&syntax, "timeout", timeout), 2) /
 		                    NS_PER_SECOND);
-	reply = copies_ask(open_home_or_die(), source, name,
-	                   json_pack("{ssso*sbso*so*}", "op", "fork", "count",
-	                             count ? json_integer(count) : NULL, "detach", detach, "resettable",
-	                             resettable ? json_true() : NULL, "timeout", seconds),
-	                   &error);
+	order = (struct copies_order){ open_home_or_die(), source, name, .timeout_ms = CLIENT_WAIT_FOR_EVER };
+	order.request = json_pack("{ssso*sbso*so*}", "op", "fork", "count",
+	                          count ? json_integer(count) : NULL, "detach", detach, "resettable",
+	                          resettable ? json_true() : NULL, "timeout", seconds);
+	reply = copies_ask(&order, &error);
 	if (!reply)
 		die_of(&error);
 	(json ? print_details : print_names)(json_incref(reply));
 	if (fflush(stdout) != 0 || ferror(stdout)) {
 		int code = errno;
 
-		stop_clones(reply);
+		copies_stop(order.home, reply);
 		die(EXIT_FATAL, "cannot write to stdout: %s", strerror(code));
 	}
 	json_decref(reply);

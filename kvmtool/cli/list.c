@@ -89,7 +89,7 @@ static void await_release(int home, struct record *record, int64_t deadline)
 
 	if (fd < 0)
 		return;
-	while (!now.ending.at && record_has_ending(fd) && now_ns() < deadline && usleep(RETRY_US) == 0 &&
+	while (now.is_ending && now_ns() < deadline && usleep(RETRY_US) == 0 &&
 	       record_read(fd, &now, &ignored) == 0)
 		continue;
 	if (now.ending.at)
@@ -111,7 +111,7 @@ static void list_ended(const struct listing *listing)
 
 		if (json_integer_value(json_object_get(listing->live, record->name)) == record->pid)
 			continue;
-		if (!ending->at)
+		if (record->is_ending)
 			await_release(listing->home, record, deadline);
 		if (!ending->at)
 			continue;

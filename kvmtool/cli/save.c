@@ -99,21 +99,14 @@ static int publish(struct target *target, struct error *error)
 
 static int await_outcome(const struct client *client, const char *path, struct error *error)
 {
-	const struct input input = { client->fd, "the VM's answer", -1 };
-	struct message_header header;
-	const char *refusal;
-	json_t *outcome = NULL;
-	char text[4096];
+	json_t *outcome = client_await_reply(client, error);
+	const char *refusal = client_refusal(outcome);
 
-	if (input_read(&input, &header, sizeof(header), error) == sizeof(header) &&
-	    header.size <= sizeof(text) && input_read(&input, text, header.size, error) == header.size)
-		outcome = json_loadb(text, header.size, 0, NULL);
 	if (!outcome)
 		return fail(
 			error,
 			"the process that was saving '%s' was killed; see that the host has memory to spare, and with --hugetlbfs huge pages",
 			client->name);
-	refusal = json_string_value(json_object_get(outcome, "error"));
 	if (refusal)
 		error_set(error, "cannot save to %s: %s", path, refusal);
 	json_decref(outcome);

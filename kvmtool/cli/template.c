@@ -20,6 +20,7 @@ int command_template(int argc, char **argv)
 		{ 0 },
 	};
 	const struct syntax syntax = { "template", "-n SOURCE -d NAME [FLAGS]", flags, NULL };
+	struct copies_order order;
 	struct error error;
 	json_t *reply;
 
@@ -27,10 +28,10 @@ int command_template(int argc, char **argv)
 	require_name(&syntax, source);
 	if (!name)
 		usage_error(&syntax, "name the template with -d");
-	reply = copies_ask(
-		open_home_or_die(), source, name,
-		json_pack("{sssisb}", "op", "template", "pool", (int)pool, "working_set", working_set),
-		&error);
+	order = (struct copies_order){ open_home_or_die(), source, name, .timeout_ms = CLIENT_WAIT_FOR_EVER };
+	order.request =
+		json_pack("{sssisb}", "op", "template", "pool", (int)pool, "working_set", working_set);
+	reply = copies_ask(&order, &error);
 	if (!reply)
 		die_of(&error);
 	if (json)

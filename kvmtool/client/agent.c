@@ -1,5 +1,6 @@
 #include "client/agent.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <limits.h>
 #include <poll.h>
@@ -12,7 +13,7 @@
 #include "base/util.h"
 #include "family/home.h"
 
-enum { GREETING_MAX = 32, GENERATION_SHIFT = 20, GENERATION_MASK = 1023 };
+enum { GENERATION_SHIFT = 20, GENERATION_MASK = 1023 };
 
 static int fail_with(const struct agent *agent, int code, const char *what, struct error *error)
 {
@@ -79,17 +80,50 @@ static int receive_all(const struct agent *agent, void *bytes, size_t size, stru
 	return 0;
 }
 
+size_t agent_write_opening(char opening[AGENT_OPENING_MAX], enum agent_frame type, size_t size)
+{
+	const struct agent_header header = { type, size };
+	const int length = sprintf(opening, "CONNECT %d\n", AGENT_PORT);
+
+	memcpy(opening + length, &header, sizeof(header));
+	return length + sizeof(header);
+}
+
+int agent_parse_greeting(const char *bytes, size_t size, int *generation)
+{
+	const char *end = memchr(bytes, '\n', MIN(size, AGENT_GREETING_MAX));
+
+	if (!end)
+		return size < AGENT_GREETING_MAX ? 0 : -1;
+	if (end - bytes <= 3 || memcmp(bytes, "OK ", 3) != 0 || !isdigit((unsigned char)bytes[3]))
+		return -1;
+	*generation = (int)(strtoul(bytes + 3, NULL, 10) >> GENERATION_SHIFT & GENERATION_MASK);
+	return (int)(end + 1 - bytes);
+}
+
+bool agent_parse_error(const char *name, uint32_t type, const char *bytes, size_t size, struct error *error)
+{
+	int32_t code;
+
+	if (type != AGENT_ERROR || size < sizeof(code))
+		return false;
+	memcpy(&code, bytes, sizeof(code));
+	error_set(error, "in '%s': %.*s", name, (int)(size - sizeof(code)), bytes + sizeof(code));
+	error->code = code;
+	return true;
+}
+
 static int receive_greeting(const struct agent *agent, struct error *error)
 {
-	char line[GREETING_MAX + 1] = "";
+	char line[AGENT_GREETING_MAX];
+	int result = 0, generation = 0;
 
-	for (size_t size = 0; size < GREETING_MAX; size++) {
+	for (size_t size = 0; result == 0; size++) {
 		if (receive_all(agent, &line[size], 1, error) < 0)
 			return -1;
-		if (line[size] == '\n' && size > 3 && !memcmp(line, "OK ", 3))
-			return (int)(strtoul(line + 3, NULL, 10) >> GENERATION_SHIFT & GENERATION_MASK);
+		result = agent_parse_greeting(line, size + 1, &generation);
 	}
-	return fail_nonsense(agent, error);
+	return result < 0 ? fail_nonsense(agent, error) : generation;
 }
 
 static int fail_to_connect(const struct agent *agent, struct error *error)
@@ -104,13 +138,9 @@ static int fail_to_connect(const struct agent *agent, struct error *error)
 int agent_open(struct agent *agent, int home, enum agent_frame type, const void *request, size_t size,
                struct error *error)
 {
-	struct agent_header header = { type, size };
-	char line[GREETING_MAX];
-	struct iovec parts[] = {
-		{ line, snprintf(line, sizeof(line), "CONNECT %d\n", AGENT_PORT) },
-		{ &header, sizeof(header) },
-		{ (void *)request, size },
-	};
+	char opening[AGENT_OPENING_MAX];
+	struct iovec parts[] = { { opening, agent_write_opening(opening, type, size) },
+		                 { (void *)request, size } };
 	int generation;
 
 	agent->fd = home_connect(home, agent->name, VSOCK_SUFFIX);
@@ -152,15 +182,10 @@ int agent_receive(const struct agent *agent, struct agent_message *message, stru
 
 int agent_reject(const struct agent *agent, const struct agent_message *message, struct error *error)
 {
-	int32_t code;
-
-	if (message->type != AGENT_ERROR || message->size < sizeof(code))
+	if (!agent_parse_error(agent->name, message->type, message->bytes, message->size, error))
 		return fail_nonsense(agent, error);
-	memcpy(&code, message->bytes, sizeof(code));
-	if (strstr(message->bytes + sizeof(code), "does not know the record 'user="))
+	if (strstr(error->text, "does not know the record 'user="))
 		return fail_with(agent, EOPNOTSUPP, "is too old for this; build its image again", error);
-	error_set(error, "in '%s': %s", agent->name, message->bytes + sizeof(code));
-	error->code = code;
 	return -1;
 }
 

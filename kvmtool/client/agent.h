@@ -1,6 +1,7 @@
 /* The client's side of a connection to a guest's agent. All that comes over it is untrusted. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -51,3 +52,16 @@ int agent_reject(const struct agent *agent, const struct agent_message *message,
 /* The number that an AGENT_DONE holds. Any other message is rejected. */
 int agent_result(const struct agent *agent, const struct agent_message *message, uint32_t *result,
                  struct error *error);
+
+/* The same bytes, for a caller that does its own reading and writing. */
+
+enum { AGENT_GREETING_MAX = 32, AGENT_OPENING_MAX = AGENT_GREETING_MAX + sizeof(struct agent_header) };
+
+/* Writes all that comes before a request's payload, and returns its size. */
+size_t agent_write_opening(char opening[AGENT_OPENING_MAX], enum agent_frame type, size_t size);
+
+/* Returns the size of the monitor's first line, 0 if that is not whole yet, or -1 if it makes no sense. */
+int agent_parse_greeting(const char *bytes, size_t size, int *generation);
+
+/* If the frame is an AGENT_ERROR, sets the error to the agent's words and errno, and returns true. */
+bool agent_parse_error(const char *name, uint32_t type, const char *bytes, size_t size, struct error *error);

@@ -55,20 +55,20 @@ int copy_check_begin(struct copy_check *check, int home, const char *source, str
  * release's keeper gives the next clone the serial of one that it has refused, which the lineage has counted
  * already.
  */
-int copy_check_name(const struct copy_check *check, const char *name, struct error *error)
+int copy_check_name(const struct copy_check *check, const char *name, struct record *copy,
+                    struct error *error)
 {
-	struct record copy;
 	int fd;
 
 	if (!check->has_record)
 		return name_check(name, error);
-	fd = record_open(check->home, name, &copy, error);
+	fd = record_open(check->home, name, copy, error);
 	if (fd < 0 && error->code != ENOENT)
 		return -1;
 	if (fd >= 0)
 		close(fd);
-	if (fd >= 0 && copy.family == check->source.family && copy.serial + 1 >= check->next_serial &&
-	    copy.serial > check->source.serial && !strcmp(copy.source, check->source.name))
+	if (fd >= 0 && copy->family == check->source.family && copy->serial + 1 >= check->next_serial &&
+	    copy->serial > check->source.serial && !strcmp(copy->source, check->source.name))
 		return 0;
 	return fail(error, "'%s' named '%s' as its copy, which it is not; do not trust that VM",
 	            check->source.name, name);

@@ -20,5 +20,7 @@ struct copy_check {
 
 int copy_check_begin(struct copy_check *check, int home, const char *source, struct error *error);
 
-/* Fails unless the VM of that name has joined the source's family since. */
-int copy_check_name(const struct copy_check *check, const char *name, struct error *error);
+/* Fails unless the VM of that name has joined the source's family since. Reads its record, if the source has
+ * one. */
+int copy_check_name(const struct copy_check *check, const char *name, struct record *copy,
+                    struct error *error);

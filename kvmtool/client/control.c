@@ -28,31 +28,12 @@ static int fail_unresponsive(const struct client *client, struct error *error)
 	return fail_as(error, ETIMEDOUT);
 }
 
-/* A keeper holds the lock from bind to listen, so a refusal under the lock is final. */
-static int connect_or_delete(int home, const char *name)
-{
-	int fd = home_connect(home, name, SOCKET_SUFFIX), code;
-
-	if (fd >= 0 || errno != ECONNREFUSED)
-		return fd;
-	home_lock(home);
-	fd = home_connect(home, name, SOCKET_SUFFIX);
-	code = errno;
-	if (fd < 0 && code == ECONNREFUSED) {
-		unlinkat(home, home_file(name, SOCKET_SUFFIX).text, 0);
-		unlinkat(home, home_file(name, VSOCK_SUFFIX).text, 0);
-	}
-	home_unlock(home);
-	errno = code;
-	return fd;
-}
-
 int client_open(struct client *client, int home, const char *name, int timeout_ms, struct error *error)
 {
 	*client = (struct client){ -1, timeout_ms, name };
 	if (name_check(name, error) < 0)
 		return -1;
-	client->fd = connect_or_delete(home, name);
+	client->fd = home_connect_or_delete(home, name, SOCKET_SUFFIX);
 	if (client->fd >= 0)
 		return 0;
 	if (errno == EAGAIN)
@@ -95,20 +76,34 @@ static int send_all(const struct client *client, const void *bytes, size_t size,
 	               : fail_ended(client, error);
 }
 
+static int await_input(const struct client *client, struct error *error)
+{
+	return PERSIST(poll(&(struct pollfd){ client->fd, POLLIN, 0 }, 1, client->timeout_ms)) > 0
+	               ? 0
+	               : fail_unresponsive(client, error);
+}
+
+/* Returns 1 once `size` bytes are there, and 0 if more are to come. */
+static int read_more(const struct client *client, void *bytes, size_t size, size_t *done, struct error *error)
+{
+	while (*done < size) {
+		const ssize_t count = PERSIST(read(client->fd, (char *)bytes + *done, size - *done));
+
+		if (count <= 0)
+			return count < 0 && errno == EAGAIN ? 0 : fail_ended(client, error);
+		*done += count;
+	}
+	return 1;
+}
+
 static int receive_all(const struct client *client, void *bytes, size_t size, struct error *error)
 {
-	for (size_t done = 0; done < size;) {
-		struct pollfd socket = { client->fd, POLLIN, 0 };
-		ssize_t count;
+	size_t done = 0;
+	int result = 0;
 
-		if (PERSIST(poll(&socket, 1, client->timeout_ms)) <= 0)
-			return fail_unresponsive(client, error);
-		count = read(client->fd, (char *)bytes + done, size - done);
-		if (count <= 0)
-			return fail_ended(client, error);
-		done += count;
-	}
-	return 0;
+	while (result == 0)
+		result = await_input(client, error) < 0 ? -1 : read_more(client, bytes, size, &done, error);
+	return result < 0 ? -1 : 0;
 }
 
 int client_tell(const struct client *client, enum message_type type, struct error *error)
@@ -136,34 +131,76 @@ int client_change_state(const struct client *client, enum message_type type, int
 	return after == STATE_PAUSED ? STATE_PAUSED : STATE_RUNNING;
 }
 
-static json_t *receive_json(const struct client *client, struct error *error)
+static int fail_nonsense(const struct client *client, struct error *error)
 {
-	struct message_header header;
-	json_t *reply = NULL;
-	char *text = NULL;
-
-	if (receive_all(client, &header, sizeof(header), error) < 0)
-		return NULL;
 	error_set(error, "'%s' sent a reply that makes no sense; see that this lkvm started it",
 	          client->name);
-	if (header.type == MESSAGE_JSON && header.size <= REPLY_MAX_BYTES)
-		text = malloc(header.size + 1);
-	if (text && receive_all(client, text, header.size, error) == 0)
-		reply = json_loadb(text, header.size, 0, NULL);
-	free(text);
+	return fail_as(error, EPROTO);
+}
+
+static int read_reply(const struct client *client, struct partial_reply *part, json_t **reply,
+                      struct error *error)
+{
+	const struct message_header *header = &part->header;
+	int result = read_more(client, &part->header, sizeof(*header), &part->header_done, error);
+
+	if (result <= 0)
+		return result;
+	if (!part->text && header->type == MESSAGE_JSON && header->size <= REPLY_MAX_BYTES)
+		part->text = malloc(header->size + 1);
+	if (!part->text)
+		return fail_nonsense(client, error);
+	result = read_more(client, part->text, header->size, &part->text_done, error);
+	if (result <= 0)
+		return result;
+	*reply = json_loadb(part->text, header->size, 0, NULL);
+	return *reply ? 1 : fail_nonsense(client, error);
+}
+
+int client_read_reply(const struct client *client, struct partial_reply *part, json_t **reply,
+                      struct error *error)
+{
+	const int result = read_reply(client, part, reply, error);
+
+	if (result != 0) {
+		free(part->text);
+		*part = (struct partial_reply){ 0 };
+	}
+	return result;
+}
+
+json_t *client_await_reply(const struct client *client, struct error *error)
+{
+	struct partial_reply part = { 0 };
+	json_t *reply = NULL;
+
+	while (await_input(client, error) == 0 && client_read_reply(client, &part, &reply, error) == 0)
+		continue;
+	free(part.text);
 	return reply;
+}
+
+const char *client_refusal(const json_t *reply)
+{
+	return json_string_value(json_object_get(reply, "error"));
+}
+
+int client_send(const struct client *client, json_t *request, struct error *error)
+{
+	size_t size;
+	void *message = json_message_encode(request, &size);
+	const int result = message ? send_all(client, message, size, error)
+	                           : fail_errno(error, "cannot make the request");
+
+	free(message);
+	return result;
 }
 
 json_t *client_call(const struct client *client, json_t *request, struct error *error)
 {
-	size_t size;
-	void *message = json_message_encode(request, &size);
-	int sent = message ? send_all(client, message, size, error)
-	                   : fail_errno(error, "cannot make the request");
-	json_t *reply = sent < 0 ? NULL : receive_json(client, error);
-	const char *refusal = json_string_value(json_object_get(reply, "error"));
+	json_t *reply = client_send(client, request, error) < 0 ? NULL : client_await_reply(client, error);
+	const char *refusal = client_refusal(reply);
 
-	free(message);
 	if (!refusal)
 		return reply;
 	error_set(error, "%s", refusal);

@@ -39,6 +39,26 @@ int client_change_state(const struct client *client, enum message_type type, int
 /* Takes over `request`. Returns the reply, or NULL if that is an error or none came. */
 json_t *client_call(const struct client *client, json_t *request, struct error *error);
 
+/* The same in steps. A reply here may be a refusal, for which the last gives the cause, and otherwise NULL.
+ */
+int client_send(const struct client *client, json_t *request, struct error *error);
+json_t *client_await_reply(const struct client *client, struct error *error);
+const char *client_refusal(const json_t *reply);
+
+/* It starts zeroed. A caller that gives up halfway frees `text`. */
+struct partial_reply {
+	struct message_header header;
+	char *text;
+	size_t header_done, text_done;
+};
+
+/*
+ * For a caller with an event loop: reads what has come, without blocking. Returns 1 with `*reply` set, or 0
+ * if more is to come. The error's code is EPROTO for a reply that makes no sense.
+ */
+int client_read_reply(const struct client *client, struct partial_reply *part, json_t **reply,
+                      struct error *error);
+
 /* Waits for the VM to close the connection. */
 int client_await_end(const struct client *client, struct error *error);
 

@@ -1,12 +1,27 @@
-/* Asking a VM for clones or a template. */
+/* Asking a VM for clones or a template, and checking what it says that it has made. */
 #pragma once
 
-#include <jansson.h>
+#include "client/control.h"
 
-#include "base/error.h"
+struct copies_order {
+	int home;
+	const char *source;
+	const char *name; /* NULL for default names */
+	json_t *request;  /* without the name; it is taken over */
+	int timeout_ms;
+	/* Unless this is NULL, it is set to a socket whose closing ends the copies, or to -1; see
+	 * client/keeper.h. */
+	int *ownership;
+};
 
 /*
- * Takes over `request`, and sends it with `name` added unless that is NULL. Returns the reply, whose names
- * have been checked, or NULL. If the source ends before it answers, the copies with that name are ended too.
+ * Returns the reply, whose names have been checked, or NULL. A failure leaves no copy that can be found: if
+ * the source ends before it answers, the copies with that name are ended too.
  */
-json_t *copies_ask(int home, const char *source, const char *name, json_t *request, struct error *error);
+json_t *copies_ask(const struct copies_order *order, struct error *error);
+
+/* Returns the name of the reply's copy with that index, counted from 0, or NULL past the last. */
+const char *copies_name(const json_t *reply, size_t index);
+
+/* For a caller that cannot pass their names on. */
+void copies_stop(int home, const json_t *reply);

@@ -3,7 +3,13 @@
 
 #include <stdbool.h>
 
-#include "client/agent.h"
+#include "client/guest.h"
+
+enum { CP_OWNER_MAX = 512 };
+
+/* A whole copy, into a guest or out of it. Both paths are under PATH_MAX, and `owner` may be NULL. */
+int cp_in(struct guest *guest, const char *from, const char *to, const char *owner, struct error *error);
+int cp_out(struct guest *guest, const char *from, const char *to, struct error *error);
 
 /* The only bits of a mode that are copied, either way. */
 enum { COPIED_PERMISSIONS = 0777 };

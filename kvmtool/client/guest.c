@@ -60,7 +60,7 @@ static bool has_ended(const struct guest *guest, struct record *record)
 	struct error ignored;
 
 	for (int i = 0; i < ENDING_POLLS && record_read(guest->record, record, &ignored) == 0; i++) {
-		if (record->ending.at || record_has_ending(guest->record))
+		if (record->ending.at || record->is_ending)
 			return record_wait(guest->record, record, &ignored) == 0;
 		usleep(ENDING_POLL_US);
 	}

@@ -7,8 +7,7 @@
 #include "client/agent.h"
 #include "client/control.h"
 
-/* Once one guest has used up its time, the others of the same command get less. */
-enum { SYNC_MS = 30000, LATER_SYNC_MS = 2000, PROBE_MS = 100 };
+enum { LATER_SYNC_MS = 2000, PROBE_MS = 100 };
 
 static int call(int home, const char *name, int patience_ms, struct error *error)
 {
@@ -72,14 +71,19 @@ static bool sync_guest(int home, const char *name, bool may_resume, int patience
 	return error.code != ETIMEDOUT;
 }
 
+void sync_next(int home, const char *name, int *patience_ms)
+{
+	if (!sync_guest(home, name, true, *patience_ms))
+		*patience_ms = LATER_SYNC_MS;
+}
+
 void sync_before_end(int home, const struct record *records, size_t count)
 {
 	int patience_ms = SYNC_MS;
 
 	for (const struct record *record = records; record < records + count; record++)
-		if (record->needs_sync && !record->ending.at &&
-		    !sync_guest(home, record->name, true, patience_ms))
-			patience_ms = LATER_SYNC_MS;
+		if (record->needs_sync && !record->ending.at)
+			sync_next(home, record->name, &patience_ms);
 }
 
 void sync_before_copy(int home, const char *name, bool may_resume)

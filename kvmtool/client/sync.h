@@ -6,6 +6,11 @@
 
 #include "family/record.h"
 
+enum { SYNC_MS = 30000 };
+
+/* For one of several guests. `*patience_ms` starts at SYNC_MS, and shrinks once a guest has used it up. */
+void sync_next(int home, const char *name, int *patience_ms);
+
 /* Before the end of those of these VMs whose writes outlast them. One that is paused runs for the purpose. */
 void sync_before_end(int home, const struct record *records, size_t count);
 

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <jansson.h>
 #include <limits.h>
 #include <stdbool.h>
@@ -45,6 +46,19 @@ struct file_name home_file(const char *name, const char *suffix)
 
 	snprintf(file.text, sizeof(file.text), "%.*s%s", NAME_MAX_BYTES, name, suffix);
 	return file;
+}
+
+struct file_name home_family_stem(uint64_t family)
+{
+	struct file_name stem;
+
+	snprintf(stem.text, sizeof(stem.text), ".%016" PRIx64, family);
+	return stem;
+}
+
+uint64_t home_family_of(const char *stem)
+{
+	return strtoull(stem + 1, NULL, 16);
 }
 
 int home_open(struct error *error)
@@ -117,6 +131,26 @@ int home_connect(int home, const char *name, const char *suffix)
 		return fd;
 	close(fd);
 	return -1;
+}
+
+/* A keeper holds the lock from bind to listen, so a refusal under the lock is final. */
+int home_connect_or_delete(int home, const char *name, const char *suffix)
+{
+	int fd = home_connect(home, name, suffix), code;
+
+	if (fd >= 0 || errno != ECONNREFUSED)
+		return fd;
+	home_lock(home);
+	fd = home_connect(home, name, suffix);
+	code = errno;
+	if (fd < 0 && code == ECONNREFUSED) {
+		unlinkat(home, home_file(name, suffix).text, 0);
+		if (!strcmp(suffix, SOCKET_SUFFIX))
+			unlinkat(home, home_file(name, VSOCK_SUFFIX).text, 0);
+	}
+	home_unlock(home);
+	errno = code;
+	return fd;
 }
 
 int home_listen(int home, const char *name, const char *suffix, struct error *error)

@@ -40,6 +40,7 @@ struct keeper_request {
 	uint32_t source_serial;
 	uint32_t template, waits;
 	int64_t timeout_ns, deadline; /* the order's and the source's; 0 for none */
+	uint64_t owner;               /* the token of the client that is to own the sender, or 0 */
 	int32_t pid, status;
 	uint32_t device, index;
 	uint8_t mac[6];       /* the guest's for a NAT; for a tap, that of the source's tap, or zeroes */

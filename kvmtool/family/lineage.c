@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,24 +10,26 @@
 
 static struct file_name lineage_file(uint64_t family)
 {
-	struct file_name file;
-
-	snprintf(file.text, sizeof(file.text), ".%016" PRIx64 LINEAGE_SUFFIX, family);
-	return file;
-}
-
-uint64_t lineage_family(const char *stem)
-{
-	return strtoull(stem + 1, NULL, 16);
+	return home_file(home_family_stem(family).text, LINEAGE_SUFFIX);
 }
 
 int lineage_add(int home, int *fd, const struct record *clone, uint32_t source, struct error *error)
 {
 	if (*fd < 0)
-		*fd = openat(home, lineage_file(clone->family).text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+		*fd = openat(home, lineage_file(clone->family).text, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
 	if (*fd < 0 || pwrite(*fd, &source, sizeof(source), (off_t)(clone->serial * sizeof(source))) < 0)
 		return fail_errno(error, "cannot write $HOME/.lkvm/%s", lineage_file(clone->family).text);
 	return 0;
+}
+
+uint32_t lineage_source(int fd, uint32_t serial)
+{
+	uint32_t source;
+
+	if (pread(fd, &source, sizeof(source), (off_t)(serial * sizeof(source))) != sizeof(source) ||
+	    source >= serial)
+		return 0;
+	return source;
 }
 
 uint32_t lineage_count(int home, uint64_t family)

@@ -11,11 +11,11 @@
 /* `*fd` starts at -1; the file is made for the first clone. */
 int lineage_add(int home, int *fd, const struct record *clone, uint32_t source, struct error *error);
 
+/* Reads that descriptor. For a serial above 0 the answer is a lower one, whatever the file holds. */
+uint32_t lineage_source(int fd, uint32_t serial);
+
 /* How many VMs the family has had. */
 uint32_t lineage_count(int home, uint64_t family);
 
 /* Lists the records of `top` and its descendants, oldest first. The caller frees `list->items`. */
 int lineage_list_tree(int home, const struct record *top, struct record_list *list, struct error *error);
-
-/* The family that a lineage file's name, less its suffix, stands for. */
-uint64_t lineage_family(const char *stem);

@@ -44,7 +44,7 @@ static void prune_lineage(const char *stem, void *context)
 {
 	const struct pruning *pruning = context;
 	struct file_name name = home_file(stem, LINEAGE_SUFFIX);
-	uint64_t family = lineage_family(stem);
+	uint64_t family = home_family_of(stem);
 	struct stat file;
 
 	for (size_t i = 0; i < pruning->records.count; i++)
@@ -52,6 +52,11 @@ static void prune_lineage(const char *stem, void *context)
 			return;
 	if (fstatat(pruning->home, name.text, &file, 0) == 0 && file.st_mtime < time(NULL) - SECONDS_PER_DAY)
 		unlinkat(pruning->home, name.text, 0);
+}
+
+static void prune_keeper_socket(const char *stem, void *home)
+{
+	fd_close(&(int){ home_connect_or_delete(*(int *)home, stem, KEEPER_SUFFIX) });
 }
 
 static void prune_home(int home)
@@ -72,6 +77,7 @@ static void prune_home(int home)
 			prune_record(home, record);
 	}
 	home_scan(home, LINEAGE_SUFFIX, prune_lineage, &pruning, &ignored);
+	home_scan(home, KEEPER_SUFFIX, prune_keeper_socket, &home, &ignored);
 	free(records->items);
 }
 

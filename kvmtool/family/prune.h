@@ -3,8 +3,8 @@
 enum { RECORD_KEEP_DAYS = 7, RECORD_KEEP_COUNT = 10000 };
 
 /*
- * Deletes the records of ended VMs that are past either limit, and lineages that no record needs. A child
- * does it, since reading thousands of records would hold up forks.
+ * Deletes the records of ended VMs that are past either limit, lineages that no record needs, and dead
+ * keepers' sockets. A child does it, since reading thousands of records would hold up forks.
  */
 void prune_in_background(int home);
 

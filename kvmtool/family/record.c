@@ -23,7 +23,13 @@ enum { LOG_MARGIN = 4096 };
 /* The count of lost bytes lies apart, since a record of an earlier release may end before it. */
 enum { LOST_OFFSET = LOG_OFFSET - sizeof(uint64_t) };
 
-static_assert(sizeof(struct record) <= LOST_OFFSET, "the header runs into the log");
+/* Earlier releases read the header with its padding, so that much is written. */
+enum {
+	HEADER_SIZE = offsetof(struct record, is_ending),
+	WRITTEN_SIZE = roundup(HEADER_SIZE, sizeof(uint64_t))
+};
+
+static_assert((int)WRITTEN_SIZE <= (int)LOST_OFFSET, "the header runs into the log");
 
 static int set_lock(int fd, int command, short type)
 {
@@ -52,7 +58,7 @@ int record_create(int home, struct record *record, struct error *error)
 	memcpy(record->magic, MAGIC, sizeof(record->magic));
 	errno = fd < 0 ? errno : ENOSPC;
 	if (fd >= 0 && set_lock(fd, F_OFD_SETLK, F_WRLCK) == 0 &&
-	    write(fd, record, sizeof(*record)) == sizeof(*record) &&
+	    write(fd, record, WRITTEN_SIZE) == WRITTEN_SIZE &&
 	    renameat(home, DRAFT, home, home_file(record->name, RECORD_SUFFIX).text) == 0)
 		return fd;
 	error_set_errno(error, "cannot write $HOME/.lkvm/%s" RECORD_SUFFIX, record->name);
@@ -99,7 +105,7 @@ int record_read(int fd, struct record *record, struct error *error)
 	bool live = is_locked(fd);
 	struct stat file;
 
-	if (fstat(fd, &file) < 0 || pread(fd, record, sizeof(*record), 0) != sizeof(*record) ||
+	if (fstat(fd, &file) < 0 || pread(fd, record, HEADER_SIZE, 0) != HEADER_SIZE ||
 	    memcmp(record->magic, MAGIC, sizeof(record->magic)) != 0)
 		return fail(error, "the VM's record in $HOME/.lkvm is damaged; delete it");
 	terminate_text(record->name);
@@ -107,6 +113,7 @@ int record_read(int fd, struct record *record, struct error *error)
 	terminate_text(record->ending.reason);
 	text_make_printable(record->source);
 	text_make_printable(record->ending.reason);
+	record->is_ending = live && record->ending.at;
 	if (live)
 		record->ending = (struct ending){ 0 };
 	else if (!record->ending.at)

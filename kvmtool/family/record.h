@@ -44,6 +44,9 @@ struct record {
 	struct ending ending;
 	uint64_t log_end; /* kept only once the ring has wrapped; until then the file's size tells */
 	struct network_status network;
+
+	/* Not in the file: the VM has written its ending, but its keeper has yet to free its name. */
+	bool is_ending;
 };
 
 struct record_list {

@@ -16,6 +16,7 @@
 #include "base/fd.h"
 #include "base/util.h"
 #include "family/prune.h"
+#include "keeper/clients.h"
 #include "keeper/clock_steps.h"
 #include "keeper/disks.h"
 #include "keeper/ranker.h"
@@ -36,8 +37,9 @@ pid_t peek_dead_child(int32_t *status)
 
 static int time_to_wait_ms(struct keeper *keeper)
 {
-	const int ms = keeper->last_record < 0 || members_settle(keeper) ? members_end_overdue(keeper)
-	                                                                 : SETTLE_RETRY_MS;
+	const int ms = (keeper->last_record < 0 || members_settle(keeper)) && !keeper->cannot_accept
+	                       ? members_end_overdue(keeper)
+	                       : SETTLE_RETRY_MS;
 
 	return ms < 0 ? OOM_KILLS_EXPIRY_MS : MIN(ms, OOM_KILLS_EXPIRY_MS);
 }
@@ -45,20 +47,28 @@ static int time_to_wait_ms(struct keeper *keeper)
 static noreturn void keep(struct keeper *keeper, int signals)
 {
 	for (;;) {
-		struct pollfd watched[] = { { keeper->socket, POLLIN, 0 },
-			                    { signals, POLLIN, 0 },
-			                    { keeper->clock_steps, POLLIN, 0 } };
+		const int timeout_ms = time_to_wait_ms(keeper);
+		struct pollfd *watched = keeper->watched;
 		struct signalfd_siginfo signal;
+		bool has_signal, has_clock_step;
 		int32_t status;
 		pid_t child;
 
-		poll(watched, ARRAY_SIZE(watched), time_to_wait_ms(keeper));
+		clients_close_finished(keeper);
+		watched[WATCH_VMS] = (struct pollfd){ keeper->socket, POLLIN, 0 };
+		watched[WATCH_SIGNALS] = (struct pollfd){ signals, POLLIN, 0 };
+		watched[WATCH_CLOCK] = (struct pollfd){ keeper->clock_steps, POLLIN, 0 };
+		clients_watch(keeper, watched + KEEPER_OWN_WATCHES);
+		poll(watched, KEEPER_OWN_WATCHES + 1 + keeper->client_count, timeout_ms);
+		has_signal = watched[WATCH_SIGNALS].revents;
+		has_clock_step = watched[WATCH_CLOCK].revents;
+		clients_serve(keeper, watched + KEEPER_OWN_WATCHES);
 		oom_kills_expire(&keeper->own_kills);
 		oom_kills_expire(&keeper->clone_kills);
 		requests_serve(keeper);
-		if (watched[2].revents)
+		if (has_clock_step)
 			clock_steps_announce(keeper, keeper->clock_steps);
-		if (!watched[1].revents || read(signals, &signal, sizeof(signal)) < 0)
+		if (!has_signal || read(signals, &signal, sizeof(signal)) < 0)
 			continue;
 		while ((child = peek_dead_child(&status)) > 0) {
 			/* What the child said before it died comes first. */
@@ -80,6 +90,7 @@ static void let_go_of_caller(const struct keeper *keeper, int signals)
 	const struct keeper_config *config = &keeper->config;
 	const int needed[] = { config->home,
 		               config->idle_vcpu,
+		               config->owner,
 		               config->cgroups->folder,
 		               config->confinement->scratch_lock,
 		               keeper->socket,
@@ -129,17 +140,19 @@ int keeper_start(const struct keeper_config *config, struct error *error)
 {
 	struct keeper keeper = { .config = *config,
 		                 .lineage = -1,
+		                 .listener = -1,
 		                 .clone_kills.counts = -1,
 		                 .next_deadline = NO_DEADLINE,
 		                 .last_record = -1 };
 	int ends[2], signals;
+	bool failed;
 	pid_t first = fork_first_member(&keeper, ends, &signals, error);
 
 	if (first < 0)
 		return -1;
 	if (first == 0) {
-		int keepers[] = { ends[0],      signals,           keeper.tap_maker,       keeper.ranker,
-			          config->home, config->idle_vcpu, config->cgroups->folder };
+		int keepers[] = { ends[0],      signals,           keeper.tap_maker,        keeper.ranker,
+			          config->home, config->idle_vcpu, config->cgroups->folder, config->owner };
 
 		for (size_t i = 0; i < ARRAY_SIZE(keepers); i++)
 			fd_close(&keepers[i]);
@@ -148,16 +161,20 @@ int keeper_start(const struct keeper_config *config, struct error *error)
 
 	keeper.socket = ends[0];
 	keeper.members = calloc((size_t)config->max_clones + 1, sizeof(*keeper.members));
+	keeper.watched = calloc(KEEPER_OWN_WATCHES + 1, sizeof(*keeper.watched));
+	TAILQ_INIT(&keeper.clients);
 	oom_kills_watch(&keeper.own_kills, -1);
 	if (config->cgroups->folder >= 0)
 		oom_kills_watch(&keeper.clone_kills, config->cgroups->folder);
 	keeper.clock_steps = clock_steps_watch();
-	if (!keeper.members || keeper.clock_steps < 0)
+	failed = !keeper.members || !keeper.watched || keeper.clock_steps < 0 ||
+	         (config->owner >= 0 && clients_add_first_owner(&keeper, config->owner) < 0);
+	if (failed)
 		error_set_errno(error, "cannot start the family's keeper");
-	if (!keeper.members || keeper.clock_steps < 0 ||
-	    confine_keeper_calls(config->confinement, error) < 0) {
+	if (failed || confine_keeper_calls(config->confinement, error) < 0) {
 		kill(first, SIGKILL);
 		free(keeper.members);
+		free(keeper.watched);
 		return -1;
 	}
 	let_go_of_caller(&keeper, signals);

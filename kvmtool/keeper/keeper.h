@@ -2,6 +2,7 @@
  * The keeper: one small process for each family, ancestor and subreaper of all its VMs. It alone creates
  * and removes their files, counts them against the limit, and records the end of those that are killed.
  * It enforces their limits, and does for a confined VM what that cannot do itself, such as making taps.
+ * It stops trees of VMs for its clients, and the VMs of a client that dies.
  * When the last has ended, it merges the first VM's writes into their images.
  */
 #pragma once
@@ -20,6 +21,7 @@ struct keeper_config {
 	struct cgroups *cgroups;
 	struct confinement *confinement;
 	int idle_vcpu; /* a descriptor to hold for the life of the family, or -1 */
+	int owner;     /* a connection that is to own the first VM, or -1 */
 };
 
 /*

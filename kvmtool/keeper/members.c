@@ -13,8 +13,10 @@
 #include "base/util.h"
 #include "family/lineage.h"
 #include "family/prune.h"
+#include "keeper/clients.h"
 #include "keeper/disks.h"
 #include "keeper/ranker.h"
+#include "keeper/trees.h"
 
 #define CORPSE_CHECK_NS (NS_PER_SECOND / 10)
 
@@ -90,40 +92,51 @@ void members_start_clock(struct keeper *keeper, struct member_entry *member)
 	keeper->next_deadline = MIN(keeper->next_deadline, member->deadline);
 }
 
-static int check_newcomer(const struct keeper *keeper, pid_t pid, const struct keeper_request *message,
+static struct member_entry *find_source(const struct keeper *keeper, const struct keeper_request *message)
+{
+	for (size_t i = 0; i < keeper->member_count; i++)
+		if (keeper->members[i].serial == message->source_serial)
+			return &keeper->members[i];
+	return NULL;
+}
+
+static int check_newcomer(struct keeper *keeper, pid_t pid, const struct keeper_request *message,
                           struct error *error)
 {
+	const struct member_entry *source = find_source(keeper, message);
+
 	if (members_find(keeper, pid))
 		return fail(error, "the process has joined its family already");
 	if (!keeper->next_serial)
-		return 0;
+		return keeper->config.owner < 0 ? 0 : clients_give_to_owner(keeper, keeper->family, 0, error);
 	if (message->source_serial >= keeper->next_serial || name_check(message->source, error) < 0)
 		return fail(error, "the clone's source is not of its family");
 	if (allowance_for(keeper, message).latest <= now_ns())
 		return fail(error, "its source has run past its --timeout");
-	return check_limit(keeper, 1, error);
+	if (check_limit(keeper, 1, error) < 0 ||
+	    (message->owner && clients_give_to_owner(keeper, message->owner, keeper->next_serial, error) < 0))
+		return -1;
+	return source && source->is_stopping ? fail(error, "its source is being stopped") : 0;
 }
 
 static void rank_newcomer(struct keeper *keeper, struct member_entry *member,
                           const struct keeper_request *message)
 {
+	struct member_entry *source = find_source(keeper, message);
+
 	member->is_source = !member->serial || message->template;
 	if (!member->serial)
 		return;
 	ranker_order(keeper->ranker, member->pid, member->is_source ? RANK_SOURCE : RANK_CLONE);
-	for (struct member_entry *source = keeper->members; source < keeper->members + keeper->member_count;
-	     source++) {
-		if (source->serial != message->source_serial)
-			continue;
-		if (!source->is_source)
-			ranker_order(keeper->ranker, source->pid, RANK_SOURCE);
-		source->is_source = true;
+	if (!source)
 		return;
-	}
+	if (!source->is_source)
+		ranker_order(keeper->ranker, source->pid, RANK_SOURCE);
+	source->is_source = source->was_forked = true;
 }
 
-int members_admit(struct keeper *keeper, pid_t pid, const struct keeper_request *message,
-                  struct keeper_answer *answer, int fds[MEMBER_FILES])
+static int admit(struct keeper *keeper, pid_t pid, const struct keeper_request *message,
+                 struct keeper_answer *answer, int fds[MEMBER_FILES])
 {
 	struct record record = { .family = keeper->family, .serial = keeper->next_serial, .pid = pid };
 	struct member_entry member = { .pid = pid, .serial = record.serial, .deadline = NO_DEADLINE };
@@ -149,7 +162,11 @@ int members_admit(struct keeper *keeper, pid_t pid, const struct keeper_request 
 	    cgroups_add(keeper->config.cgroups, pid, !message->template, &member.cgroup, error) < 0)
 		return -1;
 	home_lock(home);
-	result = name_claim(home, &record, devices->has_vsock && !message->template, fds, error);
+	result = clients_listen(keeper, error) < 0
+	                 ? -1
+	                 : name_claim(home, &record, devices->has_vsock && !message->template, fds, error);
+	if (result < 0 && !keeper->member_count)
+		clients_stop_listening(keeper);
 	home_unlock(home);
 	if (result < 0) {
 		cgroups_retire(keeper->config.cgroups, member.cgroup);
@@ -158,6 +175,7 @@ int members_admit(struct keeper *keeper, pid_t pid, const struct keeper_request 
 
 	free_name(keeper, &keeper->last_record);
 	member.record = fds[FILE_RECORD];
+	member.needs_sync = record.needs_sync;
 	member.allowance = answer->allowance = allowance_for(keeper, message);
 	if (!message->waits)
 		members_start_clock(keeper, &member);
@@ -171,6 +189,18 @@ int members_admit(struct keeper *keeper, pid_t pid, const struct keeper_request 
 	keeper->members[keeper->member_count++] = member;
 	keeper->clones += record.serial > 0;
 	return 0;
+}
+
+/* The serial of a VM that is refused may go to the next, which need not have the same owner. */
+int members_admit(struct keeper *keeper, pid_t pid, const struct keeper_request *message,
+                  struct keeper_answer *answer, int fds[MEMBER_FILES])
+{
+	const uint32_t serial = keeper->next_serial;
+
+	if (admit(keeper, pid, message, answer, fds) == 0)
+		return 0;
+	clients_forget_vm(keeper, serial);
+	return -1;
 }
 
 struct member_entry *members_find(const struct keeper *keeper, pid_t pid)
@@ -192,7 +222,11 @@ void members_release(struct keeper *keeper, struct member_entry *member, bool ke
 	name_remove_sockets(home, member->name);
 	if (!keep_record)
 		unlinkat(home, home_file(member->name, RECORD_SUFFIX).text, 0);
+	if (keeper->member_count == 1)
+		clients_stop_listening(keeper);
 	home_unlock(home);
+	if (!member->was_forked)
+		clients_forget_vm(keeper, member->serial);
 	if (keeper->member_count == 1)
 		keeper->last_record = member->record;
 	else
@@ -226,7 +260,7 @@ static struct ending explain_death(struct keeper *keeper, const struct member_en
 	const bool lacked_memory =
 		signal == SIGKILL && !member->overdue && was_killed_for_memory(keeper, member);
 
-	if (member->overdue) {
+	if (member->overdue && !member->abandoned_by) {
 		ending.status = STATUS_OUT_OF_TIME;
 		copy_text(ending.reason, REASON_LIMIT "it ran past its --timeout");
 	} else if (signal == SIGKILL && cgroups_hit_memory_limit(cgroups, member->cgroup)) {
@@ -260,6 +294,8 @@ void members_note_death(struct keeper *keeper, pid_t pid, int status)
 	for (size_t i = 0; !member && i < keeper->member_count; i++)
 		if (keeper->members[i].nat == pid)
 			keeper->members[i].nat = 0;
+	if (!member)
+		trees_note_death(keeper, pid);
 	members_release(keeper, member, true);
 	cgroups_sweep(keeper->config.cgroups);
 }

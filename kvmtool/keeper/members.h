@@ -1,6 +1,8 @@
 /* Inside the keeper: the family's live members, from their admission to their end. */
 #pragma once
 
+#include <sys/queue.h>
+
 #include "confine/oom_kills.h"
 #include "family/keeper_socket.h"
 #include "family/names.h"
@@ -13,13 +15,20 @@ struct member_entry {
 	struct allowance allowance;
 	int64_t deadline; /* once it is overdue, when to see whether it has gone */
 	bool overdue;     /* and killed for it */
-	bool is_source;
+	bool is_source, was_forked, needs_sync;
 	char name[NAME_SIZE];
 
 	/* What it has been given, since it may have each only once */
 	uint64_t forwards, taps;
 	pid_t nat;
+
+	bool is_stopping;                 /* so its clones are refused */
+	const struct owner *abandoned_by; /* the client whose going is the cause, or NULL */
+	pid_t syncer;                     /* the child that has its guest write out its caches first, or 0 */
 };
+
+/* The keeper polls its VMs' socket, its signals and the date, and then its listener and its clients. */
+enum { WATCH_VMS, WATCH_SIGNALS, WATCH_CLOCK, KEEPER_OWN_WATCHES };
 
 struct keeper {
 	struct keeper_config config;
@@ -30,6 +39,12 @@ struct keeper {
 	int64_t next_deadline;
 	struct member_entry *members;
 	size_t member_count;
+
+	int listener; /* for clients, while the family has a VM; or -1 */
+	bool cannot_accept;
+	TAILQ_HEAD(, owner) clients;
+	size_t client_count;
+	struct pollfd *watched;
 
 	/* The record of the last member to end stays locked until the images are whole. */
 	int last_record;

@@ -17,7 +17,7 @@
 enum { RETRY_MS = 10, TAIL_BYTES = 8192, TAIL_LINES = 40 };
 
 /* A guest that is still booting may lose a request, so each is bounded. */
-int daemon_await_agent(const struct run_settings *settings, int owner)
+int daemon_await_agent(const struct run_settings *settings, int launcher)
 {
 	const enum agent_frame request =
 		device_option(&settings->devices, "mount")->texts.count ? AGENT_CHECK_MOUNTS : AGENT_PING;
@@ -33,7 +33,7 @@ int daemon_await_agent(const struct run_settings *settings, int owner)
 			return 0;
 		if (error.code == EOPNOTSUPP)
 			return EXIT_FATAL;
-		if (poll(&(struct pollfd){ owner, POLLIN, 0 }, 1, RETRY_MS) > 0)
+		if (poll(&(struct pollfd){ launcher, POLLIN, 0 }, 1, RETRY_MS) > 0)
 			return EXIT_VM_ENDED;
 		if (now_ns() >= agent.deadline)
 			patience *= 2;
@@ -64,25 +64,25 @@ static void print_end_of_console(int record)
 		fputc('\n', stderr);
 }
 
-static void tell_vm(int owner, uint8_t order)
+static void tell_vm(int launcher, uint8_t order)
 {
-	send(owner, &order, 1, MSG_NOSIGNAL);
+	send(launcher, &order, 1, MSG_NOSIGNAL);
 }
 
 /* A VM whose name nobody learns would only be left behind. */
-static int let_go(const char *name, int owner)
+static int let_go(const char *name, int launcher)
 {
 	if (puts(name) < 0 || fflush(stdout) != 0)
 		die(EXIT_FATAL, "cannot write to stdout: %s", strerror(errno));
-	tell_vm(owner, OWNER_LETS_GO);
+	tell_vm(launcher, LAUNCHER_LETS_GO);
 	return 0;
 }
 
-static void await_report(const char *name, int owner)
+static void await_report(const char *name, int launcher)
 {
 	struct clone_report report;
 
-	if (TEMP_FAILURE_RETRY(recv(owner, &report, sizeof(report), MSG_WAITALL)) != sizeof(report))
+	if (TEMP_FAILURE_RETRY(recv(launcher, &report, sizeof(report), MSG_WAITALL)) != sizeof(report))
 		die(EXIT_FATAL, "'%s' was killed before it was ready; see lkvm list --ended", name);
 	terminate_text(report.error.text);
 	if (report.failed)
@@ -103,16 +103,16 @@ static int see_off_migrated(const char *name)
 	return 0;
 }
 
-static int see_off_booted(const struct run_settings *settings, int owner, int record)
+static int see_off_booted(const struct run_settings *settings, int launcher, int record)
 {
 	const char *name = settings->boot.name;
-	int status = daemon_await_agent(settings, owner);
+	int status = daemon_await_agent(settings, launcher);
 	struct record ended;
 	struct error error;
 
 	if (status == 0)
-		return let_go(name, owner);
-	tell_vm(owner, OWNER_STOPS);
+		return let_go(name, launcher);
+	tell_vm(launcher, LAUNCHER_STOPS);
 	if (record_wait(record, &ended, &error) < 0)
 		die_of(&error);
 	if (status == EXIT_FATAL)
@@ -129,14 +129,14 @@ static int see_off_booted(const struct run_settings *settings, int owner, int re
 }
 
 /* A saved guest has booted already, and need not have an agent. */
-int daemon_see_off(const struct run_settings *settings, int owner, int record)
+int daemon_see_off(const struct run_settings *settings, int launcher, int record)
 {
 	const struct restoring *restoring = settings->boot.restoring;
 	const char *name = settings->boot.name;
 
 	if (!restoring)
-		return see_off_booted(settings, owner, record);
+		return see_off_booted(settings, launcher, record);
 	if (restoring->is_stream || restoring->as_template)
-		await_report(name, owner);
-	return restoring->is_stream ? see_off_migrated(name) : let_go(name, owner);
+		await_report(name, launcher);
+	return restoring->is_stream ? see_off_migrated(name) : let_go(name, launcher);
 }

@@ -75,6 +75,7 @@ int launch_family(const struct run_settings *settings, int home, struct error *e
 	struct cgroups cgroups;
 	const struct keeper_config keeper = { .devices = &devices,
 		                              .home = home,
+		                              .owner = (int)settings->owner,
 		                              .max_clones = settings->max_clones,
 		                              .timeout_ns = settings->timeout_ns,
 		                              .cgroups = &cgroups,
@@ -97,7 +98,13 @@ static noreturn void start_family(const struct run_settings *settings, int home)
 {
 	const struct boot_config *config = &settings->boot;
 	const int needed[] = {
-		home, config->kvm, config->image.kernel, config->image.initrd, config->owner, config->console,
+		home,
+		config->kvm,
+		config->image.kernel,
+		config->image.initrd,
+		config->launcher,
+		config->console,
+		(int)settings->owner,
 	};
 	struct fd_list keep = { 0 };
 	struct error error;
@@ -128,17 +135,17 @@ static noreturn void start_family(const struct run_settings *settings, int home)
 	boot(config, keeper_socket);
 }
 
-/* Returns our end of the owner socket, with the relay ready. If the VM cannot start, it has said why. */
+/* Returns our end of the launcher socket, with the relay ready. If the VM cannot start, it has said why. */
 static int start(struct run_settings *settings, struct relay *relay)
 {
 	struct boot_config *boot = &settings->boot;
-	int home = open_home_or_die(), owner[2], console[2];
+	int home = open_home_or_die(), launcher[2], console[2];
 	bool on_pty = boot->ptys[0] >= 0;
 	struct fd_parcel parcel;
 	pid_t keeper = -1;
 	char byte;
 
-	if (socketpair(AF_UNIX, SOCK_STREAM, 0, owner) == 0 &&
+	if (socketpair(AF_UNIX, SOCK_STREAM, 0, launcher) == 0 &&
 	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, console) == 0)
 		keeper = fork();
 	if (keeper < 0)
@@ -146,30 +153,30 @@ static int start(struct run_settings *settings, struct relay *relay)
 		    "cannot start the VM's process: %s; raise the limits on processes and open files",
 		    strerror(errno));
 	if (keeper == 0) {
-		boot->owner = owner[1];
+		boot->launcher = launcher[1];
 		boot->console = on_pty ? -1 : console[1];
 		start_family(settings, home);
 	}
-	fd_close_others((int[]){ owner[0], console[0] }, 2);
-	if (fd_receive(owner[0], &byte, 1, &parcel, 0) != 1)
+	fd_close_others((int[]){ launcher[0], console[0] }, 2);
+	if (fd_receive(launcher[0], &byte, 1, &parcel, 0) != 1)
 		die(EXIT_FATAL,
 		    "the VM was killed while it was loading; see that the host has memory to spare");
 	if (parcel.count != 1)
 		exit(EXIT_FATAL);
-	*relay = (struct relay){ on_pty ? owner[0] : console[0], parcel.fds[0], .input = !on_pty,
+	*relay = (struct relay){ on_pty ? launcher[0] : console[0], parcel.fds[0], .input = !on_pty,
 		                 .output = !on_pty };
-	return owner[0];
+	return launcher[0];
 }
 
 struct mount_check {
 	struct run_settings settings;
-	int owner;
+	int launcher;
 };
 
 static void *check_mounts(void *context)
 {
 	const struct mount_check *check = context;
-	const int status = daemon_await_agent(&check->settings, check->owner);
+	const int status = daemon_await_agent(&check->settings, check->launcher);
 
 	if (status == EXIT_FATAL || status == EXIT_TIMEOUT)
 		diag(check->settings.boot.verbosity, DIAG_WARNING, "%s",
@@ -181,13 +188,13 @@ static void *check_mounts(void *context)
 }
 
 /* The console cannot wait for the agent, so a thread does. It has a copy, since it may outlast the caller. */
-static void check_mounts_meanwhile(const struct run_settings *settings, int owner)
+static void check_mounts_meanwhile(const struct run_settings *settings, int launcher)
 {
 	struct mount_check *check = malloc(sizeof(*check));
 	pthread_t thread;
 
 	if (check)
-		*check = (struct mount_check){ *settings, owner };
+		*check = (struct mount_check){ *settings, launcher };
 	if (check && pthread_create(&thread, NULL, check_mounts, check) != 0)
 		free(check);
 }
@@ -210,7 +217,7 @@ static void sync_before_stop(const struct relay *relay)
 	sync_before_end(home, &record, 1);
 }
 
-static int see_it_through(struct relay *relay, int owner, const struct boot_config *boot)
+static int see_it_through(struct relay *relay, int launcher, const struct boot_config *boot)
 {
 	const enum diag_level verbosity = boot->verbosity;
 	enum relay_end end = relay_run(relay);
@@ -219,7 +226,7 @@ static int see_it_through(struct relay *relay, int owner, const struct boot_conf
 
 	if (end != RELAY_VM_ENDED) {
 		sync_before_stop(relay);
-		send(owner, &(uint8_t){ relay->signal }, 1, MSG_NOSIGNAL);
+		send(launcher, &(uint8_t){ relay->signal }, 1, MSG_NOSIGNAL);
 	}
 	if (record_wait(relay->record, &record, &error) < 0)
 		die_of(&error);
@@ -241,7 +248,7 @@ int launch(struct run_settings *settings, const char *banner)
 	struct relay relay;
 	struct error error;
 	sigset_t signals;
-	int owner;
+	int launcher;
 
 	snprintf(default_name, sizeof(default_name), "guest-%d", getpid());
 	if (!boot->name)
@@ -253,13 +260,13 @@ int launch(struct run_settings *settings, const char *banner)
 		diag(boot->verbosity, DIAG_WARNING, "the guest has more RAM than the host");
 	relay_signals(&signals);
 	sigprocmask(SIG_BLOCK, &signals, NULL);
-	owner = start(settings, &relay);
+	launcher = start(settings, &relay);
 	diag(boot->verbosity, DIAG_INFO, "# lkvm %s --name %s", banner, boot->name);
 	if (!boot->daemon && !boot->restoring && device_option(&settings->devices, "mount")->texts.count &&
 	    !device_option(&settings->devices, "no-vsock")->on && !boot->is_job)
-		check_mounts_meanwhile(settings, owner);
+		check_mounts_meanwhile(settings, launcher);
 	if (!boot->daemon)
-		return see_it_through(&relay, owner, boot);
+		return see_it_through(&relay, launcher, boot);
 	sigprocmask(SIG_UNBLOCK, &signals, NULL);
-	return daemon_see_off(settings, owner, relay.record);
+	return daemon_see_off(settings, launcher, relay.record);
 }

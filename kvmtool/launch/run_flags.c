@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include "base/options.h"
 #include "base/util.h"
@@ -52,6 +53,7 @@ void family_flags_begin(struct run_settings *settings)
 		                           .boot.virtio.open_hidden_folder = home_open,
 		                           .kvm_path = DEFAULT_KVM_PATH,
 		                           .max_clones = DEFAULT_MAX_CLONES,
+		                           .owner = -1,
 		                           .confine = true,
 		                           .given.guest_fork = true };
 }
@@ -67,11 +69,22 @@ static uint64_t parse_cores(const struct syntax *syntax, const char *text)
 	return (uint64_t)(cores * CPU_PERIOD_US);
 }
 
+static bool is_stream_socket(int fd)
+{
+	int type;
+
+	return getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){ sizeof(type) }) == 0 &&
+	       type == SOCK_STREAM;
+}
+
 void family_flags_finish(struct run_settings *settings, const struct syntax *syntax)
 {
 	const char *memory = settings->given.memory, *cpu = settings->given.cpu;
 	struct error error;
 
+	if (settings->owner >= 0 && !is_stream_socket((int)settings->owner))
+		usage_error(syntax, "--owner-fd takes one end of a stream socket pair, which %ld is not",
+		            settings->owner);
 	if ((memory || cpu) && !settings->cgroup)
 		usage_error(syntax, "--clone-%s goes with --cgroup", memory ? "memory" : "cpu");
 	if (memory && settings->boot.ram.hugetlbfs)

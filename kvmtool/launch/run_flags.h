@@ -1,5 +1,7 @@
 #pragma once
 
+#include <limits.h>
+
 #include "base/options.h"
 #include "confine/cgroups.h"
 #include "confine/privilege.h"
@@ -27,6 +29,8 @@ enum { DEFAULT_MAX_CLONES = 4096 };
 	  .text = &(settings)->given.cpu }, \
 	{ 0, "guest-fork", NULL, "let guests fork themselves (default); --no-guest-fork forbids it", \
 	  .on = &(settings)->given.guest_fork }, \
+	{ 0, "owner-fd", "FD", "stop the VM and its clones when this socket's other end closes", 3, INT_MAX, \
+	  .integer = &(settings)->owner }, \
 	{ 0, "user", "USER[:GROUP]", "as root, run the VMs as this user", .text = &(settings)->given.user }, \
 	{ 0, "confine", NULL, "seccomp and Landlock (default); --no-confine is for debugging", \
 	  .on = &(settings)->confine }, \
@@ -38,6 +42,7 @@ struct run_settings {
 	const char *kvm_path;
 	unsigned int ttys; /* a bit for each UART that is to have a pty */
 	long max_clones;
+	long owner;         /* or -1 */
 	int64_t timeout_ns; /* for each clone, or 0 */
 	const char *cgroup;
 	struct cgroup_limits clone_limits;

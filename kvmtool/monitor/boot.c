@@ -13,7 +13,7 @@
 #include "monitor/saved/restoring.h"
 #include "monitor/services.h"
 
-static void obey_owner(void *context, struct watch *watch)
+static void obey_launcher(void *context, struct watch *watch)
 {
 	struct monitor *monitor = context;
 	uint8_t signal;
@@ -21,7 +21,7 @@ static void obey_owner(void *context, struct watch *watch)
 	watch->events = 0;
 	if (read(watch->fd, &signal, 1) != 1)
 		monitor_end(monitor, EXIT_SIGNAL_BASE + SIGKILL, "its lkvm run was killed");
-	else if (signal == OWNER_LETS_GO)
+	else if (signal == LAUNCHER_LETS_GO)
 		loop_remove(&monitor->process.loop, watch);
 	else
 		monitor_end_by_signal(monitor, signal);
@@ -30,7 +30,7 @@ static void obey_owner(void *context, struct watch *watch)
 void boot_give_up(const struct boot_config *config, const struct error *error)
 {
 	diag(DIAG_ERROR, DIAG_FATAL, "%s", error->text);
-	fd_send(config->owner, "", 1, NULL, 0);
+	fd_send(config->launcher, "", 1, NULL, 0);
 	_exit(EXIT_FATAL);
 }
 
@@ -39,7 +39,7 @@ static int send_record(const struct monitor *monitor, const struct boot_config *
 {
 	int fd = member_open_record(&monitor->member);
 
-	if (fd < 0 || fd_send(config->owner, "", 1, &fd, 1) < 0)
+	if (fd < 0 || fd_send(config->launcher, "", 1, &fd, 1) < 0)
 		return fail_errno(error, "cannot hand the VM to lkvm run");
 	close(fd);
 	return 0;
@@ -73,7 +73,7 @@ struct first_vm {
 static noreturn void withdraw(struct monitor *monitor, const struct boot_config *config,
                               const struct error *error)
 {
-	fd_close_others((int[]){ monitor->member.keeper, config->owner }, 2);
+	fd_close_others((int[]){ monitor->member.keeper, config->launcher }, 2);
 	member_withdraw(&monitor->member);
 	boot_give_up(config, error);
 }
@@ -83,7 +83,7 @@ static noreturn void give_up(struct monitor *monitor, const struct first_vm *fir
 	const struct boot_config *config = first->config;
 
 	if (first->has_sent_record)
-		child_give_up(monitor, config->owner, -1, error);
+		child_give_up(monitor, config->launcher, -1, error);
 	if (first->keeper_answer >= 0)
 		withdraw(monitor, config, error);
 	boot_give_up(config, error);
@@ -142,7 +142,7 @@ static int load_stream(struct monitor *monitor, void *context, struct error *err
 	first->has_sent_record = true;
 	let_go_of_caller(config);
 	close(config->console);
-	return restoring_receive(monitor, config->restoring, config->owner, error);
+	return restoring_receive(monitor, config->restoring, config->launcher, error);
 }
 
 static struct state_source choose_source(struct first_vm *first)
@@ -204,15 +204,15 @@ static void start_template(struct monitor *monitor, const struct boot_config *co
 		boot_give_up(config, &error);
 	}
 	restoring_finish(config->restoring);
-	monitor_leave_source(monitor, &config->owner, 1);
-	child.reports = fcntl(config->owner, F_DUPFD_CLOEXEC, 0);
+	monitor_leave_source(monitor, &config->launcher, 1);
+	child.reports = fcntl(config->launcher, F_DUPFD_CLOEXEC, 0);
 	if (member_join(&monitor->member, &(struct join_request){ config->name, .is_template = true },
 	                &error) < 0 ||
 	    send_record(monitor, config, &error) < 0)
 		withdraw(monitor, config, &error);
 	let_go_of_caller(config);
 	if (template_become(monitor, &child, &error) < 0)
-		child_give_up(monitor, config->owner, -1, &error);
+		child_give_up(monitor, config->launcher, -1, &error);
 	monitor->working_set.count = set->count;
 	monitor->process.template.status.written_pages = working_set_written_pages(set);
 }
@@ -241,8 +241,8 @@ static void start_migrated(struct monitor *monitor, const struct first_vm *first
 		give_up(monitor, first, &error);
 	vcpus_start(monitor);
 	restoring_finish(config->restoring);
-	fd_send(config->owner, &(struct clone_report){ 0 }, sizeof(struct clone_report), NULL, 0);
-	close(config->owner);
+	fd_send(config->launcher, &(struct clone_report){ 0 }, sizeof(struct clone_report), NULL, 0);
+	close(config->launcher);
 }
 
 void boot(const struct boot_config *config, int keeper_socket)
@@ -263,7 +263,7 @@ void boot(const struct boot_config *config, int keeper_socket)
 	};
 	struct first_vm first = { config, -1, false };
 	const struct state_source source = choose_source(&first);
-	struct watch owner;
+	struct watch launcher;
 	struct error error;
 
 	/* The VM's lock leaves no use for a heap per thread, and such a heap grows by a mapping in each
@@ -279,6 +279,6 @@ void boot(const struct boot_config *config, int keeper_socket)
 		start_template(&monitor, config);
 	else
 		start_running(&monitor, &first);
-	loop_add(&monitor.process.loop, &owner, config->owner, obey_owner, &monitor);
+	loop_add(&monitor.process.loop, &launcher, config->launcher, obey_launcher, &monitor);
 	monitor_serve(&monitor);
 }

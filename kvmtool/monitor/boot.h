@@ -7,7 +7,7 @@
 #include "platform/platform.h"
 
 /* What `run` may send its VM, besides the number of a signal that it got. */
-enum { OWNER_STOPS = 0, OWNER_LETS_GO = 255 };
+enum { LAUNCHER_STOPS = 0, LAUNCHER_LETS_GO = 255 };
 
 struct boot_config {
 	const char *name;
@@ -26,12 +26,12 @@ struct boot_config {
 	int ptys[UART_COUNT], pty_slaves[UART_COUNT]; /* -1 for none */
 
 	/*
-	 * Sockets to the `run` process. Over `owner` the VM sends a byte once it has failed, or with its
-	 * record once it runs; and it ends on any byte but OWNER_LETS_GO, or if the socket closes before
+	 * Sockets to the `run` process. Over `launcher` the VM sends a byte once it has failed, or with its
+	 * record once it runs; and it ends on any byte but LAUNCHER_LETS_GO, or if the socket closes before
 	 * that one. A template or a migrating VM sends its record early, and a struct clone_report once it is
 	 * ready or has failed. `console` is attached from the first byte, unless it is -1.
 	 */
-	int owner, console;
+	int launcher, console;
 };
 
 /* Boots or restores in the calling process, a new member of the family on `keeper_socket`. A failure goes to

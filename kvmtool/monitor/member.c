@@ -38,6 +38,7 @@ int member_join_begin(const struct member *member, const struct join_request *re
 		.waits = request->waits,
 		.timeout_ns = request->timeout_ns,
 		.deadline = member->deadline,
+		.owner = request->owner,
 	};
 	int pending;
 

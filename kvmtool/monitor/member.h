@@ -22,6 +22,7 @@ struct join_request {
 	const char *name;   /* empty for the default */
 	int64_t timeout_ns; /* 0 for the family's own */
 	bool waits;         /* for its siblings, before it runs */
+	uint64_t owner;     /* see protocol/keeper_abi.h; or 0 */
 	bool is_template;   /* which has no vsock, and no limit on its time or memory */
 };
 

@@ -17,9 +17,9 @@ from . import _program as program
 from ._channel import Closed
 from ._errors import BootError, Error, GuestOSError, Timeout, excerpt
 from ._home import Home, check_name, new_name
-from ._ledger import ledgers
 from ._link import Link
 from ._machine import Machine, leave
+from ._owner import owners
 from ._program import File
 from ._steps import Deadline, Steps, naps, on_failure
 
@@ -92,39 +92,36 @@ def _await_template(process: subprocess.Popen[bytes], log: int, deadline: Deadli
 def _launch(
     home: Home, argv: list[str], name: str, deadline: Deadline, template: bool = False
 ) -> Steps[Machine]:
-    ledger, command = ledgers.of(home), f"lkvm {argv[1]}"
+    owner, command = owners.of(home), f"lkvm {argv[1]}"
     started = f"# {command}".encode()
-    # The shell holds lkvm back until the ledger has its pid. Files, unlike pipes, let a kept VM outlive us.
-    with tempfile.TemporaryFile() as log:
+    # Files, unlike pipes, let a kept VM outlive us.
+    with tempfile.TemporaryFile() as log, owner.starting() as (keeper, its_end):
         process = subprocess.Popen(
-            ["/bin/sh", "-c", 'read -r _ && exec "$@"', "hyperfork", *argv],
-            bufsize=0,
-            stdin=subprocess.PIPE,
+            [*argv[:2], f"--owner-fd={its_end.fileno()}", *argv[2:]],
+            stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=log,
+            pass_fds=[its_end.fileno()],
             env=program.environment(home),
             start_new_session=True,
         )
-        assert process.stdin
-        ledger.adopt(process)
+        owner.adopt(process)
         try:
-            with process.stdin, ledger.starting(process.pid):
-                process.stdin.write(b"\n")
-                for nap in naps(deadline, 0.02):
-                    yield nap
-                    ended, said = process.poll() is not None, os.pread(log.fileno(), MAX_SAID, 0)
-                    if started in said and (member := home.member(name)):
-                        ledger.own(member.identity)
-                        machine = Machine(Link(home, name, member.pid, unique=False), ours=True)
-                        machine.process = process
-                        if template:
-                            ready = _await_template(process, log.fileno(), deadline)
-                            yield from on_failure(ready, functools.partial(leave, [machine]))
-                        return machine
-                    if started in said and not template:
-                        raise BootError(f"{argv[0]} is not an lkvm that this SDK knows; install both anew")
-                    if ended:
-                        raise BootError(excerpt(said) or f"{command} exited with {process.returncode}")
+            for nap in naps(deadline, 0.02):
+                yield nap
+                ended, said = process.poll() is not None, os.pread(log.fileno(), MAX_SAID, 0)
+                if started in said and (member := home.member(name)):
+                    owner.started(member.identity, keeper)
+                    machine = Machine(Link(home, name, member.pid, unique=False), ours=True)
+                    machine.process = process
+                    if template:
+                        ready = _await_template(process, log.fileno(), deadline)
+                        yield from on_failure(ready, functools.partial(leave, [machine]))
+                    return machine
+                if started in said and not template:
+                    raise BootError(f"{argv[0]} is not an lkvm that this SDK knows; install both anew")
+                if ended:
+                    raise BootError(excerpt(said) or f"{command} exited with {process.returncode}")
             raise Timeout(f"{command} did not start within {deadline.timeout:g} s; allow a longer timeout")
         except BaseException:
             process.kill()

@@ -16,8 +16,8 @@ from . import _sync as sync
 from ._agent import DEFAULT_LIMIT, User, Word
 from ._errors import CommandError, NoSuchVm, ProtocolError, PythonError, Refused, VmEnded, excerpt
 from ._home import Home, Identity, Lineage, check_name, clone_names, new_name
-from ._ledger import ledgers
 from ._link import Link
+from ._owner import owners
 from ._program import File, exit_of, operand, output_of
 from ._results import ExecResult, PythonResult
 from ._steps import Deadline, Steps, uninterrupted
@@ -40,12 +40,8 @@ class Machine:
     def _is_ours(self) -> bool:
         if self._owner != os.getpid():
             return False
-        kept = ledgers.of(self.link.home).kept
+        kept = owners.of(self.link.home).kept
         return not (kept and (member := self.link.member()) and member.identity in kept)
-
-    def _claim(self, clone: Identity) -> None:
-        ledgers.of(self.link.home).own(clone)
-        self._claims[clone] = os.getpid()
 
     def _copy(self, request: dict[str, Any], unique: bool) -> Steps[list[Machine]]:
         """Checks that the reply names the copies that were asked for, and no VM of another family.
@@ -76,12 +72,13 @@ class Machine:
     def _copy_and_claim(self, request: dict[str, Any], unique: bool) -> Steps[list[Machine]]:
         if not (source := self.link.member()):
             raise (yield from self.link.ending())
-        with ledgers.of(self.link.home).forking(source.identity, request.get("count", 0), request["name"]):
-            copies = yield from self._copy(request, unique)
-            for copy in copies:
-                if member := copy.link.member():
-                    self._claim(member.identity)
-                    copy._claimed_in = self._claims
+        owner = owners.of(self.link.home)
+        copies = yield from self._copy(request | owner.claim_copies_of(source.identity), unique)
+        for copy in copies:
+            if member := copy.link.member():
+                owner.owned.add(member.identity)
+                self._claims[member.identity] = os.getpid()
+                copy._claimed_in = self._claims
         return copies
 
     def _reproduce(self, name: str | None, **request: Any) -> Steps[list[Machine]]:
@@ -237,8 +234,10 @@ class Machine:
             members, lineage = self.link.home.live_members(), Lineage(self.link.home)
             for line in (lineage.ancestry(other.identity) for other in members):
                 if member.identity in line[1:]:
-                    self._claim(line[line.index(member.identity) - 1])
-        ledgers.of(self.link.home).keep(member.identity)
+                    clone = line[line.index(member.identity) - 1]
+                    owners.of(self.link.home).own(clone)
+                    self._claims[clone] = os.getpid()
+        owners.of(self.link.home).keep(member.identity)
 
     def stop(self, *, tree: bool = False, force: bool = False) -> Steps[None]:
         """Ends this VM, even a kept one. With `tree`, also its descendants that are not kept.
@@ -248,7 +247,7 @@ class Machine:
         return uninterrupted(_end(self.link.home, [self], tree, set(), force))
 
     def _own_claims(self) -> set[Identity]:
-        kept = ledgers.of(self.link.home).kept
+        kept = owners.of(self.link.home).kept
         return {
             clone for clone, maker in list(self._claims.items()) if maker == os.getpid() and clone not in kept
         }
@@ -258,19 +257,19 @@ def _end(
     home: Home, machines: Sequence[Machine], tree: bool, tops: Set[Identity], force: bool = False
 ) -> Steps[None]:
     """`tops` are further trees to end."""
-    ledger = ledgers.of(home)
+    owner = owners.of(home)
     members = {machine: member for machine in machines if (member := machine.link.member())}
     yield from sync.before_end(home, () if force else members.values(), control.stop(home, members.values()))
     # Only now is it certain: a VM that has ended has no fork under way.
     forked = {member.identity for member in members.values() if home.was_forked(member.identity)}
     if tree and (tops or forked):
-        yield from ledger.end_trees(forked | tops, force)
+        yield from owner.end_trees(forked | tops, force)
     for top in tops:
-        ledger.forget(top)
+        owner.owned.discard(top)
     for machine, member in members.items():
         if tree or member.identity not in forked:
             machine._claimed_in.pop(member.identity, 0)
-            ledger.forget(member.identity)
+            owner.owned.discard(member.identity)
         if machine.process:
             yield from exit_of(machine.process)
 

@@ -114,7 +114,7 @@ void stage_prepare(struct boot_config *config)
 		.kvm = kvm_open(),
 		.ptys = { -1, -1, -1, -1 },
 		.pty_slaves = { -1, -1, -1, -1 },
-		.owner = peer_pair(PEER_OWNER, SOCK_SEQPACKET),
+		.launcher = peer_pair(PEER_OWNER, SOCK_SEQPACKET),
 		.console = peer_pair(PEER_CONSOLE, SOCK_STREAM),
 	};
 	kvm_set_registers(&(struct kvm_regs){ 0 });

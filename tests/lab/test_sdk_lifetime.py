@@ -190,27 +190,28 @@ sys.stdin.read()
     ],
     ids=["booted, killed", "attached, killed", "attached, exits"],
 )
-def test_process_leaves_only_what_it_kept(others, module_home, source, killed):
-    ledgers = set(module_home.state.glob(".py-*"))
+def test_process_leaves_only_what_it_kept(others, source, killed):
     with python(SCRIPT.format(source=source)) as process:
         assert process.stdout.readline() and len(others()) == 7
         if killed:
             os.killpg(process.pid, signal.SIGKILL)
     if killed:
-        eventually(lambda: set(module_home.state.glob(".py-*")) == ledgers)
-    assert others() == {"kept"} and set(module_home.state.glob(".py-*")) == ledgers
+        eventually(lambda: others() == {"kept"})
+    assert others() == {"kept"}
     kept = hyperfork.attach("kept")
     assert kept.exec(["hostname"]).stdout == b"kept\n"
     kept.stop()
 
 
 CHILD_SCRIPT = """
-import asyncio, os, sys
+import asyncio, os, sys, time
 from hyperfork import aio, attach
 
 async def die_while_forking():
     asyncio.ensure_future((await aio.attach("parents")).fork(2, name="childs"))
     await asyncio.sleep(0)
+    while not os.path.exists(os.environ["HOME"] + "/.lkvm/childs-2.record"):
+        time.sleep(0.01)  # which keeps the reply unread
     os.kill(os.getpid(), 9)
 
 with attach("booted").fork(name="parents"):
@@ -222,9 +223,8 @@ with attach("booted").fork(name="parents"):
 """
 
 
-def test_child_process_that_dies_during_a_fork_takes_only_its_own_clones(others, module_home):
-    ledgers = set(module_home.state.glob(".py-*"))
+def test_child_process_that_dies_during_a_fork_takes_only_its_own_clones(others):
     with python(CHILD_SCRIPT) as process:
         assert process.stdout.readline()
-        eventually(lambda: len(set(module_home.state.glob(".py-*")) - ledgers) == 1)
-        assert others() == {"parents"} and (module_home.state / "childs-2.record").exists()
+        assert hyperfork.attach("parents").info()["state"] == "running"
+        eventually(lambda: others() == {"parents"})

@@ -1,5 +1,6 @@
 """Stopping loses no finished work."""
 
+import socket
 import subprocess
 
 import pytest
@@ -35,9 +36,12 @@ def source(module_home):
     return vm
 
 
-@pytest.mark.parametrize("way", ["stop", "paused", "all", "force", "signal", "done", "sdk"])
+@pytest.mark.parametrize("way", ["stop", "paused", "all", "force", "signal", "done", "sdk", "owner"])
 def test_finished_writes_outlast_the_vm(home, disk, way):
-    vm = home.run("-k", KERNEL, "-m", 128, "-d", disk, "-p", "quiet")
+    owner, keeper = socket.socketpair()
+    with keeper:
+        flags = ("-m", 128, "-d", disk, "-p", "quiet", "--owner-fd", keeper.fileno())
+        vm = home.run("-k", KERNEL, *flags, pass_fds=[keeper.fileno()])
     vm.expect(r"\$ ")
     sh(vm, WRITE, "-u", "root")
     if way == "paused":
@@ -46,6 +50,8 @@ def test_finished_writes_outlast_the_vm(home, disk, way):
         vm.process.terminate()
     elif way == "done":
         home.lkvm("exec", "-n", vm.name, "-u", "root", "/bin/done", check=False)
+    elif way == "owner":
+        owner.close()
     elif way == "sdk":
         with inside(home):
             hyperfork.attach(vm.name).stop()
@@ -53,6 +59,7 @@ def test_finished_writes_outlast_the_vm(home, disk, way):
         target = ["--all"] if way == "all" else ["-n", vm.name]
         assert home.lkvm("stop", *target, *(["--force"] if way == "force" else [])).stderr == ""
     vm.process.wait()
+    owner.close()
     assert kept(disk) == (way != "force")
 
 

@@ -75,7 +75,7 @@ int child_begin(struct monitor *monitor, struct child *child, struct error *erro
 	const bool numbered = order->numbered && *order->name;
 	char name[NAME_SIZE];
 	const struct join_request request = { numbered ? name : order->name, order->timeout_ns,
-		                              .waits = child->barrier >= 0 };
+		                              .waits = child->barrier >= 0, .owner = order->owner };
 
 	monitor->process.timing = child->timing;
 	monitor->process.timing.phase_end[PHASE_FORK] = now_ns();
@@ -167,7 +167,8 @@ static void make_clone(struct monitor *monitor, struct child *child)
 
 static void make_template(struct monitor *monitor, const struct child *child)
 {
-	const struct join_request request = { child->order.name, .is_template = true };
+	const struct join_request request = { child->order.name, .owner = child->order.owner,
+		                              .is_template = true };
 	struct error error;
 
 	if (member_join(&monitor->member, &request, &error) < 0 ||

@@ -33,6 +33,7 @@ struct fork_order {
 	enum resettable resettable;
 	int64_t timeout_ns; /* 0 for the family's own */
 	int64_t requested;
+	uint64_t owner; /* see protocol/keeper_abi.h; or 0 */
 
 	bool template; /* makes one, in place of a clone */
 	bool working_set;

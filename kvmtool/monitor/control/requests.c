@@ -45,15 +45,15 @@ static int serve_fork(struct monitor *monitor, struct connection *connection, js
 {
 	struct fork_order order = { .numbered = json_object_get(request, "count"), .requested = requested };
 	const char *operation, *name = NULL;
-	json_int_t count = 1;
+	json_int_t count = 1, owner = 0;
 	json_error_t problem;
 	json_t *resettable = json_false();
 	int detach = false;
 	double timeout = 0;
 
-	if (json_unpack_ex(request, &problem, JSON_STRICT, "{sss?ss?Is?bs?os?F}", "op", &operation, "name",
+	if (json_unpack_ex(request, &problem, JSON_STRICT, "{sss?ss?Is?bs?os?Fs?I}", "op", &operation, "name",
 	                   &name, "count", &count, "detach", &detach, "resettable", &resettable, "timeout",
-	                   &timeout) < 0)
+	                   &timeout, "owner", &owner) < 0)
 		return fail(
 			error,
 			"a fork takes a string name, an integer count, a boolean detach, a numeric timeout "
@@ -73,6 +73,7 @@ static int serve_fork(struct monitor *monitor, struct connection *connection, js
 		return -1;
 	copy_text(order.name, name ? name : "");
 	order.count = count;
+	order.owner = owner;
 	order.detach = detach;
 	order.timeout_ns = (int64_t)(timeout * NS_PER_SECOND);
 	return fork_queue_add(monitor, &order, answer_fork, connection, error);
@@ -99,11 +100,11 @@ static int serve_template(struct monitor *monitor, struct connection *connection
 	struct fork_order order = { .count = 1, .template = true };
 	const char *operation, *name;
 	int working_set = true;
-	json_int_t pool = 0;
+	json_int_t pool = 0, owner = 0;
 	json_error_t problem;
 
-	if (json_unpack_ex(request, &problem, JSON_STRICT, "{sssss?Is?b}", "op", &operation, "name", &name,
-	                   "pool", &pool, "working_set", &working_set) < 0)
+	if (json_unpack_ex(request, &problem, JSON_STRICT, "{sssss?Is?bs?I}", "op", &operation, "name", &name,
+	                   "pool", &pool, "working_set", &working_set, "owner", &owner) < 0)
 		return fail(error,
 		            "a template takes a string name, an integer pool and a boolean working_set: %s",
 		            problem.text);
@@ -113,6 +114,7 @@ static int serve_template(struct monitor *monitor, struct connection *connection
 		return -1;
 	copy_text(order.name, name);
 	order.pool = pool;
+	order.owner = owner;
 	order.working_set = working_set;
 	return fork_queue_add(monitor, &order, answer_template, connection, error);
 }

@@ -39,8 +39,9 @@ int restoring_open(struct restoring *restoring, const struct input *input, int h
 int restoring_map_file(struct monitor *monitor, struct restoring *restoring, struct error *error);
 int restoring_load(struct monitor *monitor, struct restoring *restoring, struct error *error);
 
-/* Fills RAM and the disks from a stream, and loads the state. It gives up if `owner` closes. */
-int restoring_receive(struct monitor *monitor, struct restoring *restoring, int owner, struct error *error);
+/* Fills RAM and the disks from a stream, and loads the state. It gives up if `launcher` closes. */
+int restoring_receive(struct monitor *monitor, struct restoring *restoring, int launcher,
+                      struct error *error);
 
 /* Tells the sender of a stream that the VM runs, and closes what was read. */
 void restoring_finish(struct restoring *restoring);

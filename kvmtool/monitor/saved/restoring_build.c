@@ -59,7 +59,7 @@ static int receive_until_terminated(struct incoming *stream, const struct incomi
 	return result;
 }
 
-int restoring_receive(struct monitor *monitor, struct restoring *restoring, int owner, struct error *error)
+int restoring_receive(struct monitor *monitor, struct restoring *restoring, int launcher, struct error *error)
 {
 	const struct incoming_target target = { &restoring->file.layout, monitor->vm.ram.regions[0].host,
 		                                restoring->file.fd };
@@ -67,7 +67,7 @@ int restoring_receive(struct monitor *monitor, struct restoring *restoring, int 
 	struct archive state = { .loading = true };
 	bool paused;
 
-	stream->input.hang_up = owner;
+	stream->input.hang_up = launcher;
 	if (receive_until_terminated(stream, &target, error) < 0)
 		return -1;
 	state.bytes = stream->payload;

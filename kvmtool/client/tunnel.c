@@ -1,4 +1,4 @@
-#include "tunnel.h"
+#include "client/tunnel.h"
 
 #include <errno.h>
 #include <string.h>
@@ -7,17 +7,15 @@
 
 #include "base/fd.h"
 #include "base/util.h"
+#include "client/agent.h"
 #include "family/home.h"
-
-enum { GREETING_MAX = 32 };
 
 int tunnel_open(struct tunnel *tunnel, int home, const char *name, uint16_t port, struct error *error)
 {
-	const struct agent_header header = { AGENT_TUNNEL, sizeof(port) };
-	char request[GREETING_MAX + sizeof(header) + sizeof(port)], *end = request;
+	char request[AGENT_OPENING_MAX + sizeof(port)];
+	const char *end = mempcpy(request + agent_write_opening(request, AGENT_TUNNEL, sizeof(port)), &port,
+	                          sizeof(port));
 
-	end += sprintf(end, "CONNECT %d\n", AGENT_PORT);
-	end = mempcpy(mempcpy(end, &header, sizeof(header)), &port, sizeof(port));
 	memset(tunnel, 0, offsetof(struct tunnel, bytes));
 	tunnel->name = name;
 	tunnel->fd = home_connect(home, name, VSOCK_SUFFIX);
@@ -58,15 +56,8 @@ static enum tunnel_news reject(const struct tunnel *tunnel, struct error *error)
 
 static enum tunnel_news take_frame(struct tunnel *tunnel, uint32_t type, struct error *error)
 {
-	int32_t code;
-
-	if (type == AGENT_ERROR && tunnel->data_size >= sizeof(code)) {
-		memcpy(&code, tunnel->data, sizeof(code));
-		error_set(error, "in '%s': %.*s", tunnel->name, (int)(tunnel->data_size - sizeof(code)),
-		          tunnel->data + sizeof(code));
-		error->code = code;
+	if (agent_parse_error(tunnel->name, type, tunnel->data, tunnel->data_size, error))
 		return TUNNEL_REFUSED;
-	}
 	if (!tunnel->ready) {
 		tunnel->ready = type == AGENT_READY;
 		return tunnel->ready ? TUNNEL_READY : reject(tunnel, error);
@@ -82,12 +73,12 @@ enum tunnel_news tunnel_next(struct tunnel *tunnel, struct error *error)
 	size_t size;
 
 	if (!tunnel->greeted) {
-		const char *end = memchr(tunnel->bytes, '\n', tunnel->end);
+		const int length = agent_parse_greeting(tunnel->bytes, tunnel->end, &(int){ 0 });
 
-		if (!end)
-			return tunnel->end < GREETING_MAX ? want_more(tunnel, error) : reject(tunnel, error);
+		if (length <= 0)
+			return length ? reject(tunnel, error) : want_more(tunnel, error);
 		tunnel->greeted = true;
-		tunnel->start = end + 1 - tunnel->bytes;
+		tunnel->start = length;
 	}
 	size = tunnel->end - tunnel->start;
 	if (size < sizeof(header))
