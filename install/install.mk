@@ -40,7 +40,8 @@ STATIC_PROGRAMS := $(addprefix $(STATIC)/,lkvm-nat lkvm-serve lkvm-image launche
 .PHONY: dist
 dist: build/dist
 
-build/dist: $(INSTALL_SOURCES) $(STATIC_PROGRAMS) $(wildcard python/*.toml python/hyperfork/* docs/*) | setup-python
+build/dist: $(INSTALL_SOURCES) $(STATIC_PROGRAMS) $(wildcard python/*.toml python/hyperfork/* docs/* docs/*/*) \
+		| setup-python
 	install/make-dist $@ $(INSTALLED)
 
 $(STATIC)/libslirp.a: install/build-slirp | setup-dist

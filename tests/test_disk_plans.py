@@ -49,7 +49,7 @@ def stamp_of(path):
 
 
 def digest_of(contents):
-    """As docs/saved-state.md describes it."""
+    """As docs/internals/saved-state.md describes it."""
 
     class Hash(ctypes.Structure):
         _fields_ = [("low", ctypes.c_uint64), ("high", ctypes.c_uint64)]

@@ -1,1 +1,1 @@
-"""The experiments of the HyperFork paper. docs/experiments.md describes them."""
+"""The experiments of the HyperFork paper. docs/internals/experiments.md describes them."""

@@ -1,4 +1,4 @@
-# make experiments          the paper's experiments; docs/experiments.md lists the variables
+# make experiments          the paper's experiments; docs/internals/experiments.md lists the variables
 # make experiments-report   the plots and the report again, from the CSV files
 
 PAPER := PYTHONPATH=experiments $(PYTHON) -m paper

@@ -15,7 +15,7 @@ MEMORY_SLACK_KIB = 64
 MAPPING_SLACK, HEAP_STEP_KIB = 1, 128
 # glibc does not free the 656-byte malloc caches of the threads that a fork leaves behind, here two vCPUs.
 LOST_KIB_PER_LINK = 2 * 656 / 1024
-# These two rise and fall by design, up to the limits in docs/disks.md and docs/commands.md.
+# These two rise and fall by design, up to the limits in disks.md and commands.md of docs/reference/.
 MOST_LAYERS, MOST_RECORDS = 22, 12_000
 LAYER = re.compile(r"\.layer$|\.new$|/#\d+ \(deleted\)$")
 MAPPING = re.compile(r"^Anonymous: +(\d+) kB$.*?^VmFlags:([^\n]*)", re.MULTILINE | re.DOTALL)

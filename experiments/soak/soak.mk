@@ -1,4 +1,4 @@
-# SOAK_ARGS='--clones 200 --depth 20' sets the counts; see docs/soak.md.
+# SOAK_ARGS='--clones 200 --depth 20' sets the counts; see docs/internals/soak.md.
 .PHONY: soak
 soak: all build/soak/guest.cpio | setup-python
 	@$(IN_LAB) -m soak $(SOAK_ARGS)

@@ -1,4 +1,4 @@
-/* hyperfork-agent: runs commands and copies files for the host. See docs/agent.md. */
+/* hyperfork-agent: runs commands and copies files for the host. See docs/reference/agent.md. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>

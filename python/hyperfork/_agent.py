@@ -87,7 +87,7 @@ def exchange(
 
 
 def _greeting(channel: Channel) -> Steps[int]:
-    """Returns the part of the caller's port that holds the VM's generation; see docs/vsock.md."""
+    """Returns the part of the caller's port that holds the VM's generation; see docs/reference/vsock.md."""
     line = yield from channel.read_line(32)
     if not line.startswith(b"OK ") or not line[3:-1].isdigit():
         raise channel.nonsense("no greeting")

@@ -1,4 +1,4 @@
-"""The control socket's messages; see docs/protocol.md."""
+"""The control socket's messages; see docs/reference/protocol.md."""
 
 import contextlib
 import json

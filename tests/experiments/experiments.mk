@@ -10,7 +10,7 @@ $(PAPER_TESTS)/foreign/inputs/plan.json: $(PAPER_TEST_NEEDS) $(PAPER_TESTS)/busy
 	$(PAPER) prepare $(PAPER_TESTS)/foreign --profile tiny --rootfs $(PAPER_TESTS)/busybox.cpio.gz \
 		--experiments 'pillow cow start' --pages 300 --bytes 7 --forks 3
 
-# The least that docs/experiments.md asks of an image: a shell.
+# The least that docs/internals/experiments.md asks of an image: a shell.
 $(PAPER_TESTS)/busybox.cpio.gz: | setup-test
 	install -D /bin/busybox $(PAPER_TESTS)/busybox/bin/sh
 	printf 'bin\nbin/sh\n' | cpio --quiet -o -H newc -D $(PAPER_TESTS)/busybox -O $(@:.gz=)

@@ -1,4 +1,4 @@
-# make fuzz [FUZZ_SECONDS=600] [FUZZ_TARGETS='9p agent']; see docs/fuzzing.md.
+# make fuzz [FUZZ_SECONDS=600] [FUZZ_TARGETS='9p agent']; see docs/internals/fuzzing.md.
 FUZZ_SECONDS ?= 600
 FUZZ_ALL := 9p agent control loader machine saved
 FUZZ_TARGETS ?= $(FUZZ_ALL)

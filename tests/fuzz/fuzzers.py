@@ -1,4 +1,4 @@
-"""Runs the libFuzzer targets one after another, and keeps their inputs. See docs/fuzzing.md."""
+"""Runs the libFuzzer targets one after another, and keeps their inputs. See docs/internals/fuzzing.md."""
 
 import argparse
 import hashlib

@@ -43,7 +43,8 @@ def python(prefix, source, *arguments, program="/usr/bin/python3"):
 
 
 def test_wheel_runs_the_manuals_first_example(prefix):
-    example = re.search(r"```python\n(.*?)```", (CHECKOUT / "docs/sdk.md").read_text(), re.DOTALL)[1]
+    page = (CHECKOUT / "docs/reference/sdk.md").read_text()
+    example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     assert python(prefix, "wheel", "-c", example) == f"{[sum(range(i, 10**6, 8)) for i in range(8)]}\n"
 
 
