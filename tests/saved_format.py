@@ -1,4 +1,4 @@
-"""Saved files and migration streams, written from docs/reference/save.md and sharing no code with lkvm."""
+"""Saved files and migration streams, written from docs/internals/formats.md and sharing no code with lkvm."""
 
 import ctypes
 import struct
