@@ -8,7 +8,7 @@ from harness import Home, Vm
 
 from .measure import dispose, filled, job, progress
 from .table import Baseline, Row, row
-from .templates import settle, trained
+from .templates import KINDS, settle, trained
 
 MIB = 256
 TARGET = 1.1
@@ -39,8 +39,7 @@ def run(runs: int) -> Iterator[Row]:
         yield compare("live", sides[0], sides[1], runs)
         for source in sides[0] + sides[1]:
             source.pause()
-        # Each template learns a working set of its own, and two that differ would hide the cost.
-        for kind in ("no working set", "pool"):
+        for kind in KINDS:
             free, confined = ([trained(source, kind) for source in side] for side in sides)
             yield compare(kind, free, confined, runs)
             for template in free + confined:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness import Home, Vm
 
-from .measure import filled, floor_ms, job, now_ms, process_kib, progress
+from .measure import filled, job, measure_floor, now_ms, process_kib, progress
 from .table import Baseline, Row, row
 
 MIB = 1024
@@ -30,9 +30,9 @@ def fan_out(source: Vm, runs: int) -> Iterator[Row]:
         job(clones[-1])
         end_all(clones)
         job(source)
-    huge = Baseline("floor huge", floor_ms("huge", MIB, 21))
-    yield row(f"live: pause for {FAN_OUT} clones", pauses, huge, 1.25)
-    yield row(f"live: start of the last of {FAN_OUT}", totals, huge)
+    huge = measure_floor("huge", MIB, 21)
+    yield row(f"live: pause for {FAN_OUT} clones", pauses, huge.full, 1.25)
+    yield row(f"live: start of the last of {FAN_OUT}", totals, huge.start)
 
 
 def scribble(source: Vm) -> float:
@@ -55,7 +55,7 @@ def churn(label: str, source: Vm, forks: int, target: float | None = None) -> It
     forking = [clone.report["phases_us"]["fork"] / 1000 for clone in clones[-5:]]
     end_all([*clones, source])
     yield row(f"{label}: pause at fork {forks}", pauses[-5:], Baseline("the first", pauses[0]), target)
-    yield row(f"{label}: its phase fork", forking, Baseline("floor paper", floor_ms("paper", MIB, 5)))
+    yield row(f"{label}: its phase fork", forking, measure_floor("paper", MIB, 5).full)
     yield row(f"{label}: RAM still in huge pages by then", [huge], unit="MiB")
     yield row(f"{label}: writing 256 pages after a fork", writes, unforked)
 

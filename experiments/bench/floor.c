@@ -9,7 +9,8 @@
  *   huge   transparent huge pages, split irqchip
  *   file   a private mapping of a filled memfd, split irqchip
  *
- * Prints one JSON line of medians in microseconds.
+ * Prints one JSON line of medians in microseconds. "start" ends where a clone's
+ * start does, just before KVM_RUN, and "total" when that call returns.
  */
 #include <err.h>
 #include <fcntl.h>
@@ -130,7 +131,7 @@ static double median(double *samples, int count)
 
 int main(int argc, char **argv)
 {
-	static double phases[PHASES][MAX_RUNS], totals[MAX_RUNS];
+	static double phases[PHASES][MAX_RUNS], starts[MAX_RUNS], totals[MAX_RUNS];
 	int mib = argc > 2 ? atoi(argv[2]) : 0, runs = argc > 3 ? atoi(argv[3]) : 41;
 	enum recipe recipe = PAPER;
 
@@ -161,9 +162,11 @@ int main(int argc, char **argv)
 		ends[EXIT] = now_us();
 		for (int p = 0; p < PHASES; p++)
 			phases[p][i] = ends[p] - (p ? ends[p - 1] : start);
+		starts[i] = ends[VCPU] - start;
 		totals[i] = ends[FIRST_RUN] - start;
 	}
-	printf("{\"recipe\": \"%s\", \"mib\": %d, \"total\": %.0f", argv[1], mib, median(totals, runs));
+	printf("{\"recipe\": \"%s\", \"mib\": %d, \"start\": %.0f, \"total\": %.0f", argv[1], mib,
+	       median(starts, runs), median(totals, runs));
 	for (int p = 0; p < PHASES; p++)
 		printf(", \"%s\": %.0f", phase_names[p], median(phases[p], runs));
 	puts("}");

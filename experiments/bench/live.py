@@ -10,7 +10,8 @@ from .measure import (
     boot,
     filled,
     first_exits,
-    floor_ms,
+    measure_floor,
+    median_floor,
     now_ms,
     pause_spinning,
     progress,
@@ -33,7 +34,7 @@ def cold_boots(home: Home, cpus: int) -> list[float]:
     return times
 
 
-def with_cpus(home: Home, cpus: int, runs: int, paper: float) -> Iterator[Row]:
+def with_cpus(home: Home, cpus: int, runs: int, paper: Baseline) -> Iterator[Row]:
     boots = cold_boots(home, cpus)
     source = filled(home, MIB, "-c", cpus)
     warm = warm_job(source, runs)
@@ -41,19 +42,19 @@ def with_cpus(home: Home, cpus: int, runs: int, paper: float) -> Iterator[Row]:
     # The host's speed drifts, so the baseline is taken between the samples.
     for index in progress(range(runs), f"{cpus} vCPU"):
         if index % 10 == 0:
-            floors.append(floor_ms("huge", MIB, 11))
+            floors.append(measure_floor("huge", MIB, 11))
         samples.append(sample(source))
-    huge = Baseline("floor huge", statistics.median(floors))
+    huge = median_floor("huge", floors)
     pause_spinning(source)
     starts, exits = first_exits(source, runs // 2 + 1)
     source.stop()
 
     label = f"live, {cpus} vCPU:"
-    yield row(f"{label} start", [s.start for s in samples], huge, 1.5 if cpus == 1 else None)
-    yield row(f"{label} start", [s.start for s in samples], Baseline("floor paper", paper))
+    yield row(f"{label} start", [s.start for s in samples], huge.start, 1.5 if cpus == 1 else None)
+    yield row(f"{label} start", [s.start for s in samples], paper)
     for phase in samples[0].phases if cpus == 1 else ():
-        yield row(f"{label} phase {phase}", [s.phases[phase] for s in samples], huge)
-    yield row(f"{label} pause", [s.pause for s in samples], huge, 1.25 if cpus == 1 else None)
+        yield row(f"{label} phase {phase}", [s.phases[phase] for s in samples], huge.start)
+    yield row(f"{label} pause", [s.pause for s in samples], huge.full, 1.25 if cpus == 1 else None)
     yield row(f"{label} first exit", exits, Baseline("its start", statistics.median(starts)))
     yield row(f"{label} first result", [s.first_result for s in samples], warm)
     yield row(f"{label} second job in the clone", [s.second_job for s in samples], warm)
@@ -63,7 +64,7 @@ def with_cpus(home: Home, cpus: int, runs: int, paper: float) -> Iterator[Row]:
 
 
 def run(runs: int) -> Iterator[Row]:
-    paper = floor_ms("paper", MIB, 11)
+    paper = measure_floor("paper", MIB, 11).start
     with Home() as home:
         for cpus in (1, 2):
             yield from with_cpus(home, cpus, runs, paper)

@@ -30,10 +30,27 @@ def now_ms() -> float:
     return time.perf_counter() * 1000
 
 
-def floor_ms(recipe: str, mib: int, runs: int) -> float:
-    """The median of the host kernel's least cost for a clone; see floor.c."""
+@dataclass
+class Floor:
+    """The host kernel's least cost for a clone, in milliseconds; see floor.c."""
+
+    start: Baseline  # up to KVM_RUN, which is where a clone's start ends
+    full: Baseline  # with one guest instruction
+
+    @classmethod
+    def of(cls, recipe: str, start: float, full: float) -> "Floor":
+        return cls(Baseline(f"floor {recipe}", start), Baseline(f"full floor {recipe}", full))
+
+
+def measure_floor(recipe: str, mib: int, runs: int) -> Floor:
     argv = [str(OUTPUT / "floor"), recipe, str(mib), str(runs)]
-    return float(json.loads(subprocess.run(argv, check=True, capture_output=True).stdout)["total"]) / 1000
+    medians = json.loads(subprocess.run(argv, check=True, capture_output=True).stdout)
+    return Floor.of(recipe, medians["start"] / 1000, medians["total"] / 1000)
+
+
+def median_floor(recipe: str, floors: list[Floor]) -> Floor:
+    starts, fulls = [f.start.value for f in floors], [f.full.value for f in floors]
+    return Floor.of(recipe, statistics.median(starts), statistics.median(fulls))
 
 
 def boot(home: Home, mib: int, *flags: Argument, image: str = "guest", kernel: Path = KERNEL) -> Vm:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from harness import Home, Vm
 
-from .measure import OUTPUT, dispose, filled, floor_ms, job, now_ms, progress
+from .measure import OUTPUT, dispose, filled, job, measure_floor, now_ms, progress
 from .table import Baseline, Row, row
 from .templates import settle, trained
 
@@ -34,7 +34,7 @@ def dirty(clone: Vm, command: str) -> None:
 
 
 def by_size(home: Home, runs: int) -> Iterator[Row]:
-    floor = Baseline("floor file", floor_ms("file", SIZES[0], runs))
+    floor = measure_floor("file", SIZES[0], runs).full
     for command, label, target in (("s", "100 pages", 0.25), ("r", "100 pages never copied before", None)):
         clones = {mib: resettable(home, mib) for mib in SIZES}
         for clone in clones.values():

@@ -12,7 +12,7 @@ from harness import LKVM, GuestError, Home
 
 import hyperfork
 
-from .measure import fill_size, floor_ms, now_ms, progress
+from .measure import fill_size, measure_floor, now_ms, progress
 from .table import Baseline, Row, row
 
 MIB = 1024
@@ -60,7 +60,7 @@ def sample(template: hyperfork.Vm, job: Job) -> tuple[float, float]:
     return times
 
 
-def measure(source: hyperfork.Vm, label: str, floor: float, runs: int) -> Iterator[Row]:
+def measure(source: hyperfork.Vm, label: str, floor: Baseline, runs: int) -> Iterator[Row]:
     job, warm, samples = JOBS[label], [], []
     for _ in range(runs):
         call(source, job)
@@ -74,9 +74,9 @@ def measure(source: hyperfork.Vm, label: str, floor: float, runs: int) -> Iterat
             warm.append(call(source, job))
             samples.append(sample(template, job))
     baseline = Baseline("warm call", statistics.median(warm))
-    allowed = Baseline("3 warm calls + floor file", 3 * baseline.value + floor)
+    allowed = Baseline(f"3 warm calls + {floor.name}", 3 * baseline.value + floor.value)
     yield row(f"SDK, {label}: call in the warm source", warm)
-    yield row(f"SDK, {label}: fork from a pool", [fork for fork, _ in samples], Baseline("floor file", floor))
+    yield row(f"SDK, {label}: fork from a pool", [fork for fork, _ in samples], floor)
     yield row(f"SDK, {label}: first call in the clone", [first for _, first in samples], baseline)
     yield row(f"SDK, {label}: fork and first call", [sum(times) for times in samples], allowed, 1)
 
@@ -91,4 +91,4 @@ def run(runs: int) -> Iterator[Row]:
         available = source.exec(["grep", "MemAvailable", "/proc/meminfo"]).stdout.decode()
         source.python(f"ballast = b'x' * ({fill_size(available, MIB, 48)} << 20)")
         for label in JOBS:
-            yield from measure(source, label, floor_ms("file", MIB, runs), runs)
+            yield from measure(source, label, measure_floor("file", MIB, runs).full, runs)

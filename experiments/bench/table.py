@@ -17,7 +17,8 @@ class Row:
     figure: str
     unit: str
     median: float
-    p99: float
+    slowest: float
+    p99: float | None  # only from 100 samples up, since with fewer it is the slowest
     samples: int
     baseline: Baseline | None
     ratio: float | None
@@ -30,6 +31,11 @@ class Row:
         self.curve, self.x = curve, x
         return self
 
+    def tail(self) -> str:
+        if self.p99 is not None:
+            return f"{number(self.slowest)} (p99 {number(self.p99)})"
+        return number(self.slowest) if self.samples > 1 else ""
+
     def cells(self) -> list[str]:
         verdict = ""
         if self.target is not None and self.ratio is not None:
@@ -37,7 +43,7 @@ class Row:
         return [
             self.figure,
             f"{number(self.median)} {self.unit}".strip(),
-            number(self.p99) if self.samples > 1 else "",
+            self.tail(),
             f"{self.baseline.name}, {number(self.baseline.value)}" if self.baseline else "",
             "" if self.ratio is None else f"{self.ratio:.2f}",
             verdict,
@@ -56,11 +62,13 @@ def row(
     unit: str = "ms",
 ) -> Row:
     """`target` is the highest acceptable ratio of the median to the baseline."""
-    median, p99 = statistics.median(samples), sorted(samples)[ceil(0.99 * len(samples)) - 1]
+    median = statistics.median(samples)
+    p99 = sorted(samples)[ceil(0.99 * len(samples)) - 1] if len(samples) >= 100 else None
     return Row(
         figure,
         unit,
         median,
+        max(samples),
         p99,
         len(samples),
         baseline,
@@ -71,7 +79,7 @@ def row(
 
 def markdown(rows: Sequence[Row]) -> str:
     lines = [
-        ["Figure", "Median", "p99", "Baseline", "Ratio", "Target"],
+        ["Figure", "Median", "Slowest", "Baseline", "Ratio", "Target"],
         *(row.cells() for row in rows if row.shown),
     ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

@@ -10,12 +10,14 @@ from harness import Home, Vm
 
 from . import peer
 from .measure import (
+    Floor,
     Sample,
     dispose,
     filled,
     first_exits,
-    floor_ms,
     job,
+    measure_floor,
+    median_floor,
     now_ms,
     pause_spinning,
     progress,
@@ -97,11 +99,11 @@ def exits(source: Vm, runs: int) -> Iterator[Row]:
 
 def at_size(home: Home, mib: int, runs: int) -> Iterator[Row]:
     source = filled(home, mib)
-    warm, floors, samples = warm_job(source, runs), list[float](), {}
+    warm, floors, samples = warm_job(source, runs), list[Floor](), {}
     for kind in KINDS:
-        floors.append(floor_ms("file", mib, runs) if mib <= MIB or not floors else floors[0])
+        floors.append(measure_floor("file", mib, runs) if mib <= MIB or not floors else floors[0])
         samples[kind], status = series(source, kind, runs)
-    floor = Baseline("floor file", statistics.median(floors))
+    floor = median_floor("file", floors).start
     yield row(f"floor file, {mib} MiB", [floor.value]).on("floor file", mib)
     for kind, target in zip(KINDS, (1.5, 1.5, 0.5), strict=True):
         yield row(f"{kind}: start, {mib} MiB", [s.start for s in samples[kind]], floor, target).on(kind, mib)

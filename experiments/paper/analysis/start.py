@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 
 def _spread(samples: list[float]) -> str:
-    return f"{number(median(samples))} / {number(percentile(samples, 99))}"
+    p99 = f" (p99 {number(percentile(samples, 99))})" if len(samples) >= 100 else ""
+    return f"{number(median(samples))} / {number(max(samples))}{p99}"
 
 
 def findings(folder: Path, plan: Plan) -> Findings:
@@ -30,7 +31,7 @@ def findings(folder: Path, plan: Plan) -> Findings:
     )
     header = ["Guest", "Cold: user space", "Cold: first result", "Start", "First exit", "First result"]
     means = Table("Mean times, ms [95% CI]", [*header, "Paper: boot", "Paper: fork"], [])
-    spreads = Table("Median / p99, ms", header, [])
+    spreads = Table("Median / slowest, ms", header, [])
     parts = Table(
         "Where a clone's time goes (means)",
         ["Guest", "Filled", "Pause, ms", "fork(2), ms", "Rest of start, ms", "Job, ms", "Host page faults"],
