@@ -1,4 +1,4 @@
-/* lkvm-serve: gives each connection to a clean clone of a server. See docs/serve.md. */
+/* lkvm-serve: gives each connection to a clean clone of a server. See docs/reference/serve.md. */
 #include <signal.h>
 #include <sys/resource.h>
 

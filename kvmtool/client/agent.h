@@ -29,7 +29,8 @@ struct agent_message {
 
 /*
  * Connects and sends the one request. The code is ENOENT if the VM has no vsock socket, and ECONNREFUSED if
- * no agent listens. Returns the part of the VM's generation that the greeting shows; see docs/vsock.md.
+ * no agent listens. Returns the part of the VM's generation that the greeting shows; see
+ * docs/reference/vsock.md.
  */
 int agent_open(struct agent *agent, int home, enum agent_frame type, const void *request, size_t size,
                struct error *error);

@@ -1,6 +1,6 @@
 /*
  * What a family is allowed. It is confined once, before its first VM loads anything, and clones inherit that.
- * The functions are called in the order given here. See docs/security.md.
+ * The functions are called in the order given here. See docs/reference/security.md.
  */
 #pragma once
 

@@ -1,5 +1,6 @@
 /*
- * What a client and the guest's agent say to each other. These values never change; see docs/agent.md.
+ * What a client and the guest's agent say to each other. These values never change; see
+ * docs/reference/agent.md.
  *
  * A client connects to $HOME/.lkvm/NAME.vsock and sends "CONNECT 4846\n". It may send its request at once.
  * The monitor answers "OK PORT\n", or closes the socket if nothing in the guest listens. One connection

@@ -1,4 +1,5 @@
-/* The control socket's messages, all little-endian. These values never change; see docs/protocol.md. */
+/* The control socket's messages, all little-endian. These values never change; see
+ * docs/reference/protocol.md. */
 #pragma once
 
 #include <stdint.h>

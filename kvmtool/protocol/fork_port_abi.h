@@ -1,4 +1,4 @@
-/* What a guest and the monitor say to each other. These values never change; see docs/guests.md. */
+/* What a guest and the monitor say to each other. These values never change; see docs/reference/guests.md. */
 #pragma once
 
 #include <stdint.h>

@@ -1,6 +1,6 @@
 /*
  * What a client says to a family's keeper, over the stream socket $HOME/.lkvm/.FAMILY.keeper or the one that
- * --owner-fd names. These values never change; see docs/protocol.md. The keeper sends nothing back.
+ * --owner-fd names. These values never change; see docs/reference/protocol.md. The keeper sends nothing back.
  *
  * A connection can own VMs, each with its descendants. When the client shuts it, or dies, the keeper stops
  * them all, and then closes its end.

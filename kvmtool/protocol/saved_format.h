@@ -1,4 +1,4 @@
-/* What a saved file and a migration's stream have in common. docs/save.md gives both formats. */
+/* What a saved file and a migration's stream have in common. docs/internals/formats.md gives both formats. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,6 +1,7 @@
 /*
  * The journal: a folder that keeps the first VM's layers until they can be merged into the image. What it
- * holds counts only while it has a stamp, so one unlink ends a merge. See docs/disks.md for the format.
+ * holds counts only while it has a stamp, so one unlink ends a merge. See docs/internals/formats.md for the
+ * format.
  */
 #pragma once
 

@@ -1,7 +1,7 @@
 /*
  * A layer: the sectors that one VM wrote between two forks, in a sparse file with a bit for each. The map
  * is in the file and always up to date there, so a layer is frozen just by writing to it no more. See
- * docs/disks.md for the format. Offsets and sizes are in bytes, and are multiples of SECTOR.
+ * docs/internals/formats.md for the format. Offsets and sizes are in bytes, and are multiples of SECTOR.
  */
 #pragma once
 

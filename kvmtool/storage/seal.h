@@ -1,4 +1,4 @@
-/* What shows that a read-only disk is the one that a VM was saved with. See docs/saved-state.md. */
+/* What shows that a read-only disk is the one that a VM was saved with. See docs/internals/saved-state.md. */
 #pragma once
 
 #include "storage/image.h"

@@ -1,7 +1,7 @@
 """Which VMs this process must end. It tells each family's keeper, which ends them if the process is killed.
 
 To own a VM is to own its descendants, down to one that is kept. So a clone of a VM that is ours needs no
-word to the keeper, whether we or the guest made it. See docs/protocol.md.
+word to the keeper, whether we or the guest made it. See docs/reference/protocol.md.
 """
 
 import atexit

@@ -1,4 +1,4 @@
-/* The CPU's share of a saved VM, in a form that another host can load. See docs/saved-state.md. */
+/* The CPU's share of a saved VM, in a form that another host can load. See docs/internals/saved-state.md. */
 #include <assert.h>
 #include <errno.h>
 #include <string.h>

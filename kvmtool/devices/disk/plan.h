@@ -1,4 +1,4 @@
-/* A disk in a saved VM's plan. See docs/saved-state.md for the bytes. */
+/* A disk in a saved VM's plan. See docs/internals/saved-state.md for the bytes. */
 #pragma once
 
 #include "devices/virtio/virtio.h"

@@ -1,4 +1,4 @@
-/* A session's fids in a saved VM, by path and flags. See docs/saved-state.md for the bytes. */
+/* A session's fids in a saved VM, by path and flags. See docs/internals/saved-state.md for the bytes. */
 #pragma once
 
 #include "base/archive.h"

@@ -1,4 +1,4 @@
-/* virtio-vsock, joined to Unix sockets on the host. See docs/vsock.md. */
+/* virtio-vsock, joined to Unix sockets on the host. See docs/reference/vsock.md. */
 #pragma once
 
 #include "devices/virtio/virtio.h"
