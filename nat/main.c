@@ -1,4 +1,4 @@
-/* lkvm-nat: one VM's user-mode network. See nat_abi.h. */
+/* lkvm-nat: one VM's user-mode network. See protocol/nat_abi.h. */
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>

@@ -40,7 +40,6 @@ void stack_input(struct stack *stack, const struct frame *frame);
 /* Sends the guest a frame from the gateway. It waits for room, so that nothing is lost on a busy guest. */
 void stack_output(const struct stack *stack, const uint8_t *bytes, size_t size);
 
-/* Waits for the link, a socket or a timer, and returns whether the link can be read. stack_serve() follows.
- */
+/* Waits for the link, a socket or a timer. Returns whether the link can be read. stack_serve() follows. */
 bool stack_wait(struct stack *stack);
 void stack_serve(struct stack *stack);

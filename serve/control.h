@@ -16,7 +16,7 @@ struct control {
 	struct partial_reply reply;
 };
 
-/* The first three members must be set, and the rest zero. `name` must last as long as the connection. */
+/* The first three fields must be set, and the rest zero. `name` must last as long as the connection. */
 int control_open(struct control *control, struct event_base *base, int home, const char *name,
                  struct error *error);
 void control_close(struct control *control);

@@ -1,5 +1,4 @@
-/* The child process that boots an image and freezes its template, since that blocks. It dies with the server.
- */
+/* The child that boots an image and freezes its template, since that blocks. It dies with the server. */
 #pragma once
 
 #include "prepare.h"

@@ -1,5 +1,4 @@
-/* Carries one client's connection through a tunnel that is ready. Its buffers are fixed, and it never blocks.
- */
+/* Carries one client's connection through a ready tunnel. Its buffers are fixed, and it never blocks. */
 #pragma once
 
 #include <event2/event.h>
@@ -22,7 +21,7 @@ struct relay {
 	char in[64 << 10];
 };
 
-/* The first three members must be set. It takes over `client`, and does not end before it returns. */
+/* The first three fields must be set. It takes over `client`, and does not end before it returns. */
 void relay_start(struct relay *relay, int client);
 
 /* Closes the client's socket, which is abortive, and does not call `on_end`. */

@@ -10,8 +10,10 @@
 
 #include "base/error.h"
 
-/* A zeroed one saves, into `bytes` that the caller frees. To load, set `loading`, `version`, `bytes` and
- * `size`. */
+/*
+ * A zeroed one saves, into `bytes` that the caller frees. To load, set `loading`, `version`, `bytes` and
+ * `size`.
+ */
 struct archive {
 	bool loading;
 	uint32_t version; /* of the format that is being loaded */

@@ -1,5 +1,4 @@
-/* The event loop. It has no kernel object but its wake-up counter, so a clone has next to nothing to rebuild.
- */
+/* The event loop. Its only kernel object is a wake-up counter, so a clone has next to nothing to rebuild. */
 #pragma once
 
 #include <poll.h>

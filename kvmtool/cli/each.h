@@ -7,12 +7,10 @@
 
 typedef int client_action(int home, const struct client *client, void *context, struct error *error);
 
-/* With --all, a VM that fails is reported and the rest are still served; one that has ended is passed over.
- */
+/* With --all, a VM that fails is reported and the rest are still served; one that has ended is skipped. */
 int act_on_each(const char *name, client_action *action, void *context);
 
-/* Takes over `request`. With --all, templates are left out, and each VM's name is printed before its reply.
- */
+/* Takes over `request`. With --all, templates are skipped, and each VM's name is printed before its reply. */
 int ask_each(const char *name, json_t *request, void (*print)(const json_t *reply));
 
 bool is_template(int home, const char *name);

@@ -35,8 +35,7 @@ struct agent_message {
 int agent_open(struct agent *agent, int home, enum agent_frame type, const void *request, size_t size,
                struct error *error);
 
-/* The whole of a request whose answer is of no interest if it is AGENT_DONE. A command's output is dropped.
- */
+/* Sends a request and waits for its AGENT_DONE. Any output of a command is dropped. */
 int agent_call(struct agent *agent, int home, enum agent_frame type, const void *request, size_t size,
                struct error *error);
 
@@ -54,7 +53,7 @@ int agent_reject(const struct agent *agent, const struct agent_message *message,
 int agent_result(const struct agent *agent, const struct agent_message *message, uint32_t *result,
                  struct error *error);
 
-/* The same bytes, for a caller that does its own reading and writing. */
+/* The rest encode and parse the same protocol, for a caller that does its own reading and writing. */
 
 enum { AGENT_GREETING_MAX = 32, AGENT_OPENING_MAX = AGENT_GREETING_MAX + sizeof(struct agent_header) };
 

@@ -19,7 +19,7 @@ static pid_t keeper_of(int socket)
 	return peer.pid;
 }
 
-/* A keeper leads a session that no member can leave, and whose number outlasts it. */
+/* A keeper leads a session that none of its VMs can leave, and whose number outlasts it. */
 bool check_process_is_of_family(int socket, pid_t pid)
 {
 	const pid_t keeper = keeper_of(socket), session = pid > 1 && keeper ? getsid(pid) : -1;

@@ -20,7 +20,9 @@ struct copy_check {
 
 int copy_check_begin(struct copy_check *check, int home, const char *source, struct error *error);
 
-/* Fails unless the VM of that name has joined the source's family since. Reads its record, if the source has
- * one. */
+/*
+ * Fails unless the VM `name` is a copy that the source has made since copy_check_begin(), and reads its
+ * record into `copy`. If the source has no record, only the form of the name is checked.
+ */
 int copy_check_name(const struct copy_check *check, const char *name, struct record *copy,
                     struct error *error);

@@ -7,7 +7,7 @@
 #include "family/home.h"
 #include "protocol/control.h"
 
-/* The first is how long a VM may take over a message that needs no work. */
+/* PATIENCE_MS is how long a VM may take over a message that needs no work. */
 enum { PATIENCE_MS = 30000, CLIENT_WAIT_FOR_EVER = -1 };
 
 struct client {
@@ -39,8 +39,7 @@ int client_change_state(const struct client *client, enum message_type type, int
 /* Takes over `request`. Returns the reply, or NULL if that is an error or none came. */
 json_t *client_call(const struct client *client, json_t *request, struct error *error);
 
-/* The same in steps. A reply here may be a refusal, for which the last gives the cause, and otherwise NULL.
- */
+/* client_call() in steps. The reply may be an error, whose text client_refusal() returns; or else NULL. */
 int client_send(const struct client *client, json_t *request, struct error *error);
 json_t *client_await_reply(const struct client *client, struct error *error);
 const char *client_refusal(const json_t *reply);

@@ -9,7 +9,7 @@
 #include "client/stop.h"
 #include "family/prune.h"
 
-/* A template is the reply itself. */
+/* A fork's reply has a list of clones. A template's reply holds the one name itself. */
 const char *copies_name(const json_t *reply, size_t index)
 {
 	const json_t *clones = json_object_get(reply, "clones");
@@ -31,7 +31,7 @@ static int check_all(const struct copy_check *check, const json_t *reply, struct
 	return 0;
 }
 
-/* Nobody has learnt its name, so its record goes too. */
+/* Stops `name` if the request made it. No caller was told of that VM, so its record goes too. */
 static void stop_if_copy(const struct copy_check *check, const char *name)
 {
 	struct record record;

@@ -9,8 +9,7 @@ struct copies_order {
 	const char *name; /* NULL for default names */
 	json_t *request;  /* without the name; it is taken over */
 	int timeout_ms;
-	/* Unless this is NULL, it is set to a socket whose closing ends the copies, or to -1; see
-	 * client/keeper.h. */
+	/* Unless NULL, receives -1 or a socket whose closing ends the copies; see client/keeper.h. */
 	int *ownership;
 };
 

@@ -157,8 +157,7 @@ static void kill_command(struct streams *streams)
 		sigtimedwait(&finished, NULL, &patience);
 }
 
-/* Nothing tells us whether a signal has arrived. A user who asks again, after a while, must get out anyway.
- */
+/* The agent does not confirm a signal, so a user who sends another after a while is let out anyway. */
 static bool insists(struct streams *streams, int signal)
 {
 	if (signal != SIGINT && signal != SIGTERM)

@@ -16,7 +16,7 @@
 #include "base/fd.h"
 #include "base/util.h"
 
-/* ssh holds 2 MiB, and TCP up to 10. */
+/* More than can be buffered between us and the receiver: ssh holds 2 MiB, and TCP up to 10. */
 #define MORE_THAN_THE_WAY_HOLDS (16 * MIB)
 #define PIPE_BYTES (256 * KIB)
 #define LAST_WORDS_NS (2 * NS_PER_SECOND)

@@ -31,7 +31,7 @@ int link_await_taken(struct link *link, struct error *error);
 
 /*
  * Returns once the receiver has shown that it read on after byte `sent`. Without answers, that is when more
- * has been taken since than the way is likely to hold.
+ * has been taken since than the buffers on the way are likely to hold.
  */
 int link_await_passed(struct link *link, uint64_t sent, struct error *error);
 

@@ -143,7 +143,7 @@ static int send_last_round(struct migrating *migrating, struct error *error)
 	return -1;
 }
 
-/* On success the guest is stopped, and the receiver needs nothing but the word to run. */
+/* On success the guest is stopped, and the receiver needs nothing but FRAME_GO. */
 static int send_vm(struct migrating *migrating, struct error *error)
 {
 	bool is_last;

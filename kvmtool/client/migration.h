@@ -3,6 +3,5 @@
 
 #include <stdint.h>
 
-/* `command` ends with NULL, and is empty to send to stdout. Exits if the VM has not moved, or may not have.
- */
+/* `command` ends with NULL, and is empty to send to stdout. Exits unless the VM is known to have moved. */
 void migrate_vm(int home, const char *name, char *const *command, int64_t timeout_ns);

@@ -1,5 +1,7 @@
-/* Stopping VMs. Each call returns once their names are free, and for a family's last VM once its disks are
- * merged. */
+/*
+ * Stopping VMs. Each call returns once their names are free, and for a family's last VM once its disks are
+ * merged.
+ */
 #pragma once
 
 #include "family/record.h"
@@ -7,8 +9,7 @@
 /* The error's code is ENOENT if no live VM has the name. */
 int stop_named(int home, const char *name, struct error *error);
 
-/* A VM's record, for stop_listed(). One with no record of its own, such as another kvmtool's, has just a
- * name. */
+/* A VM's record, for stop_listed(). For a VM that has none, such as another kvmtool's, just its name. */
 struct record stop_list_one(int home, const char *name);
 
 /* Stops that VM, which may have ended since, and never another that has taken its name. Updates `listed`. */

@@ -25,13 +25,15 @@ static int call(int home, const char *name, int patience_ms, struct error *error
 	return -1;
 }
 
-/* Or the VM has ended meanwhile. */
+/* Also true if the VM has ended meanwhile. */
 static bool lacks_agent(const struct error *error)
 {
 	return error->code == ENOENT || error->code == ECONNREFUSED || error->code == ECONNRESET;
 }
 
-/* The monitor itself refuses a call if the guest has no vsock driver. Any other waits for the guest to run.
+/*
+ * A short call comes first, which the monitor itself refuses if the guest has no vsock driver. Otherwise a
+ * call waits for the guest to run.
  */
 static int call_paused(int home, const struct client *client, bool may_resume, int patience_ms,
                        struct error *error)

@@ -5,8 +5,7 @@
 
 #include "confine/filter.h"
 
-/* Landlock does not guard a file's attributes, so the calls that change them are allowed only where needed.
- */
+/* Landlock does not guard a file's attributes, so calls that change them are allowed only where needed. */
 struct vm_needs {
 	bool changes_files; /* it has a writable shared folder */
 	bool marks_images;  /* it has a journal, to which the image points */

@@ -8,8 +8,10 @@
 
 #include "base/fd.h"
 
-/* The first version refuses every rename from one folder to another. Those after the scopes add only to
- * sockets. */
+/*
+ * The first version refuses every rename from one folder to another. Those after the scopes add only to
+ * sockets.
+ */
 enum { WITH_REFER = 2, WITH_TRUNCATE, WITH_TCP, WITH_DEVICE_IOCTL };
 enum { TCP_BIND = 1, TCP_CONNECT = 2, SCOPE_ABSTRACT_SOCKETS = 1, SCOPE_SIGNALS = 2 };
 

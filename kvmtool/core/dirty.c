@@ -10,7 +10,7 @@
 
 enum { RING_ENTRIES = 16384, RING_BYTES = RING_ENTRIES * sizeof(struct kvm_dirty_gfn) };
 
-/* A multiple of 64, since only a full first region has another after it. */
+/* The result is a multiple of 64, since only a full first region has another after it. */
 static uint64_t first_page(const struct ram *ram, size_t region)
 {
 	return (ram->regions[region].host - ram->regions[0].host) / host_page();

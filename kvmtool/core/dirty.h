@@ -44,8 +44,7 @@ int dirty_collect(struct vm *vm, struct error *error);
 /* Has KVM log the collected pages again, which costs the guest a fault on each. This empties the rings. */
 int dirty_rearm(struct vm *vm, struct error *error);
 
-/* With the vCPUs parked and their pages collected. Empties ram.touched, if KVM agrees to log them all again.
- */
+/* After dirty_collect(), with the vCPUs parked. Empties ram.touched, if KVM will log all its pages again. */
 void dirty_start_afresh(struct vm *vm);
 
 /* For a migration; one at a time. The vCPUs may be running. A fork's child has no watch. */

@@ -1,4 +1,4 @@
-/* A set of RAM's pages, whose every operation takes time in proportion to its members, not to the RAM. */
+/* A set of RAM's pages. Each operation's time depends on how many it holds, not on the size of RAM. */
 #pragma once
 
 #include <stdbool.h>

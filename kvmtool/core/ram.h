@@ -8,8 +8,7 @@
 #include "base/error.h"
 #include "core/page_set.h"
 
-/* The unit in which the guest's addresses are counted and saved. No host has smaller pages; see host_page().
- */
+/* The unit in which guest addresses are counted and saved. No host has smaller pages; see host_page(). */
 #define GUEST_PAGE UINT64_C(4096)
 #define HUGE_PAGE_SIZE (UINT64_C(2) << 20)
 #define ADVICE_COLLAPSE 25 /* MADV_COLLAPSE, from Linux 6.1 */
@@ -43,7 +42,7 @@ struct ram {
 		int64_t next_check;
 	} file;
 
-	/* Written pages, for core/dirty.h. Each is kept only while it has its bits. */
+	/* Written pages, for core/dirty.h. Each is kept up only while its bitmap is allocated. */
 	struct page_set touched;
 	uint64_t *watched;
 };
@@ -57,8 +56,7 @@ void ram_destroy(struct ram *ram);
 /* Maps new memory that starts on a huge page. */
 int ram_map_anonymous(const struct ram_config *config, uint8_t **host, struct error *error);
 
-/* Maps zeroes that take room only once written, and that a child does not inherit. Returns NULL on a failure.
- */
+/* Maps zeroes that take room only once written, and that a child does not inherit. NULL on a failure. */
 void *ram_map_scratch(size_t size);
 
 /* The regions lie end to end in the host's memory, and host pages are counted there. */
@@ -69,6 +67,5 @@ uint64_t ram_size(const struct ram *ram);
 /* The only ways into guest memory. Each returns NULL unless all `size` bytes lie in one region. */
 void *ram_at(const struct ram *ram, uint64_t address, uint64_t size);
 
-/* For bytes that are about to be changed or discarded, once the guest has run. KVM logs only its own writes.
- */
+/* For bytes that the host is about to change or discard, once the guest has run. KVM does not log those. */
 void *ram_to_write(struct ram *ram, uint64_t address, uint64_t size);

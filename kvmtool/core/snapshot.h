@@ -38,6 +38,6 @@ void snapshot_destroy(struct snapshot *snapshot);
 /* Replaces the snapshot with the VM's present state. */
 int snapshot_take(struct snapshot *snapshot, struct vm *vm, size_t *pages, struct error *error);
 
-/* A reset has two steps. A failure of the first leaves the VM as it was, and one of the second of no use. */
+/* A reset has two steps. If the first fails the VM is as it was; if the second fails it is unusable. */
 int snapshot_prepare_restore(struct snapshot *snapshot, struct vm *vm, struct error *error);
 int snapshot_restore(struct snapshot *snapshot, struct vm *vm, size_t *pages, struct error *error);

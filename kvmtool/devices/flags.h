@@ -1,5 +1,4 @@
-/* The flags of `run` and `restore` that belong to devices. Each is declared in its device's struct
- * virtio_type. */
+/* The flags of `run` and `restore` that belong to devices. Each is declared in a struct virtio_type. */
 #pragma once
 
 #include <stdint.h>
@@ -14,11 +13,11 @@ enum flag_kind { FLAG_SWITCH, FLAG_TEXT, FLAG_TEXTS, FLAG_INTEGER };
 struct device_flag {
 	enum flag_kind kind;
 	struct flag flag; /* with no place for its value */
-	/* If `restore` takes it too. Without the first, the value is called the same. */
+	/* Set if `restore` takes it too: its value's name there, if that differs, and its help. */
 	const char *restore_value, *restore_help;
 };
 
-/* Only the member for the flag's kind is used, and it is zero unless the flag was given. */
+/* Only the field for the flag's kind is used, and it is zero unless the flag was given. */
 struct flag_value {
 	bool on;
 	const char *text;
@@ -45,8 +44,7 @@ struct flag *device_flags_list(struct flag *to, struct device_options *options, 
 struct grants {
 	const struct device_options *options;
 
-	/* Writable disk N starts at disk_at[N] in this file, which the disk only reads. It stays the
-	 * caller's. */
+	/* Writable disk N starts at disk_at[N] in this file, which is only read and stays the caller's. */
 	int disk_file;
 	uint64_t disk_at[DISKS_MAX];
 };

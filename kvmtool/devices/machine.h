@@ -40,7 +40,7 @@ struct host_services {
 	/* A port that may have been full has room for input. */
 	void (*input_drained)(struct machine *machine);
 
-	/* The fork ports. Two of these return the answer for the guest. */
+	/* For the fork ports. `fork` and `rewind` return the answer for the guest. */
 	void (*note_fork_port_access)(struct machine *machine);
 	void (*done)(struct machine *machine, int status);
 	int32_t (*fork)(struct machine *machine, struct vcpu *vcpu, uint32_t count, bool classic);

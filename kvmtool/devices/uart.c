@@ -208,8 +208,10 @@ static void uart_write(struct device *device, uint64_t offset, const struct acce
 	update_interrupt(device);
 }
 
-/* Waiting input was meant for the source, or the guest before a rewind. Only a byte that is about to be read
- * stays. */
+/*
+ * Drops waiting input, which was meant for a clone's source or for the guest before a rewind. Only a byte
+ * that the guest is about to read stays.
+ */
 static int uart_attach(struct device *device, enum attach_reason reason, struct error *error)
 {
 	struct uart_state *uart = device->state;

@@ -1,5 +1,7 @@
-/* The state folder, $HOME/.lkvm. A VM has NAME.sock and NAME.vsock there while it lives, and NAME.record for
- * longer. */
+/*
+ * The state folder, $HOME/.lkvm. A VM has NAME.sock and NAME.vsock there while it lives, and NAME.record for
+ * longer.
+ */
 #pragma once
 
 #include <stdint.h>

@@ -26,7 +26,7 @@ enum keeper_request_kind {
 	KEEPER_TAP,     /* a tap for that card; the downscript runs when the answer's socket is shut */
 };
 
-/* A clone ends so long after its start, and at `latest` whenever it starts. Either may be NO_DEADLINE. */
+/* A clone ends `time_ns` after its start, or at `latest` if that is sooner. Either may be NO_DEADLINE. */
 struct allowance {
 	int64_t time_ns, latest;
 };
@@ -39,7 +39,7 @@ struct keeper_request {
 	uint32_t count;
 	uint32_t source_serial;
 	uint32_t template, waits;
-	int64_t timeout_ns, deadline; /* the order's and the source's; 0 for none */
+	int64_t timeout_ns, deadline; /* the fork's timeout and the source's deadline; 0 for none */
 	uint64_t owner;               /* the token of the client that is to own the sender, or 0 */
 	int32_t pid, status;
 	uint32_t device, index;

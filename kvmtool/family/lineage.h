@@ -1,6 +1,6 @@
 /*
- * Who forked whom: a file for each family, holding at each member's serial the serial of its source.
- * Records alone would not do, since a source's is replaced when its name is used again.
+ * Who forked whom: a file for each family, holding at each VM's serial number that of its source. Records
+ * alone would not do, since a source's is replaced when its name is used again.
  */
 #pragma once
 

@@ -3,7 +3,7 @@
 
 #include "family/record.h"
 
-/* The order in which the keeper hands them to a member. */
+/* A VM's descriptors, in the order in which its keeper sends them. */
 enum { FILE_RECORD, FILE_CONTROL, FILE_VSOCK, MEMBER_FILES };
 
 int name_check_free(int home, const char *name, struct error *error);

@@ -81,7 +81,7 @@ static void prune_home(int home)
 	free(records->items);
 }
 
-/* The child has a lock of its own. */
+/* The child opens the folder again, so that it does not share the caller's flock(2). */
 void prune_in_background(int home)
 {
 	if (fork() != 0)

@@ -34,7 +34,7 @@ struct ending {
 struct record {
 	char magic[8];
 	uint64_t family; /* random, and the same for a `run` and all its descendants */
-	uint32_t serial; /* order of birth in the family; the booted VM is 0 */
+	uint32_t serial; /* counts up as VMs join the family; the first is 0 */
 	int32_t pid;
 	char name[NAME_SIZE];
 	char source[NAME_SIZE]; /* empty for a booted VM */

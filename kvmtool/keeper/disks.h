@@ -1,5 +1,7 @@
-/* The keeper's part in a family's disks: it holds the images that the first VM writes to, until they are
- * merged. */
+/*
+ * The keeper's part in a family's disks: it holds the images that the first VM writes to, until they are
+ * merged.
+ */
 #pragma once
 
 #include "base/error.h"

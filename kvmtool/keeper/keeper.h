@@ -1,9 +1,9 @@
 /*
- * The keeper: one small process for each family, ancestor and subreaper of all its VMs. It alone creates
- * and removes their files, counts them against the limit, and records the end of those that are killed.
- * It enforces their limits, and does for a confined VM what that cannot do itself, such as making taps.
- * It stops trees of VMs for its clients, and the VMs of a client that dies.
- * When the last has ended, it merges the first VM's writes into their images.
+ * The keeper: one small process for each family, which is a booted or restored VM and its descendants. It is
+ * their ancestor and subreaper. It alone creates and removes their files, counts them against --max-clones,
+ * and records the end of those that are killed. It enforces their limits, and does for a confined VM what
+ * that cannot do itself, such as making taps. It stops trees of VMs for its clients, and the VMs of a client
+ * that dies. When the last VM has ended, it merges the first VM's writes into their images.
  */
 #pragma once
 
@@ -25,8 +25,8 @@ struct keeper_config {
 };
 
 /*
- * Makes the calling process a keeper, and forks the family's first member. Returns only in that member,
- * with its socket to the keeper; or in the caller, with -1. SIGCHLD must be blocked, and the disks begun.
+ * Makes the calling process a keeper, and forks the first VM's process. Returns only in that child, with its
+ * socket to the keeper; or in the caller, with -1. SIGCHLD must be blocked, and disks_begin() done.
  */
 int keeper_start(const struct keeper_config *config, struct error *error);
 

@@ -73,7 +73,10 @@ bool members_settle(struct keeper *keeper)
 	return true;
 }
 
-/* A guest must not outlive its time by forking, so only an order can put a clone's end after its source's. */
+/*
+ * A guest must not outlive its time by forking, so a clone ends no later than its source unless the fork
+ * request gives a timeout of its own.
+ */
 static struct allowance allowance_for(const struct keeper *keeper, const struct keeper_request *message)
 {
 	if (!keeper->next_serial || message->template)
@@ -156,7 +159,7 @@ static int admit(struct keeper *keeper, pid_t pid, const struct keeper_request *
 	    (record.serial &&
 	     lineage_add(home, &keeper->lineage, &record, message->source_serial, error) < 0))
 		return -1;
-	/* Clients count the lineage, so a clone that is refused from here on has used up its number. */
+	/* Clients count the lineage file's entries, so a clone refused from here on uses up its serial. */
 	keeper->next_serial += record.serial > 0;
 	if (record.serial &&
 	    cgroups_add(keeper->config.cgroups, pid, !message->template, &member.cgroup, error) < 0)
@@ -321,7 +324,7 @@ void members_kill(pid_t pid)
 		kill(pid, SIGKILL);
 }
 
-/* A parent that is stopped or stalled would not tell of the death. */
+/* Also checks on a VM that it has killed, since a stopped or stalled parent would not report the death. */
 static void end_if_overdue(struct keeper *keeper, struct member_entry *member, int64_t now)
 {
 	if (member->deadline <= now) {

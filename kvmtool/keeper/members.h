@@ -1,4 +1,4 @@
-/* Inside the keeper: the family's live members, from their admission to their end. */
+/* Inside the keeper: the family's live VMs, its members, from their admission to their end. */
 #pragma once
 
 #include <sys/queue.h>
@@ -73,9 +73,14 @@ void members_note_death(struct keeper *keeper, pid_t pid, int status);
 bool members_is_alive(pid_t pid);
 void members_kill(pid_t pid);
 
-/* Kills those whose time is up. Returns the milliseconds until it is due again, or -1. Pointers to members
- * are stale afterwards. */
+/*
+ * Kills those whose time is up. Returns the milliseconds until it is due again, or -1. Pointers to members
+ * are stale afterwards.
+ */
 int members_end_overdue(struct keeper *keeper);
 
-/* Returns false while an image has readers: a clone that is yet to join, a pool's members or an export. */
+/*
+ * Merges the disks. Returns false while an image has readers: a clone that is pooled or yet to join, or an
+ * export.
+ */
 bool members_settle(struct keeper *keeper);

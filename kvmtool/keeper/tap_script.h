@@ -1,4 +1,4 @@
-/* The user's script and downscript. */
+/* Runs the script= or downscript= that --network names for a tap. */
 #pragma once
 
 #include "base/error.h"

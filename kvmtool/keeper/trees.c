@@ -89,7 +89,7 @@ static void stop_abandoned(struct keeper *keeper, struct member_entry *member)
 	keeper->next_deadline = MIN(keeper->next_deadline, member->deadline);
 }
 
-/* A guest may take long over it, so a child asks. */
+/* A guest may take long to write out its caches, so a child of the keeper asks for that. */
 static pid_t sync_in_child(const struct keeper *keeper, const struct owner *owner)
 {
 	const pid_t child = fork();

@@ -89,7 +89,7 @@ static void await_report(const char *name, int launcher)
 		die_of(&report.error);
 }
 
-/* A sender that gets no answers learns that the VM runs from this reading on. */
+/* Reads the rest of the stream, which is how a sender that gets no answers can tell that the VM runs. */
 static int see_off_migrated(const char *name)
 {
 	const struct input rest = { STDIN_FILENO, "stdin", -1 };

@@ -9,7 +9,7 @@
 int launch(struct run_settings *settings, const char *banner);
 
 /*
- * The part of that which makes the caller a keeper. It returns the socket to the keeper in the first member,
- * which is confined by then. SIGCHLD must be blocked.
+ * The part of launch() that makes the caller a keeper. It returns the socket to the keeper in the first VM's
+ * process, which is confined by then. SIGCHLD must be blocked.
  */
 int launch_family(const struct run_settings *settings, int home, struct error *error);

@@ -217,7 +217,7 @@ static void start_template(struct monitor *monitor, const struct boot_config *co
 	monitor->process.template.status.written_pages = working_set_written_pages(set);
 }
 
-/* A stop that has waited for the transfer would otherwise be obeyed just after the source has ended. */
+/* Serves a stop that came during the transfer. Later it would end the VM just after its source had ended. */
 static int hear_early_stop(struct monitor *monitor, struct error *error)
 {
 	for (int turn = 0; turn < SERVER_MAX_CLIENTS && (!turn || monitor->process.server.listener.revents);
@@ -229,7 +229,7 @@ static int hear_early_stop(struct monitor *monitor, struct error *error)
 }
 
 /*
- * All that can fail comes before the word to run. After that this may be the only copy of the VM, so it
+ * All that can fail comes before the sender's FRAME_GO. After that this may be the only copy of the VM, so it
  * outlives its `lkvm restore`, whatever becomes of that.
  */
 static void start_migrated(struct monitor *monitor, const struct first_vm *first)
@@ -266,8 +266,7 @@ void boot(const struct boot_config *config, int keeper_socket)
 	struct watch launcher;
 	struct error error;
 
-	/* The VM's lock leaves no use for a heap per thread, and such a heap grows by a mapping in each
-	 * clone. */
+	/* Under one lock a heap per thread gains nothing, and each would add a mapping in every clone. */
 	mallopt(M_ARENA_MAX, 1);
 	if (make_guest(&monitor, config, &error) < 0 || monitor_build(&monitor, &source, &error) < 0)
 		give_up(&monitor, &first, &error);

@@ -34,9 +34,7 @@ struct boot_config {
 	int launcher, console;
 };
 
-/* Boots or restores in the calling process, a new member of the family on `keeper_socket`. A failure goes to
- * stderr.
- */
+/* Boots or restores in this process, which joins the family on `keeper_socket`. Failures go to stderr. */
 noreturn void boot(const struct boot_config *config, int keeper_socket);
 
 /* Prints why the VM cannot start, tells `run` that this has been said, and exits. */

@@ -34,7 +34,7 @@ struct join_request {
 int member_join_begin(const struct member *member, const struct join_request *request, struct error *error);
 int member_join_finish(struct member *member, int pending, struct error *error);
 
-/* The time of a member that `waits` for its siblings runs only from this call. */
+/* The --timeout of a clone that `waits` for its siblings runs only from this call. */
 int member_start_clock(struct member *member, struct error *error);
 
 /* Both halves. */

@@ -78,8 +78,7 @@ void monitor_leave_source(struct monitor *monitor, const int *keep, size_t count
 	machine_inherit(&monitor->machine, &kept);
 	fd_list_close_others(&kept);
 	vm_disown(&monitor->vm);
-	/* A working set describes the moment at which a template was frozen, and a VM that has run is past
-	 * it. */
+	/* A working set fits a template's frozen state, and not a VM that has run on from it. */
 	if (!monitor_is_template(monitor))
 		monitor->working_set.count = 0;
 	arena_clear(&monitor->process.heap);

@@ -45,8 +45,7 @@ struct process {
 };
 
 struct monitor {
-	/* Guest state. The first two hold host resources too, and each has one call to let go of a source's.
-	 */
+	/* Guest state. vm_disown() and machine_inherit() let go of the host resources in the first two. */
 	struct vm vm;
 	struct machine machine;
 	struct guest_fork fork_requests[VCPU_MAX];
@@ -57,7 +56,7 @@ struct monitor {
 	bool ends_silently; /* its console is one command's output */
 	enum diag_level verbosity;
 
-	/* A child has its source's until it has its own. */
+	/* A child has its source's `member` until it joins the family, and a template's working set. */
 	struct member member;
 	struct working_set working_set;
 

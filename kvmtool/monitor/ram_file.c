@@ -13,7 +13,10 @@
 #include "core/pagemap.h"
 #include "monitor/monitor.h"
 
-/* The monitor dies of SIGBUS if it touches such a hole itself, so this does not wait for the last page. */
+/*
+ * On a full tmpfs the monitor dies of SIGBUS if it touches a hole in the saved file, so holes are covered
+ * while this much space is left.
+ */
 #define LOW_SPACE (4 * MIB)
 
 int ram_file_adopt(struct ram *ram, int fd, uint64_t start, struct error *error)

@@ -184,7 +184,7 @@ int vcpus_create_threads(struct monitor *monitor, struct error *error)
 	return result;
 }
 
-/* No thread has had the lock yet. */
+/* The caller has held the lock since it made the threads, so none has looked at `to_prime` yet. */
 int vcpus_prime(struct monitor *monitor, struct error *error)
 {
 	for (monitor->process.threads.to_prime = monitor->vm.vcpu_count; monitor->process.threads.to_prime;)

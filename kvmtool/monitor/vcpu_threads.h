@@ -44,8 +44,7 @@ struct vcpu_threads {
 /* The threads start parked, under HOLD_BUILDING. */
 int vcpus_create_threads(struct monitor *monitor, struct error *error);
 
-/* Has each new thread call KVM_RUN once without running the guest, since the first call is slow and may fail.
- */
+/* Has each new thread call KVM_RUN without running the guest, since the first call is slow and may fail. */
 int vcpus_prime(struct monitor *monitor, struct error *error);
 
 /* Asks every vCPU to park. For any thread. */
@@ -62,7 +61,7 @@ void vcpus_defer_exits(struct monitor *monitor, bool on);
 /* Lifts HOLD_BUILDING, and returns the time at which the last vCPU entered KVM_RUN. */
 int64_t vcpus_start(struct monitor *monitor);
 
-/* After that. If KVM has refused to run the VM, it has been ended, and this fails with the cause. */
+/* After vcpus_start(). If KVM has refused to run the VM, it has been ended, and this fails with the cause. */
 int vcpus_check_start(const struct monitor *monitor, struct error *error);
 
 /* For a vCPU whose vcpu_enter() has just returned `code`. */

@@ -1,5 +1,4 @@
-/* The control socket's messages, all little-endian. These values never change; see
- * docs/reference/protocol.md. */
+/* The control socket's messages, little-endian. These values never change; see docs/reference/protocol.md. */
 #pragma once
 
 #include <stdint.h>

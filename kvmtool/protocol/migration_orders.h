@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 
-/* The request carries it, and changes with anything here or in the stream. */
+/* The "migrate" request carries this. Raise it on any change here or in the stream. */
 enum { ORDERS_VERSION = 1 };
 
 /* One byte each. A VM that gives up stops reading first, so an order that could be sent is obeyed. */

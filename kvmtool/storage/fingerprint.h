@@ -3,8 +3,7 @@
 
 #include "storage/image.h"
 
-/* Which file or device it is. That outlasts writes and reboots, and differs for a new file of the same name.
- */
+/* Which file or device it is. That outlasts writes and reboots, and differs for a new file of that name. */
 uint64_t fingerprint_identity(const struct image *image);
 
 /* Its first MiB. A block device has no time of change, but file systems keep one there. */

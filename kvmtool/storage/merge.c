@@ -12,8 +12,10 @@
 #include "storage/fingerprint.h"
 #include "storage/stack.h"
 
-/* The stamp has the first name while the image is untouched, and the second from then on. A user gives the
- * third. */
+/*
+ * The stamp has the first name while the image is untouched, and the second from then on. A user gives the
+ * third.
+ */
 #define STAMP "base"
 #define STAMP_WHILE_MERGING "merging"
 #define STAMP_FORCED "force"

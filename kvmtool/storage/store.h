@@ -75,8 +75,10 @@ void store_freeze(struct store *store);
 void store_checkpoint(struct store *store);
 void store_rewind(struct store *store);
 
-/* In a child, after store_freeze(). Forgets the checkpoint, and every descriptor that can write, for the
- * caller to close. */
+/*
+ * In a child, after store_freeze(). Forgets the checkpoint, and every descriptor that can write, for the
+ * caller to close.
+ */
 void store_disown(struct store *store);
 void store_list_descriptors(const struct store *store, struct fd_list *list);
 

@@ -1,5 +1,4 @@
-/* What KVM and the CPU fix of an x86 machine's map. The PC's DSDT includes this too, hence the plain macros.
- */
+/* The parts of an x86 machine's map that KVM and the CPU fix. Plain macros, since the DSDT includes them. */
 #pragma once
 
 #define LAPIC_ADDRESS 0xfee00000

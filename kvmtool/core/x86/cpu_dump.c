@@ -12,8 +12,7 @@
 enum { ENTRY_PRESENT = 1, ENTRY_LARGE = 1 << 7, PAGE_BITS = 12, LEVEL_BITS = 9 };
 enum { CODE_BYTES = 32, STACK_WORDS = 16, PER_LINE = 4 };
 
-/* Returns the byte at a linear address, or NULL. It knows 64-bit paging only, and prints its walk to `trace`.
- */
+/* Returns the byte at a linear address, or NULL. Knows only 64-bit paging. Prints its walk to `trace`. */
 static const uint8_t *translate(const struct vcpu *vcpu, uint64_t address, FILE *trace)
 {
 	const struct kvm_sregs2 *sregs = &vcpu->cpu.sregs;

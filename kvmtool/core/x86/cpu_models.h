@@ -3,6 +3,5 @@
 
 #include "core/x86/cpuid.h"
 
-/* Leaves only that model's features in a table of the host's. It fails if the host lacks one that it needs.
- */
+/* Leaves only that model's features in a table of the host's. Fails if the host lacks a needed one. */
 int cpu_model_apply(enum cpu_model model, struct cpuid_table *table, struct error *error);

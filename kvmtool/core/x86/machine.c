@@ -24,8 +24,7 @@ int arch_add_irqchip(int vm)
 	return enable(vm, KVM_CAP_SPLIT_IRQCHIP, IOAPIC_PINS);
 }
 
-/* KVM keeps what is written to machine-check banks although CPUID offers none, and it would outlast a reset.
- */
+/* KVM keeps writes to machine-check banks although CPUID offers none, and they would outlast a reset. */
 static int close_banks(int vm)
 {
 	uint8_t none_allowed[MSR_BANKS_COUNT / 8] = { 0 };

@@ -4,8 +4,7 @@
 #include "base/archive.h"
 #include "core/vm.h"
 
-/* Keeps the guest's rate on this host, or refuses. A rate of 0 stands for the host's. The vCPUs must be new.
- */
+/* Keeps the guest's rate on this host, or refuses. A rate of 0 means the host's. The vCPUs must be new. */
 int tsc_adopt(struct vm *vm, struct error *error);
 
 /*

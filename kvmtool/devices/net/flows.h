@@ -39,12 +39,10 @@ bool flows_owe_reset(const struct flows *flows);
 /* Makes the next reset that the guest is owed. There must be one. */
 void flows_make_reset(struct flows *flows, struct frame *frame);
 
-/* Closes a connection that is not orphaned, and makes a reset for its peer. Returns false if there is none.
- */
+/* Closes a connection that is not orphaned, and makes a reset for its peer. False if there is none. */
 bool flows_hang_up(struct flows *flows, struct frame *frame);
 
-/* Replaces the list with the connections that the guest has. This and the next fail only for lack of memory.
- */
+/* Replaces the list with the guest's connections. This and the next fail only for lack of memory. */
 int flows_list(const struct flows *flows, struct flow_list *list);
 
 /* Orphans every connection, and leaves the guest owed resets for those in the list alone. */

@@ -82,8 +82,7 @@ uint32_t packet_sequence_end(const struct packet *packet);
 /* Adds bytes to a one's-complement sum. A checksum field holds the sum's complement. */
 uint16_t checksum_add(uint16_t sum, const uint8_t *bytes, size_t size);
 
-/* The rest make frames for the guest. `macs` is the start of one that it sent: the peer's MAC, then its own.
- */
+/* The rest make frames for the guest. `macs` is the start of one it sent: the peer's MAC, then its own. */
 void frame_make_reset(struct frame *frame, const uint8_t *macs, const struct connection_id *id,
                       uint32_t sequence, uint32_t acknowledged);
 

@@ -7,7 +7,10 @@
 #include "base/util.h"
 #include "devices/machine.h"
 
-/* Each ring is 16-bit flags and index, its entries, and a 16-bit index at which the other side wants word. */
+/*
+ * Each ring has 16-bit flags and index, its entries, and the index at which to notify the side that writes
+ * it.
+ */
 enum { RING_FLAGS, RING_INDEX, RING_ENTRIES };
 enum { USED_ENTRY_WORDS = sizeof(struct vring_used_elem) / sizeof(uint16_t), INTERRUPT_QUEUE = 1 };
 

@@ -51,15 +51,17 @@ struct virtio_type {
 	void (*inherit)(struct virtio *device, struct fd_list *keep);
 
 	/*
-	 * At boot and in each clone, but not in a template or in a pool's member while it waits. The VM has
-	 * its name. To keep this off the start path a lone clone's vCPUs are running already, but none of
-	 * their exits is served until it returns.
+	 * At boot and in each clone, but not in a template or while a clone waits in a pool. The VM has its
+	 * name. To keep this off the start path, a clone that is forked alone has its vCPUs running already,
+	 * but none of their exits is served until it returns.
 	 */
 	int (*attach)(struct machine *machine, struct virtio *device, enum attach_reason reason,
 	              struct error *error);
 
-	/* The VM has ended in good order, and those who wait for it have not been told yet. Not for a
-	 * template. It fails if writes were lost. */
+	/*
+	 * The VM has ended in good order, and those who wait for it have not been told yet. Not for a
+	 * template. It fails if writes were lost.
+	 */
 	int (*finish)(struct machine *machine, struct virtio *device, struct error *error);
 
 	/*
@@ -114,12 +116,11 @@ struct virtio_bus {
 	/* Opens the folder that no guest may see, for a share to avoid. */
 	int (*open_hidden_folder)(struct error *error);
 
-	/* For the kernel's command line, unless --nodefaults is given. What is cut off would not fit there.
-	 */
+	/* For the kernel's command line, unless --nodefaults is given. Any more would not fit there. */
 	char params[4096];
 };
 
-/* Adds a device, and returns its zeroed struct of `size` bytes, whose first member is the struct virtio. */
+/* Adds a device, and returns its zeroed struct of `size` bytes, which starts with the struct virtio. */
 void *virtio_create(struct virtio_bus *bus, const struct virtio_type *type, size_t size, struct error *error);
 void virtio_add_params(struct virtio_bus *bus, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

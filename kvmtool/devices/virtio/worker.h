@@ -11,8 +11,7 @@
 struct machine;
 struct virtio;
 
-/* It is called with `lock` held, and lets go of it while it waits. If no thread could be had, `lock` is NULL.
- */
+/* Called with `lock` held, which it drops while it waits. If no thread could be had, `lock` is NULL. */
 typedef int worker_job(struct machine *machine, struct virtio *device, pthread_mutex_t *lock);
 
 /* It starts zeroed. */

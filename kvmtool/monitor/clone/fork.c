@@ -200,7 +200,7 @@ static pid_t copy_running_vm(struct monitor *monitor, struct timing *timing, int
 	return pid;
 }
 
-/* The same for a template, whose pool may spare it the fork. */
+/* The same for a template. If its pool supplies every clone, it returns 1 without forking. */
 static pid_t copy_template(struct monitor *monitor, struct fork_job *job)
 {
 	struct child *child = &job->child;
@@ -253,7 +253,7 @@ static void start_job(struct monitor *monitor, struct fork_job *job)
 	fd_close(&child->working_set_report);
 	if (pid < 0)
 		abandon(job, &job->error);
-	/* Clones that a pool has handed over by now must be heard out, even after a failure. */
+	/* Clones that a pool has handed over will report, and must be read even after a failure. */
 	if (pid < 0 && child->first == 1) {
 		fd_close(&job->reports.fd);
 		fd_close(&job->built.fd);

@@ -12,11 +12,13 @@
 
 #define NS_PER_MS 1000000
 
-/* While the pool is at least half full, refilling waits this long, so that the clones' jobs have the cores.
- */
+/* A pool that is at least half full waits this long to refill, leaving the cores to the clones' jobs. */
 enum { REFILL_DELAY_MS = 100 };
 
-/* It sends one struct error, which is empty if it is ready. It leaves when its socket closes. */
+/*
+ * The template's handle on a clone in its pool. The clone sends one struct error, which is empty if it is
+ * ready, and exits if the socket closes before it has been taken.
+ */
 struct pooled_clone {
 	struct watch watch;
 	TAILQ_ENTRY(pooled_clone) link;
@@ -128,8 +130,7 @@ struct standby {
 	bool is_taken;
 };
 
-/* The event loop is not turning yet, so a signal that stayed blocked would end the clone once it was taken.
- */
+/* No event loop takes signals yet, and one left blocked would end the clone just after it was taken. */
 static ssize_t receive_order(struct standby *standby, struct fd_parcel *parcel)
 {
 	sigset_t blocked;

@@ -1,4 +1,4 @@
-/* A template's pool: children with their VMs built and their working sets mapped, who wait to be named. */
+/* A template's pool: clones made ahead of time, with VMs built and working sets mapped, but no names yet. */
 #pragma once
 
 #include <stdbool.h>
@@ -20,13 +20,13 @@ struct pool {
 
 void pool_attach(struct monitor *monitor);
 
-/* Gives the first of the child's clones to ready clones, and moves `child->first` past them. */
+/* Supplies as many of the order's clones as the pool has ready, and moves `child->first` past them. */
 void pool_hand_over(struct monitor *monitor, struct child *child);
 
-/* Has the clones replaced one by one. */
+/* For a new working set. The pooled clones are replaced one by one, and serve until then. */
 void pool_renew(struct monitor *monitor);
 
-/* Starts what clones are missing, if it is time. It returns in each too, once that is a running clone. */
+/* Forks a clone for the pool, if one is due. Returns in that clone too, once it has been taken and runs. */
 void pool_refill(struct monitor *monitor);
 
 /* How long the event loop may sleep before pool_refill() has work, or -1 for ever. */

@@ -104,7 +104,7 @@ static void serve_guest(struct monitor *monitor)
 static void serve_operator(struct monitor *monitor, struct rewind_job *job)
 {
 	job->failed = take_step(monitor, job->step, NULL, &job->pages, &job->error) < 0;
-	/* A request of the guest's went with the state that made it. */
+	/* The reset has discarded the state in which the guest made any request of its own. */
 	if (!job->failed && job->step == STEP_REWIND)
 		dismiss_guest(monitor);
 	vcpus_release(monitor, HOLD_REWINDING);

@@ -23,7 +23,7 @@ struct rewind_queue {
 /* In a new clone, before monitor_build(). */
 int rewind_prepare(struct monitor *monitor, enum resettable resettable, struct error *error);
 
-/* The control socket's "checkpoint" and "reset". Unless one fails, it sees that the request is finished. */
+/* The control socket's "checkpoint" and "reset". Unless one fails, it answers the request later. */
 int rewind_serve_checkpoint(struct monitor *monitor, struct connection *connection, json_t *request,
                             struct error *error);
 int rewind_serve_reset(struct monitor *monitor, struct connection *connection, json_t *request,

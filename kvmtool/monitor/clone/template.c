@@ -49,8 +49,10 @@ int template_become(struct monitor *monitor, const struct child *child, struct e
 	return 0;
 }
 
-/* The pool was built with the old set. If the clone that was to report has ended unused, the socket is closed
- * with no report. */
+/*
+ * Takes a clone's report of its working set, and renews the pool, which was built with the old set. If that
+ * clone was dropped from the pool or killed, the socket closes with no report.
+ */
 static void take_report(void *context, struct watch *watch)
 {
 	struct monitor *monitor = context;

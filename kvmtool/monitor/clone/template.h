@@ -13,8 +13,7 @@ struct template
 {
 	struct template_status status, recorded;
 	struct pool pool;
-	struct watch working_set_report; /* the working set's next report comes here; its fd is -1 if none is
-	                                    expected */
+	struct watch working_set_report; /* its fd is -1 unless a clone is to report on it */
 	int announcement;                /* the pipe on which the source awaits a full pool, or -1 */
 };
 

@@ -6,7 +6,10 @@
 #include "monitor/control/reply.h"
 #include "monitor/monitor.h"
 
-/* A part of a file has no "size", so that a client which knows of none cannot take the file for the disk. */
+/*
+ * A disk that is only part of its file gets no "size", so that a client which does not know "start" cannot
+ * take the whole file for the disk.
+ */
 static json_t *describe(const struct store *store)
 {
 	json_int_t start = store->image.start, size = store->image.size, count = store->count;

@@ -5,6 +5,6 @@
 
 #include "monitor/control/server.h"
 
-/* Unless it fails, it sees to it that the request is finished. */
+/* Unless it fails, it answers the request and ends the connection. */
 int disk_serve_request(struct monitor *monitor, struct connection *connection, json_t *request,
                        struct error *error);

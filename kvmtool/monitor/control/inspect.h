@@ -1,4 +1,7 @@
-/* The balloon, stat and debug requests. The JSON ones are finished unless they fail; kvmtool's always are. */
+/*
+ * The balloon, stat and debug requests. Each finishes its request as monitor/control/server.h describes,
+ * except that a JSON one that fails leaves that to the caller. The `classic` ones are kvmtool's messages.
+ */
 #pragma once
 
 #include <jansson.h>

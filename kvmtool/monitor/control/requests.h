@@ -1,4 +1,4 @@
-/* What each control message does. Both functions see to it that the request is finished. */
+/* What each control message does. The request is always finished, at once or later. */
 #pragma once
 
 #include "monitor/control/server.h"

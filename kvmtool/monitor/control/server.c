@@ -52,8 +52,7 @@ static void set_buffer(struct connection *connection, void *buffer, size_t size,
 	connection->watch.events = events;
 }
 
-/* A client that has gone may have sent more requests first, so a reply that cannot be sent is only dropped.
- */
+/* A reply that cannot be sent is just dropped, since a client that has gone may have sent more requests. */
 static void send_reply(struct connection *connection)
 {
 	while (connection->done < connection->size) {

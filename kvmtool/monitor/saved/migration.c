@@ -206,7 +206,7 @@ static void take_order(void *context, struct watch *watch)
 		abandon(monitor, migration);
 }
 
-/* The next request can be heard before the end of the last one's client. */
+/* A new request may be read before the hang-up of the last migration's client, so this looks for that. */
 static bool is_under_way(struct monitor *monitor)
 {
 	struct migration *migration;

@@ -1,5 +1,4 @@
-/* The control socket's "save" and "migrate" requests. Unless one fails, it sees that the request is finished.
- */
+/* The control socket's "save" and "migrate" requests. Unless one fails, it answers the request itself. */
 #pragma once
 
 #include <jansson.h>
@@ -23,7 +22,7 @@ int save_serve_request(struct monitor *monitor, struct connection *connection, j
 int migrate_serve_request(struct monitor *monitor, struct connection *connection, json_t *request,
                           struct error *error);
 
-/* Whether a migration has sent the last of the state, which says whether the copy is to be paused. */
+/* Whether a migration has sent its last round, which fixes whether the copy starts paused. */
 bool migration_is_settled(const struct monitor *monitor);
 
 /* For each child that has been reaped. */

@@ -34,8 +34,10 @@ struct restoring {
 int restoring_open(struct restoring *restoring, const struct input *input, int home, struct grants *grants,
                    struct virtio_bus *bus, struct error *error);
 
-/* The rest is for the VM's process. For a file, the first comes before vm_create(), and the second after
- * plan_adopt(). */
+/*
+ * The rest is for the VM's process. For a file, restoring_map_file() comes before vm_create(), and
+ * restoring_load() after plan_adopt().
+ */
 int restoring_map_file(struct monitor *monitor, struct restoring *restoring, struct error *error);
 int restoring_load(struct monitor *monitor, struct restoring *restoring, struct error *error);
 

@@ -24,13 +24,11 @@ void plan_save(struct monitor *monitor, struct archive *archive);
 void plan_load(struct plan *plan, struct virtio_bus *bus, const struct grants *grants,
                struct archive *archive);
 
-/* After vm_create(), in place of arch_choose_model(). A CPU feature that this host lacks is refused by name.
- */
+/* After vm_create(), in place of arch_choose_model(). Refuses by name a CPU feature that this host lacks. */
 int plan_adopt(struct monitor *monitor, const struct plan *plan, struct error *error);
 
 /* After vm_save(), in the VM's process or in a frozen copy. The VM can go on afterwards. */
 void state_save(struct monitor *monitor, struct archive *archive);
 
-/* After plan_adopt(). The VM is then as a fork's child is, and vm_load() comes next. It needs no KVM itself.
- */
+/* After plan_adopt(), and needs no KVM. The VM is then as a fork's child is, and vm_load() comes next. */
 void state_load(struct monitor *monitor, struct archive *archive);

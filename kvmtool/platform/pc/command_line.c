@@ -33,8 +33,7 @@ static bool has_word(const char *line, const char *word)
 	return false;
 }
 
-/* Linux reads each option of reboot= by its first letter, and the last of a kind counts. Returns that, or 0.
- */
+/* Linux reads each option of reboot= by its first letter, and the last of a kind wins. Returns it, or 0. */
 static char reboot_choice(const char *line, bool for_panic, const char *letters)
 {
 	size_t skip = for_panic ? strlen(ON_PANIC) : 0;

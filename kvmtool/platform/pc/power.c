@@ -89,8 +89,7 @@ static void pvpanic_write(struct device *device, uint64_t offset, const struct a
 		panic(device->machine);
 }
 
-/* A kernel with EFI support resets a hardware-reduced machine by jumping to the firmware's first instruction.
- */
+/* A kernel with EFI support resets a hardware-reduced machine by jumping to the firmware's reset vector. */
 static int power_attach(struct device *device, enum attach_reason reason, struct error *error)
 {
 	/* mov $RESET_VALUE, %al; out %al, $RESET_PORT; hlt */
