@@ -6,12 +6,16 @@
 #include "client/checks.h"
 #include "memory.h"
 
+/* The server holds a reply from each of its VMs, and trusts none of them. */
+enum { MOST_REPLY_BYTES = 64 << 10 };
+
 static void take_input(evutil_socket_t fd, short events, void *context)
 {
 	struct control *control = context;
 	json_t *reply = NULL;
 	struct error error;
-	const int result = client_read_reply(&control->client, &control->reply, &reply, &error);
+	const int result =
+		client_read_reply(&control->client, &control->reply, MOST_REPLY_BYTES, &reply, &error);
 
 	(void)fd, (void)events;
 	if (result > 0 || (result < 0 && error.code == EPROTO)) {

@@ -93,14 +93,14 @@ void family_note_ready(struct family *family, struct clone *clone)
 }
 
 /* Clones that fail as fast as they are made would take the host's time from those that work. */
-void family_note_loss(struct family *family, bool at_birth, const struct error *error)
+void family_note_loss(struct family *family, bool was_unused, const struct error *error)
 {
 	if (family->state < FAMILY_SERVING) {
 		service_note_failed_boot(family->service, error);
 		return;
 	}
 	diag(DIAG_INFO, DIAG_WARNING, "%s", error->text);
-	if (!at_birth || family->forking)
+	if (!was_unused || family->forking)
 		return;
 	family->rest_ns = MIN(MAX(2 * family->rest_ns, REST_LEAST_NS), REST_MOST_NS);
 	timer_set(family->timer, family->rest_ns);

@@ -38,7 +38,7 @@ void family_retire(struct family *family);
 /* Returns one in that state, or NULL. */
 struct clone *family_find(const struct family *family, enum clone_state state);
 
-/* Clones call these. `at_birth` says that the clone never got a connection. */
+/* Clones call these. `was_unused` says that the clone never got a connection. */
 void family_note_ready(struct family *family, struct clone *clone);
-void family_note_loss(struct family *family, bool at_birth, const struct error *error);
+void family_note_loss(struct family *family, bool was_unused, const struct error *error);
 void family_advance(struct family *family);

@@ -270,6 +270,13 @@ def test_no_vm_outlives_a_server_that_ends_during_the_boot(world, number):
     until(lambda: not world.live())
 
 
+def test_reply_of_over_64_kib_is_refused(world):
+    service = world.serve()
+    world.order("huge-reply").touch()
+    world.round_trip(service)
+    service.expect("makes no sense")
+
+
 def test_strangers_pid_in_a_reply_is_never_killed(world):
     service = world.serve()
     with subprocess.Popen(["sleep", "999"], start_new_session=True) as stranger:

@@ -13,7 +13,7 @@
 #include "base/folder.h"
 #include "base/util.h"
 #include "cli/commands.h"
-#include "client/control.h"
+#include "client/save.h"
 #include "family/verified.h"
 #include "storage/image.h"
 
@@ -97,35 +97,12 @@ static int publish(struct target *target, struct error *error)
 	return 0;
 }
 
-static int await_outcome(const struct client *client, const char *path, struct error *error)
-{
-	json_t *outcome = client_await_reply(client, error);
-	const char *refusal = client_refusal(outcome);
-
-	if (!outcome)
-		return fail(
-			error,
-			"the process that was saving '%s' was killed; see that the host has memory to spare, and with --hugetlbfs huge pages",
-			client->name);
-	if (refusal)
-		error_set(error, "cannot save to %s: %s", path, refusal);
-	json_decref(outcome);
-	return refusal ? -1 : 0;
-}
-
 static int save(const struct client *client, struct target *target, struct error *error)
 {
-	json_t *reply;
-
 	if (open_target(target, error) < 0)
 		return -1;
 	flock(target->fd, LOCK_EX);
-	if (!(reply = client_call(client, json_pack("{ss}", "op", "save"), error)))
-		return -1;
-	json_decref(reply);
-	if (fd_send(client->fd, "", 1, &target->fd, 1) < 0 && errno != EPIPE)
-		return fail_errno(error, "cannot pass %s to '%s'", target->path, client->name);
-	return await_outcome(client, target->path, error) < 0 ? -1 : publish(target, error);
+	return save_to_file(client, target->fd, target->path, error) < 0 ? -1 : publish(target, error);
 }
 
 int command_save(int argc, char **argv)

@@ -6,22 +6,10 @@
 #include "client/stop.h"
 #include "client/sync.h"
 
-/* Pauses or resumes a VM, and returns the state that it was in. */
-static int change_state(int home, const char *name, enum message_type message, struct error *error)
-{
-	struct client client;
-	int32_t before = 0;
-	bool failed = client_open(&client, home, name, PATIENCE_MS, error) < 0 ||
-	              client_change_state(&client, message, &before, error) < 0;
-
-	client_close(&client);
-	return failed ? -1 : before == STATE_PAUSED ? STATE_PAUSED : STATE_RUNNING;
-}
-
 /* The VM is paused first, so that its disks are of one moment. If one cannot be kept, it lives on. */
 static int keep_disks(int home, const char *name, const struct texts *paths, struct error *error)
 {
-	int before = change_state(home, name, MESSAGE_PAUSE, error);
+	int before = client_change_state_of(home, name, MESSAGE_PAUSE, error);
 	unsigned int kept = 0;
 	struct error ignored;
 
@@ -32,7 +20,7 @@ static int keep_disks(int home, const char *name, const struct texts *paths, str
 	if (kept == paths->count)
 		return 0;
 	if (before == STATE_RUNNING)
-		change_state(home, name, MESSAGE_RESUME, &ignored);
+		client_change_state_of(home, name, MESSAGE_RESUME, &ignored);
 	return -1;
 }
 

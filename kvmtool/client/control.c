@@ -131,6 +131,17 @@ int client_change_state(const struct client *client, enum message_type type, int
 	return after == STATE_PAUSED ? STATE_PAUSED : STATE_RUNNING;
 }
 
+int client_change_state_of(int home, const char *name, enum message_type type, struct error *error)
+{
+	struct client client;
+	int32_t before = 0;
+	const bool failed = client_open(&client, home, name, PATIENCE_MS, error) < 0 ||
+	                    client_change_state(&client, type, &before, error) < 0;
+
+	client_close(&client);
+	return failed ? -1 : before == STATE_PAUSED ? STATE_PAUSED : STATE_RUNNING;
+}
+
 static int fail_nonsense(const struct client *client, struct error *error)
 {
 	error_set(error, "'%s' sent a reply that makes no sense; see that this lkvm started it",
@@ -138,15 +149,15 @@ static int fail_nonsense(const struct client *client, struct error *error)
 	return fail_as(error, EPROTO);
 }
 
-static int read_reply(const struct client *client, struct partial_reply *part, json_t **reply,
-                      struct error *error)
+static int read_reply(const struct client *client, struct partial_reply *part, size_t most_bytes,
+                      json_t **reply, struct error *error)
 {
 	const struct message_header *header = &part->header;
 	int result = read_more(client, &part->header, sizeof(*header), &part->header_done, error);
 
 	if (result <= 0)
 		return result;
-	if (!part->text && header->type == MESSAGE_JSON && header->size <= REPLY_MAX_BYTES)
+	if (!part->text && header->type == MESSAGE_JSON && header->size <= most_bytes)
 		part->text = malloc(header->size + 1);
 	if (!part->text)
 		return fail_nonsense(client, error);
@@ -157,10 +168,10 @@ static int read_reply(const struct client *client, struct partial_reply *part, j
 	return *reply ? 1 : fail_nonsense(client, error);
 }
 
-int client_read_reply(const struct client *client, struct partial_reply *part, json_t **reply,
-                      struct error *error)
+int client_read_reply(const struct client *client, struct partial_reply *part, size_t most_bytes,
+                      json_t **reply, struct error *error)
 {
-	const int result = read_reply(client, part, reply, error);
+	const int result = read_reply(client, part, most_bytes, reply, error);
 
 	if (result != 0) {
 		free(part->text);
@@ -174,7 +185,8 @@ json_t *client_await_reply(const struct client *client, struct error *error)
 	struct partial_reply part = { 0 };
 	json_t *reply = NULL;
 
-	while (await_input(client, error) == 0 && client_read_reply(client, &part, &reply, error) == 0)
+	while (await_input(client, error) == 0 &&
+	       client_read_reply(client, &part, REPLY_MAX_BYTES, &reply, error) == 0)
 		continue;
 	free(part.text);
 	return reply;

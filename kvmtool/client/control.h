@@ -36,6 +36,9 @@ int client_ask(const struct client *client, enum message_type type, int32_t *rep
 int client_change_state(const struct client *client, enum message_type type, int32_t *before,
                         struct error *error);
 
+/* The same over a connection of its own. Returns the state that the VM was in before. */
+int client_change_state_of(int home, const char *name, enum message_type type, struct error *error);
+
 /* Takes over `request`. Returns the reply, or NULL if that is an error or none came. */
 json_t *client_call(const struct client *client, json_t *request, struct error *error);
 
@@ -53,10 +56,10 @@ struct partial_reply {
 
 /*
  * For a caller with an event loop: reads what has come, without blocking. Returns 1 with `*reply` set, or 0
- * if more is to come. The error's code is EPROTO for a reply that makes no sense.
+ * if more is to come. The error's code is EPROTO for a reply that makes no sense, or is over `most_bytes`.
  */
-int client_read_reply(const struct client *client, struct partial_reply *part, json_t **reply,
-                      struct error *error);
+int client_read_reply(const struct client *client, struct partial_reply *part, size_t most_bytes,
+                      json_t **reply, struct error *error);
 
 /* Waits for the VM to close the connection. */
 int client_await_end(const struct client *client, struct error *error);

@@ -158,7 +158,7 @@ static void kill_command(struct streams *streams)
 }
 
 /* The agent does not confirm a signal, so a user who sends another after a while is let out anyway. */
-static bool insists(struct streams *streams, int signal)
+static bool is_repeated_signal(struct streams *streams, int signal)
 {
 	if (signal != SIGINT && signal != SIGTERM)
 		return false;
@@ -183,7 +183,7 @@ static struct streams_outcome pass_signals(struct streams *streams, const sigset
 			continue;
 		if (signal == SIGWINCH)
 			send_window_size(streams);
-		else if (insists(streams, signal) ||
+		else if (is_repeated_signal(streams, signal) ||
 		         send_urgent(streams, AGENT_SIGNAL, &signal, sizeof(signal)) < 0)
 			return (struct streams_outcome){ .end = STREAMS_SIGNALLED, .signal = signal };
 	}

@@ -17,9 +17,9 @@
 #include "base/util.h"
 
 /* More than can be buffered between us and the receiver: ssh holds 2 MiB, and TCP up to 10. */
-#define MORE_THAN_THE_WAY_HOLDS (16 * MIB)
+#define MOST_BYTES_IN_FLIGHT (16 * MIB)
 #define PIPE_BYTES (256 * KIB)
-#define LAST_WORDS_NS (2 * NS_PER_SECOND)
+#define ERROR_REPORT_NS (2 * NS_PER_SECOND)
 #define SHORTEST_NAP_NS INT64_C(50000)
 #define LONGEST_NAP_NS INT64_C(10000000)
 
@@ -229,7 +229,7 @@ int link_await_passed(struct link *link, uint64_t sent, struct error *error)
 
 	if (link->answers >= 0 || S_ISREG(link->type))
 		return 0;
-	while (link->sent - sent < MORE_THAN_THE_WAY_HOLDS) {
+	while (link->sent - sent < MOST_BYTES_IN_FLIGHT) {
 		for (size_t i = 0; i < ARRAY_SIZE(noise); i++) {
 			state ^= state << 7;
 			noise[i] = state ^= state >> 9;
@@ -248,7 +248,7 @@ bool link_was_dropped_by(const struct link *link, uint64_t sent)
 
 void link_close(struct link *link, bool failed)
 {
-	int64_t patience_ns = failed ? LAST_WORDS_NS : link->timeout_ns, deadline = now_ns() + patience_ns;
+	int64_t patience_ns = failed ? ERROR_REPORT_NS : link->timeout_ns, deadline = now_ns() + patience_ns;
 	struct error ignored;
 
 	fcntl(link->out, F_SETFL, link->out_flags);

@@ -108,8 +108,8 @@ static int read_input(struct session *session)
 static void talk_to_vm(struct session *session)
 {
 	int socket = session->relay->socket;
-	char bells[PIPE_BUF];
-	ssize_t count = recv(socket, bells, sizeof(bells), MSG_DONTWAIT);
+	char wake_ups[PIPE_BUF];
+	ssize_t count = recv(socket, wake_ups, sizeof(wake_ups), MSG_DONTWAIT);
 
 	session->vm_ended = count == 0 || (count < 0 && errno != EAGAIN);
 	if (session->in_size &&

@@ -12,9 +12,6 @@
 #include "client/sync.h"
 #include "family/lineage.h"
 
-/* Without a keeper that listens, a VM that is spared and keeps forking would never let us finish. */
-enum { MOST_ROUNDS_WITH_SPARED = 100 };
-
 /* `fd` is the VM's record, or -1. With `may_have_ended`, a VM that no longer listens is no failure. */
 static int stop_and_wait(int home, int fd, struct record *record, bool may_have_ended, struct error *error)
 {
@@ -91,17 +88,28 @@ struct stopping {
 	struct record_list targets;
 	json_t *listed;   /* the names of those, as an object's keys */
 	json_t *given_up; /* the names of those that were tried, and were not seen to end */
+	json_t *answered; /* the families whose keepers have done the stopping */
 	bool has_failed;
-	bool keeper_spares; /* so what turns up later is the spared VM's, and is left alone */
+	bool holds_spared; /* it was running, and we have paused it */
+	bool is_late;      /* the first round is over */
 };
+
+static bool has_keeper(const struct stopping *stopping, const struct record *record)
+{
+	return json_object_get(stopping->answered, home_family_stem(record->family).text);
+}
 
 static void add_target(struct stopping *stopping, const struct record *record)
 {
 	const struct record *spared = stopping->order->spared;
 	struct record_list *targets = &stopping->targets;
 
-	if ((spared && !strcmp(record->name, spared->name)) ||
-	    json_object_get(stopping->listed, record->name) ||
+	/* Once its keeper has stopped the rest, what turns up in the spared VM's family is its own. */
+	if (spared &&
+	    (!strcmp(record->name, spared->name) ||
+	     (stopping->is_late && record->family == spared->family && has_keeper(stopping, spared))))
+		return;
+	if (json_object_get(stopping->listed, record->name) ||
 	    json_object_get(stopping->given_up, record->name))
 		return;
 	targets->items = reallocarray(targets->items, targets->count + 1, sizeof(*targets->items));
@@ -147,12 +155,62 @@ static void ask_keeper(struct stopping *stopping, uint64_t family, uint32_t top)
 	const bool has_spared = spared && spared->family == family;
 
 	if (keeper_stop_tree(stopping->order->home, family, top, has_spared ? spared->serial : NO_SERIAL))
-		stopping->keeper_spares |= has_spared;
+		json_object_set_new(stopping->answered, home_family_stem(family).text, json_null());
 }
 
 static void ask_keeper_at(const char *stem, void *stopping)
 {
 	ask_keeper(stopping, home_family_of(stem), 0);
+}
+
+static void give_up(struct stopping *stopping, const struct record *vm, const struct error *error)
+{
+	if (error) {
+		complain(error);
+		stopping->has_failed = true;
+	}
+	json_object_set_new_nocheck(stopping->given_up, vm->name, json_null());
+}
+
+/* Returns whether it has paused any of the targets from `first` on. */
+static bool pause_those_without_keeper(struct stopping *stopping, size_t first)
+{
+	bool has_paused = false;
+	struct error error;
+
+	for (size_t i = first; i < stopping->targets.count; i++) {
+		const struct record *vm = &stopping->targets.items[i];
+
+		if (has_keeper(stopping, vm) || vm->is_ending)
+			continue;
+		if (client_change_state_of(stopping->order->home, vm->name, MESSAGE_PAUSE, &error) >= 0)
+			has_paused = true;
+		else if (error.code != ENOENT)
+			give_up(stopping, vm, &error);
+	}
+	return has_paused;
+}
+
+/*
+ * An earlier release's keeper does not listen, and so lets a guest that keeps forking refill each place that
+ * a stop frees. Such VMs are paused until no new one turns up, and so is a spared one that may be their
+ * source.
+ */
+static void find_and_hold_targets(struct stopping *stopping)
+{
+	const struct stop_order *order = stopping->order;
+	size_t first = 0;
+
+	find_targets(stopping);
+	while (pause_those_without_keeper(stopping, first)) {
+		if ((first || stopping->is_late) && order->spared && !has_keeper(stopping, order->spared) &&
+		    !stopping->holds_spared)
+			stopping->holds_spared =
+				client_change_state_of(order->home, order->spared->name, MESSAGE_PAUSE,
+			                               &(struct error){ 0 }) == STATE_RUNNING;
+		first = stopping->targets.count;
+		find_targets(stopping);
+	}
 }
 
 /*
@@ -168,16 +226,16 @@ static void take_round(struct stopping *stopping)
 		ask_keeper(stopping, order->top->family, order->top->serial);
 	else if (home_scan(order->home, KEEPER_SUFFIX, ask_keeper_at, stopping, &error) < 0)
 		die_of(&error);
-	find_targets(stopping);
+	find_and_hold_targets(stopping);
 	for (size_t i = 0; i < stopping->targets.count; i++) {
 		struct record *vm = &stopping->targets.items[i];
 
-		if (stop_listed(order->home, vm, &error) < 0) {
-			complain(&error);
-			stopping->has_failed = true;
-		}
-		if (!vm->ending.at)
-			json_object_set_new_nocheck(stopping->given_up, vm->name, json_null());
+		if (json_object_get(stopping->given_up, vm->name))
+			continue;
+		if (stop_listed(order->home, vm, &error) < 0)
+			give_up(stopping, vm, &error);
+		else if (!vm->ending.at)
+			give_up(stopping, vm, NULL);
 	}
 	stopping->targets.count = 0;
 	json_object_clear(stopping->listed);
@@ -185,19 +243,22 @@ static void take_round(struct stopping *stopping)
 
 bool stop_many(const struct stop_order *order)
 {
-	struct stopping stopping = { order, .listed = json_object(), .given_up = json_object() };
-	int rounds = 0;
+	struct stopping stopping = { order, .listed = json_object(), .given_up = json_object(),
+		                     .answered = json_object() };
 
 	find_targets(&stopping);
 	if (!order->force)
 		sync_before_end(order->home, stopping.targets.items, stopping.targets.count);
 	do {
 		take_round(&stopping);
-		if (order->spared && (stopping.keeper_spares || ++rounds == MOST_ROUNDS_WITH_SPARED))
-			break;
+		stopping.is_late = true;
 		find_targets(&stopping);
 	} while (stopping.targets.count);
+	if (stopping.holds_spared)
+		client_change_state_of(order->home, order->spared->name, MESSAGE_RESUME,
+		                       &(struct error){ 0 });
 	free(stopping.targets.items);
+	json_decref(stopping.answered);
 	json_decref(stopping.listed);
 	json_decref(stopping.given_up);
 	return !stopping.has_failed;

@@ -45,7 +45,7 @@ int keeper_await(int pending, struct keeper_answer *answer, struct fd_parcel *pa
 	return -1;
 }
 
-int keeper_hear(int pending, struct keeper_answer *answer, struct error *error)
+int keeper_await_fd(int pending, struct keeper_answer *answer, struct error *error)
 {
 	struct fd_parcel parcel;
 
@@ -60,7 +60,7 @@ int keeper_fetch(int keeper, const struct keeper_request *message, struct keeper
                  struct error *error)
 {
 	int pending = keeper_ask(keeper, message, error);
-	int fd = pending < 0 ? -1 : keeper_hear(pending, answer, error);
+	int fd = pending < 0 ? -1 : keeper_await_fd(pending, answer, error);
 
 	fd_close(&pending);
 	return fd;

@@ -65,7 +65,7 @@ int keeper_ask(int keeper, const struct keeper_request *message, struct error *e
 /* Fails with the keeper's own words if it refuses. */
 int keeper_await(int pending, struct keeper_answer *answer, struct fd_parcel *parcel, struct error *error);
 /* The same, but returns the descriptor that comes with the answer. `pending` stays open. */
-int keeper_hear(int pending, struct keeper_answer *answer, struct error *error);
+int keeper_await_fd(int pending, struct keeper_answer *answer, struct error *error);
 
 /* Both in one. */
 int keeper_fetch(int keeper, const struct keeper_request *message, struct keeper_answer *answer,

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/io.h"
 #include "base/util.h"
 
 static struct file_name lineage_file(uint64_t family)
@@ -22,14 +23,15 @@ int lineage_add(int home, int *fd, const struct record *clone, uint32_t source, 
 	return 0;
 }
 
-uint32_t lineage_source(int fd, uint32_t serial)
+uint32_t *lineage_read(int fd, uint32_t first, uint32_t count)
 {
-	uint32_t source;
+	uint32_t *sources = calloc(count, sizeof(*sources));
 
-	if (pread(fd, &source, sizeof(source), (off_t)(serial * sizeof(source))) != sizeof(source) ||
-	    source >= serial)
-		return 0;
-	return source;
+	if (sources)
+		io_read(fd, sources, count * sizeof(*sources), first * sizeof(*sources));
+	for (uint32_t i = 0; sources && i < count; i++)
+		sources[i] = sources[i] < first + i ? sources[i] : 0;
+	return sources;
 }
 
 uint32_t lineage_count(int home, uint64_t family)

@@ -11,8 +11,11 @@
 /* `*fd` starts at -1; the file is made for the first clone. */
 int lineage_add(int home, int *fd, const struct record *clone, uint32_t source, struct error *error);
 
-/* Reads that descriptor. For a serial above 0 the answer is a lower one, whatever the file holds. */
-uint32_t lineage_source(int fd, uint32_t serial);
+/*
+ * Reads the sources of `count` serials from that descriptor, for the caller to free; or returns NULL. Each
+ * serial above 0 gets a lower one, whatever the file holds.
+ */
+uint32_t *lineage_read(int fd, uint32_t first, uint32_t count);
 
 /* How many VMs the family has had. */
 uint32_t lineage_count(int home, uint64_t family);

@@ -75,11 +75,11 @@ static bool obey(struct keeper *keeper, struct owner *owner, const struct client
 		return true;
 	case CLIENT_OWN:
 	case CLIENT_KEEP:
-		return marks_set(&owner->marks, message->serial,
+		return message->serial >= keeper->next_serial ||
+		       marks_set(keeper, &owner->marks, message->serial,
 		                 message->type == CLIENT_OWN ? MARK_OWN : MARK_KEEP) == 0;
 	case CLIENT_STOP_TREE:
 		trees_stop(keeper, &owner->marks, message->serial, MIN(message->argument, NO_SERIAL));
-		marks_disown(&owner->marks, message->serial);
 		return true;
 	default:
 		return false;
@@ -169,7 +169,7 @@ int clients_give_to_owner(struct keeper *keeper, uint64_t token, uint32_t serial
 			"the family's keeper is out of descriptors; end some clones, or raise the hard limit on open files (ulimit -Hn)");
 	if (!owner || owner->is_gone)
 		return fail(error, "the VM's owner has gone, or is not connected to the family's keeper");
-	return marks_set(&owner->marks, serial, MARK_OWN) < 0
+	return marks_set(keeper, &owner->marks, serial, MARK_OWN) < 0
 	               ? fail_errno(error, "cannot note the VM's owner")
 	               : 0;
 }
@@ -179,7 +179,7 @@ void clients_forget_vm(struct keeper *keeper, uint32_t serial)
 	struct owner *owner;
 
 	TAILQ_FOREACH (owner, &keeper->clients, link)
-		marks_disown(&owner->marks, serial);
+		marks_remove(&owner->marks, serial);
 }
 
 /* The last VM of a family counts until its disks are merged. */

@@ -23,7 +23,7 @@
 #include "keeper/requests.h"
 #include "keeper/tap_maker.h"
 
-enum { SETTLE_RETRY_MS = 10 };
+enum { RETRY_MS = 10 };
 
 pid_t peek_dead_child(int32_t *status)
 {
@@ -37,11 +37,12 @@ pid_t peek_dead_child(int32_t *status)
 
 static int time_to_wait_ms(struct keeper *keeper)
 {
-	const int ms = (keeper->last_record < 0 || members_settle(keeper)) && !keeper->cannot_accept
-	                       ? members_end_overdue(keeper)
-	                       : SETTLE_RETRY_MS;
+	const bool must_retry =
+		(keeper->last_record >= 0 && !members_settle(keeper)) || keeper->cannot_accept;
+	const int most_ms = must_retry ? RETRY_MS : OOM_KILLS_EXPIRY_MS;
+	const int ms = members_end_overdue(keeper);
 
-	return ms < 0 ? OOM_KILLS_EXPIRY_MS : MIN(ms, OOM_KILLS_EXPIRY_MS);
+	return ms < 0 ? most_ms : MIN(ms, most_ms);
 }
 
 static noreturn void keep(struct keeper *keeper, int signals)
@@ -81,7 +82,7 @@ static noreturn void keep(struct keeper *keeper, int signals)
 			break;
 	}
 	while (!members_settle(keeper))
-		poll(NULL, 0, SETTLE_RETRY_MS);
+		poll(NULL, 0, RETRY_MS);
 	_exit(0);
 }
 

@@ -7,58 +7,6 @@
 #include "base/util.h"
 #include "client/control.h"
 #include "client/sync.h"
-#include "family/lineage.h"
-
-static struct marked_vm *find_mark(const struct marks *marks, uint32_t serial)
-{
-	for (size_t i = 0; i < marks->count; i++)
-		if (marks->items[i].serial == serial)
-			return &marks->items[i];
-	return NULL;
-}
-
-int marks_set(struct marks *marks, uint32_t serial, enum mark mark)
-{
-	struct marked_vm *old = find_mark(marks, serial), *items;
-
-	if (old) {
-		old->mark = old->mark == MARK_KEEP ? MARK_KEEP : mark;
-		return 0;
-	}
-	items = reallocarray(marks->items, marks->count + 1, sizeof(*items));
-	if (!items)
-		return -1;
-	marks->items = items;
-	items[marks->count++] = (struct marked_vm){ serial, mark };
-	return 0;
-}
-
-void marks_disown(struct marks *marks, uint32_t serial)
-{
-	struct marked_vm *old = find_mark(marks, serial);
-
-	if (old && old->mark == MARK_OWN)
-		*old = marks->items[--marks->count];
-}
-
-/* A source's serial is below its clone's, so the walk up can end at `top`'s. */
-static bool is_in_tree(const struct keeper *keeper, const struct marks *marks, uint32_t top, uint32_t serial)
-{
-	const struct marked_vm *nearest = NULL;
-
-	for (; serial > top; serial = lineage_source(keeper->lineage, serial))
-		nearest = nearest ?: find_mark(marks, serial);
-	return serial == top && (!nearest || nearest->mark == MARK_OWN);
-}
-
-static bool is_owned(const struct keeper *keeper, const struct marks *marks, uint32_t oldest, uint32_t serial)
-{
-	const struct marked_vm *nearest;
-
-	while (!(nearest = find_mark(marks, serial)) && serial > oldest)
-		serial = lineage_source(keeper->lineage, serial);
-	return nearest && nearest->mark == MARK_OWN;
-}
 
 /* It never waits. The VM reads the message even though the connection has closed. */
 static void tell_to_stop(const struct keeper *keeper, const struct member_entry *member)
@@ -72,13 +20,16 @@ static void tell_to_stop(const struct keeper *keeper, const struct member_entry 
 
 void trees_stop(struct keeper *keeper, const struct marks *marks, uint32_t top, uint32_t spared)
 {
+	const struct marks_in_force tree = marks_of_tree(keeper, marks, top);
+
 	for (struct member_entry *member = keeper->members; member < keeper->members + keeper->member_count;
 	     member++) {
-		if (member->serial == spared || !is_in_tree(keeper, marks, top, member->serial))
+		if (member->serial == spared || !is_owned(tree, member->serial))
 			continue;
 		member->is_stopping = true;
 		tell_to_stop(keeper, member);
 	}
+	free(tree.marks);
 }
 
 /* It is killed if it has not obeyed in time. */
@@ -108,19 +59,18 @@ static pid_t sync_in_child(const struct keeper *keeper, const struct owner *owne
 bool trees_stop_owned(struct keeper *keeper, const struct marks *marks, const struct owner *owner)
 {
 	struct member_entry *const end = keeper->members + keeper->member_count;
-	uint32_t oldest = UINT32_MAX;
+	const struct marks_in_force family = marks_of_family(keeper, marks);
 	bool has_any = false, needs_sync = false;
 	pid_t syncer;
 
-	for (size_t i = 0; i < marks->count; i++)
-		oldest = MIN(oldest, marks->items[i].serial);
 	for (struct member_entry *member = keeper->members; member < end; member++) {
-		if (member->abandoned_by || !is_owned(keeper, marks, oldest, member->serial))
+		if (member->abandoned_by || !is_owned(family, member->serial))
 			continue;
 		member->abandoned_by = owner;
 		member->is_stopping = has_any = true;
 		needs_sync |= member->needs_sync;
 	}
+	free(family.marks);
 	syncer = needs_sync ? sync_in_child(keeper, owner) : -1;
 	for (struct member_entry *member = keeper->members; member < end; member++) {
 		if (member->abandoned_by == owner && member->needs_sync && syncer > 0)

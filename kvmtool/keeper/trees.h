@@ -1,24 +1,7 @@
-/* Inside the keeper: which live VMs descend from which, and the stopping of them. */
+/* Inside the keeper: the stopping of a VM with its descendants. */
 #pragma once
 
-#include "keeper/members.h"
-
-/* What one client has said of a VM. It holds for the VM's descendants too, down to the next mark. */
-enum mark { MARK_NONE, MARK_OWN, MARK_KEEP };
-
-/* It starts zeroed, and the caller frees `items`. */
-struct marks {
-	struct marked_vm {
-		uint32_t serial;
-		enum mark mark;
-	} * items;
-	size_t count;
-};
-
-/* A VM that is kept stays so. Fails for lack of memory. */
-int marks_set(struct marks *marks, uint32_t serial, enum mark mark);
-/* Removes a MARK_OWN. */
-void marks_disown(struct marks *marks, uint32_t serial);
+#include "keeper/marks.h"
 
 /* Tells `top` and its descendants to stop, except the VM `spared` and those below `top` that are kept. */
 void trees_stop(struct keeper *keeper, const struct marks *marks, uint32_t top, uint32_t spared);

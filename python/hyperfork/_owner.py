@@ -122,8 +122,14 @@ class Owner:
         """The keepers see that the trees stop growing. What is left to do here is to wait for each VM."""
         for top in tops:
             self._tell(STOP_TREE, top, NO_SERIAL)
-        while members := list(self._in_trees(tops)):
-            yield from control.stop(self.home, members)
+        paused: set[Member] = set()
+        while members := set(self._in_trees(tops)):
+            # With no keeper that listens, a guest that keeps forking would refill each place.
+            if loose := {vm for vm in members - paused if vm.identity.family not in self._keepers}:
+                yield from control.tell(self.home, loose, control.PAUSE)
+                paused |= loose
+            else:
+                yield from control.stop(self.home, members)
 
     def close(self) -> None:
         """A keeper closes its end once it has ended what we never heard of, such as a late clone."""

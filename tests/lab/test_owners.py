@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import struct
+from subprocess import PIPE
 
 import pytest
 from harness import PATIENCE, GuestError
@@ -93,3 +94,57 @@ def test_tree_is_stopped_without_its_keeper(home):
         os.kill(keeper, signal.SIGKILL)
     home.lkvm("stop", "-n", "source", "--tree")
     assert not states(home)
+
+
+def test_marks_of_ended_trees_make_room_and_the_others_hold(home):
+    source = start(home, name="source")
+    with connect(home) as owner:
+        tell(owner, SET_TOKEN, argument=77)
+        middle = source.fork(owner=77)  # serial 1
+        middle.fork(name="owned")
+        kept = middle.fork()  # 3
+        kept.fork(name="below-kept")
+        tell(owner, KEEP, 3)
+        middle.stop()
+        kept.stop()
+        source.fork_many(66, owner=77)  # more than the keeper has room for at first
+        leave(owner)
+    assert set(states(home)) == {"source", "below-kept"}
+
+
+def test_tree_that_was_told_to_stop_is_still_its_owners(home):
+    source = start(home, name="source")
+    with connect(home) as owner:
+        tell(owner, SET_TOKEN, argument=77)
+        source.fork(owner=77).fork(name="spared")
+        tell(owner, STOP_TREE, 1, 2)
+        until(lambda: set(states(home)) == {"source", "spared"})
+        leave(owner)
+    assert set(states(home)) == {"source"}
+
+
+def hide_keeper(home):
+    """The family is then like one that an earlier release started."""
+    [path] = home.state.glob(".*.keeper")
+    path.unlink()
+
+
+@pytest.mark.parametrize("spare", [False, True])
+def test_guest_that_keeps_forking_is_stopped_though_its_keeper_does_not_listen(home, spare):
+    bomb = start(home, "--max-clones", 4, name="bomb")
+    hide_keeper(home)
+    bomb.send("1b")
+    bomb.expect("Fork failed")
+    home.lkvm("stop", "-n", "bomb", "--tree", *(["--except", "bomb"] if spare else []))
+    assert states(home).get("bomb") == "running" if spare else not states(home)
+
+
+def test_throwaway_clone_ends_with_its_client_though_its_keeper_does_not_listen(home):
+    source = home.boot("-m", 128)
+    hide_keeper(home)
+    home.lkvm("exec", "-n", source.name, "--fork", "--", "fork", "2")
+    until(lambda: set(states(home)) == {source.name})
+    client = home.spawn("exec", "-n", source.name, "--fork", "--", "sh", "-c", "echo; sleep 999", stdout=PIPE)
+    client.stdout.readline()
+    client.kill()
+    until(lambda: set(states(home)) == {source.name})
