@@ -43,6 +43,21 @@ def test_member_that_is_added_and_forgotten_is_found():
     assert members_of("uart_state", source) - named_in(table) == {"forgotten"}
 
 
+@pytest.mark.parametrize(
+    ("struct", "path", "unsaved"),
+    [
+        ("cpu_state", "core/x86/saved.c", {"tsc_offset"}),  # the TSC itself is saved in its place
+        ("connection_id", "devices/net/memory.c", set()),
+        ("endpoint", "devices/net/memory.c", set()),
+        ("frame", "devices/net/memory.c", set()),
+    ],
+)
+def test_struct_that_is_archived_by_hand_loses_no_member(struct, path, unsaved):
+    source = (SOURCE / path).read_text()
+    calls = "".join(re.findall(r"\barchive_\w+\([^;{]*[;{]", source))
+    assert members_of(struct, source) - set(re.findall(r"\w+", calls)) == unsaved
+
+
 def test_every_device_and_every_state_has_a_table():
     structs = re.findall(
         r"struct (\w+_state) \{|struct (\w+) \{\s+struct virtio virtio;", "".join(FILES.values())

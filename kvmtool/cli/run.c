@@ -10,6 +10,7 @@
 #include "base/installed.h"
 #include "base/util.h"
 #include "cli/commands.h"
+#include "cli/run.h"
 #include "launch/launch.h"
 
 static const char *find_kernel(char path[PATH_MAX])

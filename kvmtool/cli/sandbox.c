@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "cli/commands.h"
+#include "cli/run.h"
 #include "launch/run_flags.h"
 
 int command_sandbox(int argc, char **argv)

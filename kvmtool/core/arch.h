@@ -4,7 +4,7 @@
  *   struct cpu_state    one vCPU's registers, as plain data
  *   struct arch_state   what the vCPUs share: their model, and the clock
  *   enum cpu_model      what --cpu-model can name, with CPU_MODEL_HOST as the default
- *   ARCH_MODEL_NAMES, ARCH_KVM_MODULES    words for messages
+ *   ARCH_MODEL_NAMES, ARCH_MODEL_HELP, ARCH_KVM_MODULES    words for messages
  *
  * Unless it says otherwise, a function needs the vCPUs that it is given to be outside KVM_RUN.
  */

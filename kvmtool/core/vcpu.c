@@ -16,7 +16,8 @@ int vcpu_create(struct vcpu *vcpu, struct error *error)
 
 	/* Only a VM's first vCPU brings any of KVM's own pages. */
 	vcpu->fd = kvm_pages_call(vm->fd, KVM_CREATE_VCPU, vcpu->index,
-	                          vcpu->index ? 0 : KVM_PAGES_MOST_MAPPINGS, 1, &vm->maps_no_vcpu_pages);
+	                          vm->hides_kvm_pages && !vcpu->index ? KVM_PAGES_MOST_MAPPINGS : 0, 1,
+	                          &vm->maps_no_vcpu_pages);
 	if (vcpu->fd < 0)
 		return fail_errno(error, "cannot create vCPU %u", vcpu->index);
 	run = mmap(NULL, vm->run_size, PROT_READ | PROT_WRITE, MAP_SHARED, vcpu->fd, 0);

@@ -23,7 +23,13 @@ struct vm {
 	/* Facts of the host */
 	int kvm;
 	size_t run_size;
-	bool maps_no_vcpu_pages; /* for kvm_pages_call() */
+	bool maps_no_vcpu_pages, maps_no_arch_pages; /* for kvm_pages_call() */
+
+	/*
+	 * A caller that forks sets this, so that its children do not inherit the pages that KVM maps into it.
+	 * No other thread may then map memory during vm_create().
+	 */
+	bool hides_kvm_pages;
 
 	/* KVM's objects */
 	int fd;
@@ -46,7 +52,7 @@ int vm_open_idle_vcpu(int kvm);
 /* `kvm` stays the caller's. vm_destroy() may follow a failure of this or of any later call. */
 int vm_init(struct vm *vm, int kvm, const struct ram_config *ram, unsigned int cpus, struct error *error);
 
-/* Makes KVM's VM and vCPUs, in their reset state. No other thread may map memory meanwhile. */
+/* Makes KVM's VM and vCPUs, in their reset state. */
 int vm_create(struct vm *vm, struct error *error);
 
 /*

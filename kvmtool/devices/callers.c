@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 /* No backlog is longer than the bound, which keeps a flood from holding us here. */
-void callers_turn_away(int listener)
+void callers_refuse(int listener)
 {
 	for (int i = 0; i <= SOMAXCONN; i++) {
 		int caller = accept4(listener, NULL, NULL, SOCK_CLOEXEC);

@@ -2,4 +2,4 @@
 #pragma once
 
 /* Closes those that wait now. The socket must be non-blocking. */
-void callers_turn_away(int listener);
+void callers_refuse(int listener);

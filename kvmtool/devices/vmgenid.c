@@ -15,7 +15,7 @@ static int vmgenid_attach(struct device *device, enum attach_reason reason, stru
 	if (getrandom(id, VMGENID_SIZE, 0) != VMGENID_SIZE)
 		return fail(error,
 		            "the host has no memory or huge pages for a new VMGENID; free some, or with "
-		            "--hugetlbfs raise machine.nr_hugepages");
+		            "--hugetlbfs raise vm.nr_hugepages");
 	if (reason != ATTACH_BOOT)
 		device_interrupt(device);
 	return 0;

@@ -90,7 +90,7 @@ static void await_report(const char *name, int launcher)
 }
 
 /* Reads the rest of the stream, which is how a sender that gets no answers can tell that the VM runs. */
-static int see_off_migrated(const char *name)
+static int await_migrated(const char *name)
 {
 	const struct input rest = { STDIN_FILENO, "stdin", -1 };
 	char filler[64 * KIB];
@@ -103,7 +103,7 @@ static int see_off_migrated(const char *name)
 	return 0;
 }
 
-static int see_off_booted(const struct run_settings *settings, int launcher, int record)
+static int await_booted(const struct run_settings *settings, int launcher, int record)
 {
 	const char *name = settings->boot.name;
 	int status = daemon_await_agent(settings, launcher);
@@ -129,14 +129,14 @@ static int see_off_booted(const struct run_settings *settings, int launcher, int
 }
 
 /* A saved guest has booted already, and need not have an agent. */
-int daemon_see_off(const struct run_settings *settings, int launcher, int record)
+int daemon_await_ready(const struct run_settings *settings, int launcher, int record)
 {
 	const struct restoring *restoring = settings->boot.restoring;
 	const char *name = settings->boot.name;
 
 	if (!restoring)
-		return see_off_booted(settings, launcher, record);
+		return await_booted(settings, launcher, record);
 	if (restoring->is_stream || restoring->as_template)
 		await_report(name, launcher);
-	return restoring->is_stream ? see_off_migrated(name) : let_go(name, launcher);
+	return restoring->is_stream ? await_migrated(name) : let_go(name, launcher);
 }

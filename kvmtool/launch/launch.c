@@ -217,7 +217,7 @@ static void sync_before_stop(const struct relay *relay)
 	sync_before_end(home, &record, 1);
 }
 
-static int see_it_through(struct relay *relay, int launcher, const struct boot_config *boot)
+static int relay_until_end(struct relay *relay, int launcher, const struct boot_config *boot)
 {
 	const enum diag_level verbosity = boot->verbosity;
 	enum relay_end end = relay_run(relay);
@@ -266,7 +266,7 @@ int launch(struct run_settings *settings, const char *banner)
 	    !device_option(&settings->devices, "no-vsock")->on && !boot->is_job)
 		check_mounts_meanwhile(settings, launcher);
 	if (!boot->daemon)
-		return see_it_through(&relay, launcher, boot);
+		return relay_until_end(&relay, launcher, boot);
 	sigprocmask(SIG_UNBLOCK, &signals, NULL);
-	return daemon_see_off(settings, launcher, relay.record);
+	return daemon_await_ready(settings, launcher, relay.record);
 }

@@ -69,6 +69,3 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv);
 
 /* Makes the devices that the flags ask for, and opens their files. Exits on a failure. */
 void run_devices_create(struct run_settings *settings);
-
-/* The rest of `run`, once the flags are parsed. Returns the exit status. */
-int run_vm(struct run_settings *settings);

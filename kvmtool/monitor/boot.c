@@ -274,7 +274,7 @@ void boot(const struct boot_config *config, int keeper_socket)
 		start_migrated(&monitor, &first);
 		monitor_serve(&monitor);
 	}
-	if (source.stays_frozen)
+	if (config->restoring && source.stays_frozen)
 		start_template(&monitor, config);
 	else
 		start_running(&monitor, &first);

@@ -10,6 +10,7 @@ static void note_end(const struct state_source *source, enum phase phase)
 
 static int create(struct monitor *monitor, struct error *error)
 {
+	monitor->vm.hides_kvm_pages = true;
 	if (monitor_begin_process(monitor, error) < 0 || vm_create(&monitor->vm, error) < 0)
 		return -1;
 	return vcpus_create_threads(monitor, error);

@@ -157,7 +157,7 @@ int member_open_tap(const struct member *member, uint32_t place, const uint8_t *
 
 	memcpy(message.mac, host_mac, sizeof(message.mac));
 	*lifeline = keeper_ask(member->keeper, &message, error);
-	return *lifeline < 0 ? -1 : keeper_hear(*lifeline, &answer, error);
+	return *lifeline < 0 ? -1 : keeper_await_fd(*lifeline, &answer, error);
 }
 
 void member_withdraw(struct member *member)

@@ -122,6 +122,12 @@ static int thaw(struct store *store)
 	return 0;
 }
 
+/* A failure comes again in the write, which reports it. */
+void store_prepare_write(struct store *store)
+{
+	thaw(store);
+}
+
 static int write_once(struct store *store, struct slice from, uint64_t at)
 {
 	if (thaw(store) < 0)

@@ -58,6 +58,9 @@ int store_write(struct store *store, struct slice from, uint64_t at);
 int store_erase(struct store *store, uint64_t at, uint64_t size, enum erasure how);
 int store_flush(struct store *store);
 
+/* Does the part of the next write or erasure that may wait before it has read its data. */
+void store_prepare_write(struct store *store);
+
 /* Whether a flush, or a write or an erasure, may now have to wait until the host's disk has synced. */
 bool store_flush_may_wait(const struct store *store);
 bool store_write_may_wait(const struct store *store);

@@ -1,4 +1,4 @@
-TEST_INPUTS += build/tests/disk/model $(addprefix build/tests/disk/,requests ending identity plan lkvm-slow counter.elf guest.cpio)
+TEST_INPUTS += build/tests/disk/model $(addprefix build/tests/disk/,requests ending identity plan lkvm-slow append counter.elf guest.cpio)
 
 STORE_OBJECTS := $(patsubst %,build/obj/storage/%.o,changes compaction fingerprint image journal layer merge scratch stack store) \
 	$(patsubst %,build/obj/base/%.o,error fd folder io)
@@ -32,7 +32,7 @@ build/tests/disk/counter.elf: tests/disk/counter.c tests/puppet/puppet.c | setup
 	@mkdir -p $(@D)
 	$(BARE_METAL_CC) -o $@ $<
 
-build/tests/disk/churn: tests/disk/churn.c | setup-build
+build/tests/disk/churn build/tests/disk/append: build/%: %.c | setup-build
 	@mkdir -p $(@D)
 	$(GUEST_CC) -o $@ $<
 

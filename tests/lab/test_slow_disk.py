@@ -1,5 +1,7 @@
 """A disk that is slow to sync holds up its own requests, and nothing else."""
 
+import shutil
+
 import pytest
 from harness import BUILD, Home, Vm
 from puppet_guest import until
@@ -65,6 +67,19 @@ def test_copies_made_during_a_flush_finish_it_themselves(host):
     stopping = host.home.spawn("stop", "-n", vm.name, "--force")
     host.mark(b"00")
     assert stopping.wait() == 0 and host.image.read_bytes().startswith(b"saved\n")
+
+
+def test_guest_runs_during_a_synchronous_write_to_a_shared_file_which_is_made_once(host):
+    vm = host.home.boot("-m", 128, "--9p", host.folder)
+    vm.sh("mkdir -p /mnt && mount -t 9p -o trans=virtio kvm_9p /mnt")
+    shutil.copy(BUILD / "tests/disk/append", host.folder)
+    host.mark(b"10")
+    vm.sh("cp /mnt/append / && ( (/append /mnt/log line && touch /line) & )")
+    until(lambda: host.marks.read_bytes() == b"11")
+    vm.sh("test ! -e /line")
+    host.mark(b"00")
+    await_write(vm, "line")
+    assert (host.folder / "log").read_text() == "line"
 
 
 def test_clone_is_reset_during_the_sync_of_a_shared_file(host):

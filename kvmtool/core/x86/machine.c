@@ -38,8 +38,8 @@ static int close_banks(int vm)
 int arch_configure(struct vm *vm)
 {
 	/* Without the last two, a pending page fault's address or a triple fault would not be saved. */
-	if (kvm_pages_call(vm->fd, KVM_SET_TSS_ADDR, VMX_TSS_ADDRESS, 1, TASK_STATE_PAGES,
-	                   &vm->arch.maps_no_task_state) < 0 ||
+	if (kvm_pages_call(vm->fd, KVM_SET_TSS_ADDR, VMX_TSS_ADDRESS, vm->hides_kvm_pages ? 1 : 0,
+	                   TASK_STATE_PAGES, &vm->maps_no_arch_pages) < 0 ||
 	    (vm->dirty.has_rings && close_banks(vm->fd) < 0) || arch_add_irqchip(vm->fd) < 0 ||
 	    enable(vm->fd, KVM_CAP_EXCEPTION_PAYLOAD, 1) < 0 ||
 	    enable(vm->fd, KVM_CAP_X86_TRIPLE_FAULT_EVENT, 1) < 0)

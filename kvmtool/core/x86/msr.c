@@ -136,11 +136,6 @@ int msr_change(int vcpu, const struct msr_set *set, const uint64_t *present, con
 	return batch.count ? transfer(vcpu, KVM_SET_MSRS, &batch, error) : 0;
 }
 
-int msr_load(int vcpu, const struct msr_set *set, const uint64_t *values, struct error *error)
-{
-	return msr_change(vcpu, set, set->at_reset, values, error);
-}
-
 void msr_set_bits(const struct msr_set *set, uint64_t *values, uint32_t index, uint64_t bits)
 {
 	for (uint32_t i = 0; i < set->count; i++)

@@ -26,9 +26,6 @@ int msr_probe(int kvm, int vcpu, struct msr_set *set, struct error *error);
 
 int msr_save(int vcpu, const struct msr_set *set, uint64_t *values, struct error *error);
 
-/* For a new vCPU only: it writes just the values that differ from reset. */
-int msr_load(int vcpu, const struct msr_set *set, const uint64_t *values, struct error *error);
-
 /* For a vCPU whose registers hold `present`. */
 int msr_change(int vcpu, const struct msr_set *set, const uint64_t *present, const uint64_t *values,
                struct error *error);

@@ -7,6 +7,7 @@
 #include "core/x86/cpuid.h"
 #include "core/x86/msr.h"
 
+#define ARCH_MODEL_HELP "host (default), or x86-64-v2, -v3 or -v4 to move among hosts"
 #define ARCH_MODEL_NAMES "host, x86-64-v2, x86-64-v3 or x86-64-v4"
 #define ARCH_KVM_MODULES "kvm_intel or kvm_amd"
 
@@ -28,7 +29,6 @@ struct arch_state {
 	struct cpuid_table cpuid;
 	struct msr_set msrs;
 	bool amd;
-	bool maps_no_task_state; /* for kvm_pages_call() */
 	uint32_t tsc_khz;
 	uint32_t host_tsc_khz; /* 0 unless KVM is to scale the TSC from this rate, for a restored VM */
 	struct kvm_clock_data clock;

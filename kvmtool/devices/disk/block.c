@@ -146,11 +146,16 @@ static uint8_t perform(struct machine *machine, struct block *block, const struc
 	}
 }
 
+static bool is_change(uint32_t type)
+{
+	return type == VIRTIO_BLK_T_OUT || type == VIRTIO_BLK_T_DISCARD || type == VIRTIO_BLK_T_WRITE_ZEROES;
+}
+
 static bool may_wait(const struct block *block, uint32_t type)
 {
 	const bool writes_through = !virtio_has_feature(&block->virtio, VIRTIO_BLK_F_FLUSH);
 
-	if (type != VIRTIO_BLK_T_OUT && type != VIRTIO_BLK_T_DISCARD && type != VIRTIO_BLK_T_WRITE_ZEROES)
+	if (!is_change(type))
 		return type == VIRTIO_BLK_T_FLUSH && store_flush_may_wait(&block->store);
 	return writes_through ? store_flush_may_wait(&block->store) : store_write_may_wait(&block->store);
 }
@@ -161,7 +166,7 @@ static int perform_in_worker(struct machine *machine, struct virtio *device, pth
 	struct block *block = block_of(device);
 	struct virtio_blk_outhdr header;
 	struct chain chain;
-	uint8_t status;
+	uint8_t status = VIRTIO_BLK_S_IOERR;
 
 	if (device->worker.is_stale || !virtqueue_pop(machine, device, 0, &chain))
 		return VIRTIO_BLK_S_IOERR;
@@ -169,7 +174,11 @@ static int perform_in_worker(struct machine *machine, struct virtio *device, pth
 	if (buffers_take(&chain.readable, &header, sizeof(header)) != sizeof(header))
 		return VIRTIO_BLK_S_IOERR;
 	store_set_lock(&block->store, lock);
-	status = perform(machine, block, &header, &chain.readable, &(struct buffers){ 0 });
+	if (is_change(header.type) && !block_is_read_only(block))
+		store_prepare_write(&block->store);
+	/* If the driver reset the device during that wait, it may have put the buffers to other use. */
+	if (!device->worker.is_stale)
+		status = perform(machine, block, &header, &chain.readable, &(struct buffers){ 0 });
 	store_set_lock(&block->store, NULL);
 	return status;
 }

@@ -22,11 +22,14 @@ static int copy_frame(struct frame **to, const struct frame *from)
 
 int card_remember(const struct card *card, struct card_memory *memory)
 {
+	struct frame *incoming = NULL;
+
 	card_memory_clear(memory);
 	memory->link_full = card->link_full;
 	memcpy(memory->guest_mac, card->guest_mac, ETH_ALEN);
-	if (card->incoming && card->incoming->size && copy_frame(&memory->incoming, card->incoming) < 0)
+	if (card->incoming && card->incoming->size && copy_frame(&incoming, card->incoming) < 0)
 		return -1;
+	memory->incoming = incoming;
 	return flows_list(&card->flows, &memory->flows);
 }
 

@@ -149,7 +149,7 @@ static void user_rewind(struct machine *machine, struct card *card)
 		poll(listeners, count, 0);
 	for (size_t i = 0; i < count; i++)
 		if (listeners[i].revents)
-			callers_turn_away(listeners[i].fd);
+			callers_refuse(listeners[i].fd);
 	if (count || card->used)
 		card_fence(machine, card);
 }

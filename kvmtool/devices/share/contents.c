@@ -60,7 +60,7 @@ int contents_open(struct session *session, struct fid *fid, int flags)
 		return reached;
 	fd = check_opening(session, fid->node, writes);
 	if (fd == 0)
-		fd = fd_reopen(reached, fid->node->sealed ? O_PATH : flags);
+		fd = fd_reopen(reached, fid->node->sealed ? O_PATH : flags & ~O_SYNC);
 	close(reached);
 	if (fd < 0)
 		return fd;
@@ -91,7 +91,7 @@ int serve_open(struct session *session, struct exchange *exchange, struct fid *f
 static int create_in(struct session *session, struct node *parent, int folder, const char *name, int flags,
                      struct node **node)
 {
-	int fd = openat(folder, name, flags | O_CREAT | O_EXCL | O_CLOEXEC, 0600), result;
+	int fd = openat(folder, name, (flags & ~O_SYNC) | O_CREAT | O_EXCL | O_CLOEXEC, 0600), result;
 
 	if (fd < 0)
 		return -errno;
@@ -179,6 +179,7 @@ int serve_read(struct session *session, struct exchange *exchange, struct fid *f
 	return result_of(count);
 }
 
+/* The host's file is not opened with O_SYNC, since then the write itself would wait for the disk. */
 int serve_write(struct session *session, struct exchange *exchange, struct fid *fid)
 {
 	struct buffers *data = exchange->request;
@@ -194,11 +195,13 @@ int serve_write(struct session *session, struct exchange *exchange, struct fid *
 	if (count < 0)
 		return (int)count;
 	buffers_limit(data, size);
-	count = TEMP_FAILURE_RETRY(pwritev(fid->fd, data->parts, (int)data->count, offset));
-	if (count < 0)
+	if (!session->is_repeat)
+		session->written =
+			TEMP_FAILURE_RETRY(pwritev(fid->fd, data->parts, (int)data->count, offset));
+	if (session->written < 0)
 		return -errno;
-	put32(exchange, count);
-	return 0;
+	put32(exchange, session->written);
+	return fid->flags & O_SYNC ? session->sync(session, fid->fd, (fid->flags & O_SYNC) == O_DSYNC) : 0;
 }
 
 /* A folder cannot be read at an offset in one call, so each VM needs a description of its own. */

@@ -65,7 +65,7 @@ static void check_open_file(const struct job *job, const struct fid *fid, const 
 			job->archive,
 			"the guest has '%.160s' open in the shared folder '%s', but it was deleted, moved or replaced; close it in the guest",
 			name, job->tag);
-	else if ((fd = fd_reopen(reached, fid->node->sealed ? O_PATH : fid->flags)) < 0)
+	else if ((fd = fd_reopen(reached, fid->node->sealed ? O_PATH : fid->flags & ~O_SYNC)) < 0)
 		archive_fail(
 			job->archive,
 			"the guest has '%.160s' open in the shared folder '%s', but it cannot be opened again: %s; close it in the guest",
@@ -201,8 +201,8 @@ static void archive_fids(void *whole, struct archive *archive)
 static const struct field session_fields[] = {
 	SAVED(session, message_size, 1),
 	SAVED_BY(session, fids, 1, archive_fids),
-	NOT_SAVED(tag, tree, read_only, user, group, owners, sync, fid_count, open_fids, open_count, forks,
-	          new_fids, former_fids, former_message_size),
+	NOT_SAVED(tag, tree, read_only, user, group, owners, sync, is_repeat, written, fid_count, open_fids,
+	          open_count, forks, new_fids, former_fids, former_message_size),
 };
 
 void session_archive(struct session *session, const char *tag, struct archive *archive)

@@ -17,6 +17,8 @@ struct session {
 	struct remembered_owners owners;
 	/* Serves an fsync, and fails with a negative errno value. It starts as session_sync(). */
 	int (*sync)(struct session *session, int fd, bool data_only);
+	bool is_repeat;        /* the request was served before, up to its sync */
+	ssize_t written;       /* by the last write */
 	uint32_t message_size; /* 0 until a version is agreed */
 
 	void *fids; /* for tsearch(3) */

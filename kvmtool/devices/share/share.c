@@ -69,8 +69,11 @@ static int ask_worker_to_sync(struct session *session, int fd, bool data_only)
 
 static uint32_t serve(struct machine *machine, struct virtio *device, struct chain *chain)
 {
+	struct session *session = &share_of(device)->session;
+
 	(void)machine;
-	return session_serve(&share_of(device)->session, &chain->readable, &chain->writable);
+	session->is_repeat = device->worker.has_result;
+	return session_serve(session, &chain->readable, &chain->writable);
 }
 
 static void share_notify(struct machine *machine, struct virtio *device, unsigned int queue)

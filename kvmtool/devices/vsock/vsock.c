@@ -179,7 +179,7 @@ static int vsock_rewind(struct machine *machine, struct virtio *device, struct e
 	struct vsock *vsock = as_vsock(device);
 
 	if (vsock->listener.revents)
-		callers_turn_away(vsock->listener.fd);
+		callers_refuse(vsock->listener.fd);
 	vsock->listener.revents = 0;
 	vsock_reset(machine, device);
 	if (ports_reset(&vsock->checkpoint, vsock) < 0)

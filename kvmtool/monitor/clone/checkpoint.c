@@ -5,17 +5,17 @@
 #include "monitor/build.h"
 #include "monitor/clone/page_server.h"
 
-struct checkpoint_rest {
+struct checkpoint_devices {
 	struct board_state board;
 	struct guest_fork fork_requests[VCPU_MAX];
 };
 
-static int remember_rest(struct monitor *monitor, struct vcpu *asking_vcpu, struct error *error)
+static int remember_devices(struct monitor *monitor, struct vcpu *asking_vcpu, struct error *error)
 {
 	struct checkpoint *point = &monitor->process.checkpoint;
 
-	point->rest->board = monitor->machine.state;
-	memcpy(point->rest->fork_requests, monitor->fork_requests, sizeof(monitor->fork_requests));
+	point->devices->board = monitor->machine.state;
+	memcpy(point->devices->fork_requests, monitor->fork_requests, sizeof(monitor->fork_requests));
 	point->asking_vcpu = asking_vcpu;
 	point->rewinds = 0;
 	point->is_whole = virtio_checkpoint_all(&monitor->machine.virtio, error) == 0;
@@ -30,16 +30,16 @@ int checkpoint_create(struct monitor *monitor, struct error *error)
 	if (snapshot_create(&point->snapshot, &monitor->vm, &source, error) < 0 ||
 	    (point->page_server = page_server_start(&monitor->vm.ram, error)) < 0)
 		return -1;
-	point->rest = arena_alloc(&monitor->process.heap, sizeof(*point->rest));
-	return point->rest ? remember_rest(monitor, NULL, error)
-	                   : fail_errno(error, "cannot make the checkpoint");
+	point->devices = arena_alloc(&monitor->process.heap, sizeof(*point->devices));
+	return point->devices ? remember_devices(monitor, NULL, error)
+	                      : fail_errno(error, "cannot make the checkpoint");
 }
 
 int checkpoint_advance(struct monitor *monitor, struct vcpu *asking_vcpu, size_t *pages, struct error *error)
 {
 	if (snapshot_take(&monitor->process.checkpoint.snapshot, &monitor->vm, pages, error) < 0)
 		return -1;
-	return remember_rest(monitor, asking_vcpu, error);
+	return remember_devices(monitor, asking_vcpu, error);
 }
 
 /* A guest that set the checkpoint itself returns from that request again, with the count of rewinds. */
@@ -51,8 +51,8 @@ static int load_checkpoint(struct monitor *monitor, void *pages, struct error *e
 	if (point->asking_vcpu)
 		arch_set_saved_answer(&point->snapshot.cpus[point->asking_vcpu->index],
 		                      (int32_t)point->rewinds);
-	monitor->machine.state = point->rest->board;
-	memcpy(monitor->fork_requests, point->rest->fork_requests, sizeof(monitor->fork_requests));
+	monitor->machine.state = point->devices->board;
+	memcpy(monitor->fork_requests, point->devices->fork_requests, sizeof(monitor->fork_requests));
 	console_drop_input(monitor);
 	return snapshot_restore(&point->snapshot, &monitor->vm, pages, error);
 }

@@ -8,7 +8,7 @@
 struct checkpoint {
 	struct snapshot snapshot;
 	int page_server;
-	struct checkpoint_rest *rest; /* of the guest state; the virtio devices keep their own */
+	struct checkpoint_devices *devices; /* the virtio devices keep their own */
 	bool is_whole;
 	struct vcpu *asking_vcpu; /* whose request set it, or NULL */
 	uint32_t rewinds;

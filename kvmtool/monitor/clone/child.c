@@ -35,7 +35,7 @@ static int poll_barrier(const struct child *child, int timeout_ms)
  * them with a child until there is a copy for each core. Each then forks its clones one by one, and becomes
  * the last.
  */
-static uint32_t multiply(struct monitor *monitor, const struct child *child)
+static uint32_t fork_clones(struct monitor *monitor, const struct child *child)
 {
 	uint32_t first = child->first, last = child->order.count, cores = monitor->host_cpus;
 	struct error error;
@@ -183,7 +183,7 @@ void child_start(struct monitor *monitor, struct child *child)
 	monitor_leave_source(
 		monitor, (int[]){ child->reports, child->built, child->barrier, child->working_set_report },
 		4);
-	index = multiply(monitor, child);
+	index = fork_clones(monitor, child);
 	setpgid(0, 0);
 	if (index != child->first)
 		fd_close(&child->working_set_report);

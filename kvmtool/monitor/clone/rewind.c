@@ -68,7 +68,7 @@ int32_t rewind_ask_as_guest(struct monitor *monitor, struct vcpu *vcpu, enum rew
 	return -EAGAIN;
 }
 
-static void dismiss_guest(struct monitor *monitor)
+static void finish_guest_request(struct monitor *monitor)
 {
 	if (monitor->process.rewinds.asking_vcpu)
 		vcpus_release(monitor, HOLD_GUEST_REWIND);
@@ -98,7 +98,7 @@ static void serve_guest(struct monitor *monitor)
 		               error.text);
 	if ((failed || step == STEP_CHECKPOINT) && arch_set_answer(vcpu, failed ? -EIO : 0, &error) < 0)
 		monitor_end(monitor, EXIT_VCPU_FAILURE, "%s", error.text);
-	dismiss_guest(monitor);
+	finish_guest_request(monitor);
 }
 
 static void serve_operator(struct monitor *monitor, struct rewind_job *job)
@@ -106,7 +106,7 @@ static void serve_operator(struct monitor *monitor, struct rewind_job *job)
 	job->failed = take_step(monitor, job->step, NULL, &job->pages, &job->error) < 0;
 	/* The reset has discarded the state in which the guest made any request of its own. */
 	if (!job->failed && job->step == STEP_REWIND)
-		dismiss_guest(monitor);
+		finish_guest_request(monitor);
 	vcpus_release(monitor, HOLD_REWINDING);
 	job->released = now_ns();
 }

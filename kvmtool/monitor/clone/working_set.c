@@ -81,13 +81,17 @@ static void survey_region(struct survey *survey, int pagemap, const struct ram_r
 void working_set_report(struct monitor *monitor)
 {
 	struct survey *survey = calloc(1, sizeof(*survey));
+	/* At the VM's end its descriptors are closed, so a device's worker must not get the lock again. */
+	const bool lets_go = !monitor->process.ending.at;
 	int pagemap;
 
-	pthread_mutex_unlock(&monitor->process.lock);
+	if (lets_go)
+		pthread_mutex_unlock(&monitor->process.lock);
 	pagemap = member_open_pagemap(&monitor->member);
 	for (size_t i = 0; survey && pagemap >= 0 && i < monitor->vm.ram.count; i++)
 		survey_region(survey, pagemap, &monitor->vm.ram.regions[i]);
-	pthread_mutex_lock(&monitor->process.lock);
+	if (lets_go)
+		pthread_mutex_lock(&monitor->process.lock);
 	if (survey)
 		fd_send(monitor->process.report.socket, survey->runs, survey->count * sizeof(*survey->runs),
 		        NULL, 0);

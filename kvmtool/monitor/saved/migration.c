@@ -105,7 +105,7 @@ static int copy_by_fork(struct monitor *monitor, const struct round *round, stru
 }
 
 /* Whatever is left pending would be done twice: here while the state is on its way, and again in the copy. */
-static bool come_to_rest(struct monitor *monitor)
+static bool finish_pending_io(struct monitor *monitor)
 {
 	for (int pass = 0; pass < BACKLOG_PASSES; pass++)
 		if (!virtio_serve_backlog(&monitor->machine))
@@ -146,7 +146,7 @@ static bool give_round(struct monitor *monitor, struct migration *migration, boo
 	if (!is_first || dirty_watch_begin(&monitor->vm, &error) == 0) {
 		vcpus_hold(monitor, HOLD_MIGRATING);
 		vcpus_await_parked(monitor);
-		reply.is_last = wants_last && !is_first && come_to_rest(monitor);
+		reply.is_last = wants_last && !is_first && finish_pending_io(monitor);
 		fd = copy_round(monitor, is_first, reply.is_last, &error);
 	}
 	if (fd < 0)
