@@ -2,7 +2,8 @@
 # make programs the same without the kernel and the image
 # make dist     a wheel and a tarball, in build/dist
 # make demo     boot a guest and clone it
-# make test     linters and all tests
+# make check    a quick part of the tests
+# make test     linters and tests; make test-all adds the longest
 # make bench    speed figures against their targets
 # make fuzz, make fault-sweep, make soak, make test-intel, make test-hosts    the long checks
 #

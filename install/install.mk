@@ -29,7 +29,7 @@ build/hyperfork.deb: export DEB_MAINTAINER := $(DEB_MAINTAINER)
 build/hyperfork.deb: $(INSTALL_SOURCES)
 	install/make-deb $@ $(INSTALLED)
 
-lint: lint-install
+quick-lint: lint-install
 lint-install: | setup-test
 	shellcheck install/place install/make-deb install/make-dist install/build-slirp install/completion.bash
 

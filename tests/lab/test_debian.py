@@ -26,6 +26,7 @@ def port():
         server.shutdown()
 
 
+@pytest.mark.long
 def test_debian_boots_from_its_disk_with_a_network_and_forks(home, port):
     kernel = ("-k", DEBIAN / "vmlinuz", "-i", DEBIAN / "initrd.img", "-p", "quiet mitigations=off")
     devices = ("-d", f"{DEBIAN}/root.ext4,cow", "--network", "mode=user,allow=127.0.0.1")

@@ -35,6 +35,7 @@ def results(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
+@pytest.mark.long
 def test_each_experiment_records_its_host_and_yields_figures(results, name):
     record = load_record(results, name)
     assert "KVM" in record["host"]["backend"]
@@ -42,6 +43,7 @@ def test_each_experiment_records_its_host_and_yields_figures(results, name):
     assert found.ratios and all(each.ours.value > 0 for each in found.ratios)
 
 
+@pytest.mark.long
 def test_start_times_clones_of_filled_guests(results):
     clones = load(results, Clone)
     assert [row.pages for row in clones] == ["huge", "huge", "4k", "4k"]
@@ -51,6 +53,7 @@ def test_start_times_clones_of_filled_guests(results):
 
 
 @pytest.mark.parametrize("pages", PAGE_FLAGS)
+@pytest.mark.long
 def test_only_a_clones_first_pass_faults_on_every_page(results, pages):
     count = load_record(results, "cow")["plan"]["profile"]["cow_pages"]
     writes = where(load(results, Write), pages=pages)
@@ -58,6 +61,7 @@ def test_only_a_clones_first_pass_faults_on_every_page(results, pages):
     assert all((row.host_faults >= count) == (row.case == "first") for row in writes)
 
 
+@pytest.mark.long
 def test_both_kernels_boot_under_both_monitors(results):
     boots = load(results, Boot)
     assert {(row.monitor, row.kernel) for row in boots} == {
@@ -67,6 +71,7 @@ def test_both_kernels_boot_under_both_monitors(results):
 
 
 @pytest.mark.parametrize("point", list(FORK_POINTS)[1:])
+@pytest.mark.long
 def test_clones_make_the_same_images_as_a_cold_guest(results, point):
     suites = load(results, Suite)
     cold = column(where(suites, fork_point="never", guest=1, pass_number=1), "checksum")
@@ -75,6 +80,7 @@ def test_clones_make_the_same_images_as_a_cold_guest(results, point):
 
 
 @pytest.mark.parametrize("point", FORK_POINTS)
+@pytest.mark.long
 def test_cumulative_cpu_counts_every_vm_once(results, point):
     (batch,) = where(load(results, Batch), fork_point=point)
     each_vm = batch.source_cpu_s + sum(column(where(load(results, Step), fork_point=point), "cpu_s"))
@@ -82,6 +88,7 @@ def test_cumulative_cpu_counts_every_vm_once(results, point):
     assert (batch.source_cpu_s > 0) == (point != "never")
 
 
+@pytest.mark.long
 def test_peak_memory_counts_shared_pages_once(results):
     cold, *forked = column(load(results, Batch), "memory_mib")
     assert all(0.4 * cold < each < cold for each in forked)

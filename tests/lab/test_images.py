@@ -25,7 +25,9 @@ def test_container_image_runs_its_entry_point(name):
     assert status == 7
 
 
-@pytest.mark.parametrize("kernel", ["guest/bzImage", "tests/debian-cloud"])
+@pytest.mark.parametrize(
+    "kernel", ["guest/bzImage", pytest.param("tests/debian-cloud", marks=pytest.mark.long)]
+)
 def test_init_prepares_the_system_and_drains_the_console(kernel):
     checks = [
         "echo ctty >/dev/tty",

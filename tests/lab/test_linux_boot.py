@@ -67,6 +67,7 @@ def test_endings_need_no_default_parameters(home):
     assert source.process.wait(PATIENCE) == 0
 
 
+@pytest.mark.long
 def test_fork_during_early_boot(home):
     source = home.run("-k", KERNEL, "-i", BASE_IMAGE, "-c", 2, "-p", SHELL)
     family = [source, frozen(source.fork())]
@@ -81,6 +82,7 @@ def test_fork_during_early_boot(home):
         vm.stop()
 
 
+@pytest.mark.long
 def test_no_kvmclock_forks_and_keeps_the_date(home):
     clone = assert_date_survives_pause_and_fork(home.boot("-c", 2, params="no-kvmclock"))
     assert "kvm-clock" not in clone.sh("cat /sys/devices/system/clocksource/*/available_clocksource")

@@ -30,6 +30,7 @@ def test_no_value_appears_twice(home, params):
     assert len(set(first_draws(home, params=params))) == 3 * CLONES
 
 
+@pytest.mark.long
 def test_values_repeat_with_vmgenid_but_without_our_patch(home):
     assert len(set(first_draws(home, NEVER_PREEMPT, kernel=BUILD / "tests/debian-cloud"))) < 3 * CLONES
 

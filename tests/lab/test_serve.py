@@ -124,6 +124,7 @@ def test_a_crash_costs_only_its_own_request_and_a_failed_hook_none(service):
     assert service.metrics()["clones_replaced_total{reason=ended}"] == 1
 
 
+@pytest.mark.long
 def test_a_hang_costs_only_its_own_request(services):
     hung = [(service, clone_of(service), service.connect()) for service in services.values()]
     for _, _, client in hung:

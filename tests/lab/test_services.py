@@ -102,6 +102,7 @@ def test_interpreter_under_systemd_reseeds_after_a_reset(systemd):
         assert clone.python("random.random()", user="app").value != first
 
 
+@pytest.mark.long
 def test_worked_example_passes(home, monkeypatch):
     monkeypatch.setenv("IMAGE", str(IMAGES / "systemd.ext4"))
     with inside(home):
@@ -194,6 +195,7 @@ def test_user_has_its_groups_and_can_do_what_a_login_can(plain, fork):
     assert sh(clone, "echo typed >$(tty)", "-t", "-u", "app") == "typed"
 
 
+@pytest.mark.long
 def test_sqlite_git_and_a_compiler_work_in_mounted_folders(home, tmp_path):
     work = """
     sqlite3 db 'pragma journal_mode=wal' 'create table t (n)' 'insert into t values (6)' 'select n * 7 from t'

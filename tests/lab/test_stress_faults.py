@@ -101,6 +101,7 @@ def test_no_command_replaces_a_disk_that_is_in_use(home, tmp_path, mode):
     save(start(home, *BARE), disk)
 
 
+@pytest.mark.long
 def test_restored_guest_outlasts_a_full_tmpfs(home, tmp_path):
     source = start_linux(home, "-i", "base", "-m", 128)
     with small_tmpfs(tmp_path / "small", 100) as folder:

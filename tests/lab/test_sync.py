@@ -77,6 +77,7 @@ def test_export_leaves_a_paused_vm_paused_and_says_what_is_missing(source, tmp_p
     assert "is left out: it is paused" in result.stderr and source.info()["state"] == "paused"
 
 
+@pytest.mark.long
 def test_guest_that_never_answers_is_stopped_with_a_warning(home, disk):
     vm = start(home, "-m", 128, "-d", disk)
     sh(vm, "kill -STOP $(cut -d' ' -f4 /proc/$PPID/stat)", "-u", "root")
