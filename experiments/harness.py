@@ -50,7 +50,8 @@ def backend() -> str:
 class Home:
     """A HOME of its own. Leaving the block ends every VM in it."""
 
-    # With "template" or "pool", every `Vm.fork` goes by way of a new template, or its pool.
+    # With "template" or "pool", every `Vm.fork` goes by way of a new template, or its pool. With "live pool"
+    # the source is given a pool first.
     route = "live"
 
     def __init__(self, program: Path = LKVM) -> None:
@@ -186,8 +187,19 @@ class Vm:
         name = name or self.home.new_name()
         return Vm(self.home, name, report=self.call({"op": "template", "name": name, **options}))
 
+    def await_pool(self) -> None:
+        """Returns once a live VM's pool is full."""
+        deadline = time.monotonic() + PATIENCE
+        while (info := self.info())["pool_ready"] < info["pool"]:
+            if time.monotonic() > deadline:
+                raise GuestError(f"the pool of {self.name} never filled:\n{self.log()[-2000:]}")
+            time.sleep(0.05)
+
     def fork_many(self, count: int | None, **options: Any) -> list[Vm]:
-        if self.home.route != "live" and "template" not in self.report:
+        if self.home.route == "live pool" and "template" not in self.report:
+            self.call({"op": "pool", "size": count or 1})
+            self.await_pool()
+        elif self.home.route != "live" and "template" not in self.report:
             template = self.template(pool=(count or 1) if self.home.route == "pool" else 0)
             try:
                 return template.fork_many(count, **options)

@@ -26,13 +26,13 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
-    """`every_route` runs a test with clones of the live source, of a template of it, and from a pool.
+    """`every_route` runs a test with clones of the live source and of a template, with and without a pool.
 
     A template for each fork of Linux takes minutes in all, so `any_route` does that only on request.
     """
     everywhere = metafunc.config.getoption("--all-routes")
     if "every_route" in metafunc.fixturenames or ("any_route" in metafunc.fixturenames and everywhere):
-        metafunc.parametrize("route", ["live", "template", "pool"])
+        metafunc.parametrize("route", ["live", "live pool", "template", "pool"])
 
 
 @pytest.fixture

@@ -57,6 +57,7 @@ def test_unknown_command_lists_the_others(home, words):
     "flags",
     [
         "--name=a --cpus=2 --mem=64",
+        "--p quiet --pa quiet --po 2",
         "--nam a --cp 2 --me 64 --logl debug",
         "-c2 -m64",
         "-c 0x20",

@@ -154,7 +154,7 @@ def test_what_cannot_be_read_is_named(home, tmp_path):
         ("save -n vm", "name the file"),
         ("save -n vm -", "not to stdout"),
         ("restore", "name a saved file"),
-        ("restore file --pool 1", "goes with --template"),
+        ("restore file --pool 513", "0 to 512"),
         ("migrate", "name a VM"),
         ("migrate -n vm --timeout 0", "above 0"),
     ],

@@ -132,8 +132,6 @@ def test_restore_passes_its_arguments_on(arguments):
     command, owner, *rest = arguments()
     assert (command, owner.partition("=")[0]) == ("restore", "--owner-fd")
     assert rest == ["--template", "--pool=2", "-d", "x", "--name=-n", "./-"]
-    with pytest.raises(ValueError, match="template=True"):
-        hyperfork.restore("file", pool=2)
     with pytest.raises(TypeError, match="lists"):
         hyperfork.restore("file", flags="-d x")
 

@@ -26,6 +26,7 @@ from .table import markdown
 USUAL = {
     "live": live.run,
     "templates": templates.run,
+    "freezing": templates.run_freezing,
     "qemu": templates.run_against_qemu,
     "pillow": templates.run_pillow,
     "pauses": crowds.run_pauses,
@@ -38,7 +39,10 @@ USUAL = {
     "restore": saved.run_restore,
     "migrate": saved.run_migrate,
     "confine": confine.run,
-    "sdk": sdk.run,
+    "sdk-live": sdk.run_live,
+    "sdk-template": sdk.run_template,
+    "sdk-smp": sdk.run_two_cpus,
+    "pool-pauses": crowds.run_pool_pauses,
     "copy": copy.run,
     "kernels": kernels.run,
 }

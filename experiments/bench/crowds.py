@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness import Home, Vm
 
-from .measure import filled, job, measure_floor, now_ms, process_kib, progress
+from .measure import dispose, filled, job, measure_floor, now_ms, process_kib, progress
 from .table import Baseline, Row, row
 
 MIB = 1024
@@ -91,7 +91,7 @@ def run_crowd(_runs: int) -> Iterator[Row]:
         )
         batch.target, batch.shown = (1.25, True) if end == CROWD else (None, False)
         yield batch.on("crowd", end)
-    yield row("no working set: footprint", [footprint], Baseline("1 MiB", 1), 1.5, "MiB")
+    yield row("no working set: footprint", [footprint], Baseline("1 MiB", 1), 1.2, "MiB")
 
 
 def run_pauses(runs: int) -> Iterator[Row]:
@@ -100,6 +100,40 @@ def run_pauses(runs: int) -> Iterator[Row]:
         yield from fan_out(source, runs // 10 + 1)
         source.stop()
         yield from churn("live", filled(home, MIB), FORKS, 3)
+
+
+def pooled_pause(source: Vm) -> float:
+    source.await_pool()
+    clone = source.fork()
+    assert clone.report["pooled"]
+    job(clone)
+    dispose(clone)
+    return float(clone.report["pause_us"] / 1000)
+
+
+def run_pool_pauses(runs: int) -> Iterator[Row]:
+    """The source does a job before each fork, or in the second part writes 256 random pages."""
+    with Home() as home:
+        for mib in (256, MIB, 4000):
+            floor, source, pauses = (
+                measure_floor("file", min(mib, MIB), runs).full,
+                filled(home, mib, "--pool", 2),
+                [],
+            )
+            for _ in progress(range(runs), f"pool, {mib} MiB"):
+                source.await_pool()
+                job(source)
+                pauses.append(pooled_pause(source))
+            yield row(f"live pool: pause, {mib} MiB", pauses, floor, 1)
+            if mib == MIB:
+                pauses = []
+                for _ in progress(range(FORKS), "pool, writing"):
+                    source.await_pool()
+                    scribble(source)
+                    pauses.append(pooled_pause(source))
+                floor = measure_floor("file", MIB, runs).full
+                yield row(f"live pool: pause at fork {FORKS}, 256 writes apart", pauses[-5:], floor, 1)
+            source.stop()
 
 
 def run_other_backings(_runs: int) -> Iterator[Row]:

@@ -1,5 +1,7 @@
 """Clones of templates, with and without a pool and a working set."""
 
+import mmap
+import os
 import statistics
 import time
 from collections.abc import Iterator
@@ -124,6 +126,32 @@ def run(runs: int) -> Iterator[Row]:
     with Home() as home:
         for mib in SIZES:
             yield from at_size(home, mib, runs)
+
+
+def copy_to_new_file(memory: mmap.mmap) -> float:
+    start = now_ms()
+    with open(os.memfd_create("copy"), "r+b") as file:
+        file.truncate(len(memory))
+        with mmap.mmap(file.fileno(), len(memory)) as copy:
+            copy.write(memory)
+            return now_ms() - start
+
+
+def run_freezing(runs: int) -> Iterator[Row]:
+    """The baseline copies as many bytes as the template holds, out of huge pages. The two take turns."""
+    with Home() as home:
+        source, ours, theirs = filled(home, MIB), [], []
+        for _ in progress(range(runs // 4 + 1), "freezing"):
+            start = now_ms()
+            template = source.template()
+            ours.append(now_ms() - start)
+            dispose(template)
+            with mmap.mmap(-1, template.report["template"]["memory_kib"] << 10, mmap.MAP_PRIVATE) as memory:
+                memory.madvise(mmap.MADV_HUGEPAGE)
+                for at in range(0, len(memory), 2 << 20):
+                    memory[at] = 1
+                theirs.append(copy_to_new_file(memory))
+    yield row(f"making a template, {MIB} MiB", ours, Baseline("memcpy", statistics.median(theirs)), 1.3)
 
 
 def run_pillow(runs: int) -> Iterator[Row]:

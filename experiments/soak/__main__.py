@@ -45,13 +45,14 @@ def enter_own_network() -> None:
         fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
 
 
-def boot(examiner: Examiner, network: str) -> Guest:
+def boot(examiner: Examiner, network: str, pool: int) -> Guest:
     disk = examiner.home.path / "disk"
     disk.write_bytes(bytes(DISK_BYTES))
     command = f"/bin/soak {GATEWAY} {examiner.server.getsockname()[1]} {TICK_MS}"
     vm = examiner.home.run(
         *("-k", KERNEL, "-i", BUILD / "soak/guest.cpio", "-c", 2, "-m", RAM_MIB, "-d", disk),
         *("--no-vsock", "--network", NETWORKS[network], "-p", f"{PARAMS} -- {command}"),
+        *("--pool", pool),
         name="source",
     )
     return examiner.adopt(vm, vm.info()["pid"])
@@ -137,6 +138,7 @@ def main() -> int:
     parser.add_argument("--clones", type=count, default=10_000, help="clones of the source")
     parser.add_argument("--depth", type=count, default=200, help="forks in the chain")
     parser.add_argument("--batch", type=count, default=9, help="the most clones from one fork")
+    parser.add_argument("--pool", type=int, default=0, help="the size of the source's pool")
     parser.add_argument("--network", choices=NETWORKS, default="tap")
     parser.add_argument("--report", type=Path, default=BUILD / "soak/report.json")
     options = parser.parse_args()
@@ -150,7 +152,7 @@ def main() -> int:
         except OSError as error:
             parser.error(f"cannot write {options.report}: {error.strerror}; choose another --report")
         try:
-            source = boot(examiner, options.network)
+            source = boot(examiner, options.network, options.pool)
             if examiner.hear([source]):
                 soak = Soak(examiner, report, source)
                 soak.fan_out(options.clones, options.batch)

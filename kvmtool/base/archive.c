@@ -78,3 +78,18 @@ void archive_text(struct archive *archive, char *field, size_t size)
 	if (archive->loading)
 		field[length] = '\0';
 }
+
+void archive_descriptor(struct archive *archive, int *fd)
+{
+	if (archive->fds_used == archive->fd_room)
+		archive_fail(archive, "its disks and shared folders have over %zu files open",
+		             archive->fd_room);
+	if (archive->failed) {
+		*fd = archive->loading ? -1 : *fd;
+	} else if (archive->loading) {
+		*fd = archive->fds[archive->fds_used];
+		archive->fds[archive->fds_used++] = -1;
+	} else {
+		archive->fds[archive->fds_used++] = *fd;
+	}
+}

@@ -21,6 +21,10 @@ struct archive {
 	size_t size, at;
 	bool failed;
 	struct error error;
+
+	/* Only for archive_descriptor(): the descriptors that travel beside the bytes. */
+	int *fds;
+	size_t fd_room, fds_used;
 };
 
 void archive_bytes(struct archive *archive, void *field, size_t size);
@@ -32,6 +36,9 @@ void archive_bool(struct archive *archive, bool *field);
 
 /* A 32-bit length and the text, which must fit `size` bytes with its terminator. */
 void archive_text(struct archive *archive, char *field, size_t size);
+
+/* For an archive that goes to another process. A save lists the descriptor, and a load takes it over. */
+void archive_descriptor(struct archive *archive, int *fd);
 
 void archive_fail(struct archive *archive, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

@@ -14,7 +14,7 @@ enum { RETRY_MS = 100 };
 
 union control {
 	struct cmsghdr aligned;
-	char bytes[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(FD_PASS_MAX * sizeof(int))];
+	char bytes[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(FD_SEND_MAX * sizeof(int))];
 };
 
 bool fd_await_retry(int *tries)
@@ -71,7 +71,7 @@ ssize_t fd_receive(int socket, void *message, size_t size, struct fd_parcel *par
 		.msg_iov = &data,
 		.msg_iovlen = 1,
 		.msg_control = &control,
-		.msg_controllen = sizeof(control),
+		.msg_controllen = CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(FD_PASS_MAX * sizeof(int)),
 	};
 	ssize_t received = PERSIST(recvmsg(socket, &header, flags | MSG_CMSG_CLOEXEC));
 
@@ -80,6 +80,25 @@ ssize_t fd_receive(int socket, void *message, size_t size, struct fd_parcel *par
 		return -1;
 	for (struct cmsghdr *item = CMSG_FIRSTHDR(&header); item; item = CMSG_NXTHDR(&header, item))
 		unpack(item, parcel);
+	return received;
+}
+
+ssize_t fd_receive_many(int socket, void *message, size_t size, int *fds, size_t *count)
+{
+	union control control;
+	struct iovec data = { message, size };
+	struct msghdr header = {
+		.msg_iov = &data,
+		.msg_iovlen = 1,
+		.msg_control = &control,
+		.msg_controllen = CMSG_SPACE(FD_SEND_MAX * sizeof(int)),
+	};
+	const ssize_t received = PERSIST(recvmsg(socket, &header, MSG_CMSG_CLOEXEC));
+	const struct cmsghdr *item = received < 0 ? NULL : CMSG_FIRSTHDR(&header);
+
+	*count = item ? (item->cmsg_len - CMSG_LEN(0)) / sizeof(int) : 0;
+	if (item)
+		memcpy(fds, CMSG_DATA(item), *count * sizeof(int));
 	return received;
 }
 

@@ -5,7 +5,8 @@
 #include <stddef.h>
 #include <sys/types.h>
 
-enum { FD_PASS_MAX = 3 };
+/* What a struct fd_parcel holds, and the kernel's limit for one message. */
+enum { FD_PASS_MAX = 3, FD_SEND_MAX = 253 };
 
 /*
  * Repeats a call that a signal interrupts, and for a moment one that the kernel has no memory for. It is for
@@ -32,6 +33,9 @@ int fd_send(int socket, const void *message, size_t size, const int *fds, size_t
 
 /* Returns the message's size, or 0 at the end. Descriptors that did not fit the table are not counted. */
 ssize_t fd_receive(int socket, void *message, size_t size, struct fd_parcel *parcel, int flags);
+
+/* The same, with room for FD_SEND_MAX descriptors. */
+ssize_t fd_receive_many(int socket, void *message, size_t size, int *fds, size_t *count);
 
 /* Closes `*fd` unless it is negative, and makes it so. */
 void fd_close(int *fd);

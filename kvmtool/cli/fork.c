@@ -30,7 +30,7 @@ int command_fork(int argc, char **argv)
 {
 	const char *source = NULL, *name = NULL, *timeout = NULL;
 	bool detach = false, resettable = false, json = false;
-	long count = 0;
+	long count = 0, pool = 0;
 	const struct flag flags[] = {
 		{ 'n', "src", "SOURCE", "the VM to clone", .text = &source },
 		{ 0, "name", "SOURCE", "the same", .text = &source },
@@ -38,6 +38,8 @@ int command_fork(int argc, char **argv)
 		{ 0, "count", "N", "make N clones, NAME-1 to NAME-N", 1, CLONES_MAX, .integer = &count },
 		{ 0, "detach", NULL, "give the clones no console input", .on = &detach },
 		{ 0, "resettable", NULL, "let lkvm reset rewind the clones", .on = &resettable },
+		{ 0, "pool", "K", "have each clone keep K of its own built and waiting", 0, POOL_MAX,
+		  .integer = &pool },
 		{ 0, "timeout", "SECONDS", "kill each clone after this long", .text = &timeout },
 		{ 0, "json", NULL, "print pids, memory and the time of each phase too", .on = &json },
 		{ 0 },
@@ -53,9 +55,10 @@ int command_fork(int argc, char **argv)
 		seconds = json_real((double)MAX(options_seconds(&syntax, "timeout", timeout), 2) /
 		                    NS_PER_SECOND);
 	order = (struct copies_order){ open_home_or_die(), source, name, .timeout_ms = CLIENT_WAIT_FOR_EVER };
-	order.request = json_pack("{ssso*sbso*so*}", "op", "fork", "count",
-	                          count ? json_integer(count) : NULL, "detach", detach, "resettable",
-	                          resettable ? json_true() : NULL, "timeout", seconds);
+	order.request =
+		json_pack("{ssso*sbso*so*so*}", "op", "fork", "count", count ? json_integer(count) : NULL,
+	                  "detach", detach, "resettable", resettable ? json_true() : NULL, "timeout", seconds,
+	                  "pool", pool ? json_integer(pool) : NULL);
 	reply = copies_ask(&order, &error);
 	if (!reply)
 		die_of(&error);

@@ -70,7 +70,6 @@ int command_restore(int argc, char **argv)
 	const char *path = NULL;
 	char banner[PATH_MAX + 16];
 	struct error error;
-	long pool = -1;
 	const struct flag before_devices[] = {
 		{ 0, "name", "NAME",
 		  "the VM's name (default guest-PID, or a migrating VM's own if that is free)",
@@ -79,7 +78,6 @@ int command_restore(int argc, char **argv)
 		  .on = &settings.boot.daemon },
 		{ 0, "template", NULL, "make a template, and never run the guest",
 		  .on = &restoring.as_template },
-		{ 0, "pool", "K", "keep K of its clones built and waiting", 0, POOL_MAX, .integer = &pool },
 		{ 0, "verify", NULL, "read all of the file, even if it was found whole before",
 		  .on = &restoring.verify_afresh },
 	};
@@ -97,11 +95,8 @@ int command_restore(int argc, char **argv)
 	family_flags_finish(&settings, &syntax);
 	if (!path)
 		usage_error(&syntax, "name a saved file, or - for stdin");
-	if (pool >= 0 && !restoring.as_template)
-		usage_error(&syntax, "--pool goes with --template");
 	if (settings.boot.name && name_check(settings.boot.name, &error) < 0)
 		die_of(&error);
-	restoring.pool = pool < 0 ? 0 : pool;
 	settings.boot.restoring = &restoring;
 	settings.boot.verbosity = DIAG_INFO;
 	settings.boot.image.kernel = settings.boot.image.initrd = -1;

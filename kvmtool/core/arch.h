@@ -5,6 +5,7 @@
  *   struct arch_state   what the vCPUs share: their model, and the clock
  *   enum cpu_model      what --cpu-model can name, with CPU_MODEL_HOST as the default
  *   ARCH_MODEL_NAMES, ARCH_MODEL_HELP, ARCH_KVM_MODULES    words for messages
+ *   ARCH_SMALL_PAGES_STATISTIC, ARCH_HUGE_PAGES_STATISTIC  what KVM calls its counts of mapped pages
  *
  * Unless it says otherwise, a function needs the vCPUs that it is given to be outside KVM_RUN.
  */
@@ -70,7 +71,10 @@ int arch_adopt_model(struct vm *vm, const struct arch_state *model, struct error
 
 /* Reads KVM's share of the guest state into vm->arch and each vCPU's `cpu`. */
 int vm_save(struct vm *vm, struct error *error);
-/* Writes it into vCPUs that have not run. The clocks come back advanced by the time since it was saved. */
+/* Gives new vCPUs their model alone, which is enough to map pages. vm_load() may follow. */
+int vm_load_model(struct vm *vm, struct error *error);
+/* Writes the state into vCPUs that have not run. The clocks come back advanced by the time since it was
+ * saved. */
 int vm_load(struct vm *vm, struct error *error);
 /* Sets the date and the timers again, in a VM that was loaded a while ago and has not run. */
 int vm_catch_up(struct vm *vm, struct error *error);

@@ -3,7 +3,7 @@
  * counted in its mapping, where the regions lie end to end.
  *
  * A resettable VM has KVM's rings, whose cost follows the pages written. They have to be asked for before
- * there are vCPUs, so the migration of any other VM uses KVM's bitmaps.
+ * there are vCPUs, so the migration or the pool of any other VM uses KVM's bitmaps.
  */
 #pragma once
 
@@ -47,12 +47,13 @@ int dirty_rearm(struct vm *vm, struct error *error);
 /* After dirty_collect(), with the vCPUs parked. Empties ram.touched, if KVM will log all its pages again. */
 void dirty_start_afresh(struct vm *vm);
 
-/* For a migration; one at a time. The vCPUs may be running. A fork's child has no watch. */
+/* For a migration or a pool; one at a time. The vCPUs may be running. A fork's child has no watch. */
 int dirty_watch_begin(struct vm *vm, struct error *error);
 
 /*
- * With the vCPUs parked. Returns a bit for each page written since the watch began or since the last call,
- * in a bitmap that lasts, in a child too, until the next call here; or NULL.
+ * Returns a bit for each page written since the watch began or since the last call, in a bitmap that lasts,
+ * in a child too, until the next call here; or NULL. Unless the vCPUs are parked, some are left for the next
+ * call.
  */
 const uint64_t *dirty_watch_take(struct vm *vm, struct error *error);
 

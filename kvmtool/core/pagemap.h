@@ -9,8 +9,15 @@
 #define PAGEMAP_PRESENT (UINT64_C(1) << 63)
 #define PAGEMAP_SWAPPED (UINT64_C(1) << 62)
 #define PAGEMAP_FILE (UINT64_C(1) << 61)
+#define PAGEMAP_EXCLUSIVE (UINT64_C(1) << 56)
 
-/* Whether the process has its own copy of the page. */
+/* Whether no file and no other process has the page. */
+static inline bool pagemap_is_exclusive(uint64_t entry)
+{
+	return (entry & (PAGEMAP_EXCLUSIVE | PAGEMAP_FILE)) == PAGEMAP_EXCLUSIVE;
+}
+
+/* Whether the page is no longer that of the file that is mapped there. */
 static inline bool pagemap_is_private(uint64_t entry)
 {
 	return entry & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED) && !(entry & PAGEMAP_FILE);

@@ -109,6 +109,15 @@ void ram_note_written(struct ram *ram, uint32_t page)
 		bit_set(ram->watched, page);
 }
 
+uint64_t ram_address(const struct ram *ram, uint64_t offset)
+{
+	const struct ram_region *region = ram->regions;
+
+	for (; offset >= region->size; region++)
+		offset -= region->size;
+	return region->address + offset;
+}
+
 uint64_t ram_size(const struct ram *ram)
 {
 	uint64_t size = 0;

@@ -62,6 +62,9 @@ void *ram_map_scratch(size_t size);
 /* The regions lie end to end in the host's memory, and host pages are counted there. */
 void ram_note_written(struct ram *ram, uint32_t page);
 
+/* The guest's address of the byte that lies `offset` into the host's memory. */
+uint64_t ram_address(const struct ram *ram, uint64_t offset);
+
 uint64_t ram_size(const struct ram *ram);
 
 /* The only ways into guest memory. Each returns NULL unless all `size` bytes lie in one region. */

@@ -15,12 +15,19 @@
 	"install Linux 6.0 or later: linux-generic-hwe-22.04 on Ubuntu 22.04, or linux-image-6.1-amd64 on Debian 11"
 
 const uint64_t vm_ioctls[] = {
-	KVM_CHECK_EXTENSION,   KVM_GET_VCPU_MMAP_SIZE,
-	KVM_CREATE_VM,         KVM_CREATE_VCPU,
-	KVM_ENABLE_CAP,        KVM_SET_USER_MEMORY_REGION,
-	KVM_SIGNAL_MSI,        KVM_GET_DIRTY_LOG,
-	KVM_RESET_DIRTY_RINGS, KVM_RUN,
-	PRE_FAULT_MEMORY,      0,
+	KVM_CHECK_EXTENSION,
+	KVM_GET_VCPU_MMAP_SIZE,
+	KVM_CREATE_VM,
+	KVM_CREATE_VCPU,
+	KVM_ENABLE_CAP,
+	KVM_SET_USER_MEMORY_REGION,
+	KVM_SIGNAL_MSI,
+	KVM_GET_DIRTY_LOG,
+	KVM_RESET_DIRTY_RINGS,
+	KVM_RUN,
+	PRE_FAULT_MEMORY,
+	KVM_GET_STATS_FD,
+	0,
 };
 
 static int check_capabilities(int kvm, const char *path, const struct capability *wanted, struct error *error)

@@ -50,6 +50,7 @@ static enum diag_level parse_level(const struct syntax *syntax, const char *text
 void family_flags_begin(struct run_settings *settings)
 {
 	*settings = (struct run_settings){ .boot.ram.huge_pages = true,
+		                           .boot.uses_working_sets = true,
 		                           .boot.virtio.open_hidden_folder = home_open,
 		                           .kvm_path = DEFAULT_KVM_PATH,
 		                           .max_clones = DEFAULT_MAX_CLONES,
@@ -96,6 +97,7 @@ void family_flags_finish(struct run_settings *settings, const struct syntax *syn
 		settings->timeout_ns = MAX(options_seconds(syntax, "timeout", settings->given.timeout), 1);
 	if (settings->given.user && account_parse(&settings->account, settings->given.user, &error) < 0)
 		die(EXIT_FATAL, "%s", error.text);
+	settings->boot.pool = settings->given.pool;
 	settings->boot.forbids_guest_forks = !settings->given.guest_fork;
 }
 
@@ -119,6 +121,7 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 		{ 'i', "initrd", "FILE", "the initial RAM disk; base and python name ours",
 		  .text = &boot->image.initrd_path },
 		{ 'p', "params", "TEXT", "added to the kernel command line", .text = &boot->image.params },
+		{ 0, "p", "TEXT", NULL, .text = &boot->image.params },
 		{ 0, "nodefaults", NULL, "make the command line exactly -p", .on = &boot->image.no_defaults },
 		{ 0, "daemon", NULL, "print the name and return once the guest's agent answers",
 		  .on = &boot->daemon },

@@ -19,6 +19,10 @@ enum { DEFAULT_MAX_CLONES = 4096 };
 /* The flags that `run` and `restore` share. */
 /* clang-format off */
 #define FAMILY_FLAGS(settings) \
+	{ 0, "pool", "K", "keep K of its clones built and waiting", 0, POOL_MAX, \
+	  .integer = &(settings)->given.pool }, \
+	{ 0, "working-set", NULL, "map the pages that clones use ahead of time (default)", \
+	  .on = &(settings)->boot.uses_working_sets }, \
 	{ 0, "max-clones", "N", "the most live descendants (default 4096)", 0, CLONES_MAX, \
 	  .integer = &(settings)->max_clones }, \
 	{ 0, "timeout", "SECONDS", "kill each clone after this long", .text = &(settings)->given.timeout }, \
@@ -50,6 +54,7 @@ struct run_settings {
 	bool confine;
 	struct {
 		const char *timeout, *memory, *cpu, *user;
+		long pool;
 		bool guest_fork;
 	} given;                  /* for family_flags_finish() */
 	bool ram_may_grow;        /* to fit the initrd, since no size was given */

@@ -180,6 +180,7 @@ static void start_running(struct monitor *monitor, const struct first_vm *first)
 	const struct boot_config *config = first->config;
 	struct error error;
 
+	live_pool_set_size(monitor, config->pool);
 	if (console_connect_run(monitor, config->console, config->ptys, &error) < 0 ||
 	    send_record(monitor, config, &error) < 0)
 		give_up(monitor, first, &error);
@@ -192,8 +193,9 @@ static void start_running(struct monitor *monitor, const struct first_vm *first)
 /* A template has neither KVM's objects nor threads, so a child takes over from the process that has. */
 static void start_template(struct monitor *monitor, const struct boot_config *config)
 {
-	const struct working_set *set = &config->restoring->working_set;
-	struct child child = { .order = { .working_set = !set->count, .pool = config->restoring->pool } };
+	const uint32_t saved_runs = monitor->working_set.count;
+	struct child child = { .order = { .working_set = config->uses_working_sets && !saved_runs,
+		                          .pool = config->pool } };
 	struct error error;
 	pid_t pid = fork();
 
@@ -213,8 +215,8 @@ static void start_template(struct monitor *monitor, const struct boot_config *co
 	let_go_of_caller(config);
 	if (template_become(monitor, &child, &error) < 0)
 		child_give_up(monitor, config->launcher, -1, &error);
-	monitor->working_set.count = set->count;
-	monitor->process.template.status.written_pages = working_set_written_pages(set);
+	monitor->working_set.count = saved_runs;
+	monitor->process.template.status.written_pages = working_set_written_pages(&monitor->working_set);
 }
 
 /* Serves a stop that came during the transfer. Later it would end the VM just after its source had ended. */
@@ -240,6 +242,7 @@ static void start_migrated(struct monitor *monitor, const struct first_vm *first
 	if (hear_early_stop(monitor, &error) < 0 || incoming_await_go(&config->restoring->stream, &error) < 0)
 		give_up(monitor, first, &error);
 	vcpus_start(monitor);
+	live_pool_set_size(monitor, config->pool);
 	restoring_finish(config->restoring);
 	fd_send(config->launcher, &(struct clone_report){ 0 }, sizeof(struct clone_report), NULL, 0);
 	close(config->launcher);
@@ -257,6 +260,7 @@ void boot(const struct boot_config *config, int keeper_socket)
 		.host_cpus = count_host_cpus(),
 		.limits_clone_memory = config->limits_clone_memory,
 		.forbids_guest_forks = config->forbids_guest_forks,
+		.uses_working_sets = config->uses_working_sets,
 		.ends_silently = config->is_job,
 		.verbosity = config->verbosity,
 		.member = { .keeper = keeper_socket },

@@ -78,8 +78,7 @@ void monitor_leave_source(struct monitor *monitor, const int *keep, size_t count
 	machine_inherit(&monitor->machine, &kept);
 	fd_list_close_others(&kept);
 	vm_disown(&monitor->vm);
-	/* A working set fits a template's frozen state, and not a VM that has run on from it. */
-	if (!monitor_is_template(monitor))
+	if (!monitor->uses_working_sets && !monitor_is_template(monitor))
 		monitor->working_set.count = 0;
 	arena_clear(&monitor->process.heap);
 	memset(&monitor->process, 0, sizeof(monitor->process));
@@ -108,14 +107,20 @@ void monitor_end_by_signal(struct monitor *monitor, int signal)
 		monitor_end(monitor, 0, "stopped");
 }
 
+static int at_most(int timeout_ms, int limit_ms)
+{
+	return timeout_ms < 0 ? limit_ms : MIN(timeout_ms, limit_ms);
+}
+
 static void take_turn(struct monitor *monitor)
 {
-	int timeout_ms = pool_timeout_ms(monitor);
+	int timeout_ms =
+		monitor_is_template(monitor) ? pool_timeout_ms(monitor) : live_pool_timeout_ms(monitor);
 
-	if (timeout_ms < 0 && (monitor->process.ending.at || server_is_starved(monitor)))
-		timeout_ms = RETRY_MS;
-	if (timeout_ms < 0 && monitor->vm.ram.file.is_open)
-		timeout_ms = RAM_FILE_CHECK_MS;
+	if (monitor->process.ending.at || server_is_starved(monitor))
+		timeout_ms = at_most(timeout_ms, RETRY_MS);
+	if (monitor->vm.ram.file.is_open)
+		timeout_ms = at_most(timeout_ms, RAM_FILE_CHECK_MS);
 	loop_turn(&monitor->process.loop, timeout_ms);
 	ram_file_watch(monitor);
 	if (!monitor_is_template(monitor))
@@ -123,6 +128,7 @@ static void take_turn(struct monitor *monitor)
 	rewind_serve(monitor);
 	fork_queue_serve(monitor);
 	template_serve(monitor);
+	live_pool_serve(monitor);
 	console_serve(monitor);
 	server_serve(monitor);
 }
@@ -141,6 +147,7 @@ void monitor_finish_devices(struct monitor *monitor)
 
 void monitor_serve(struct monitor *monitor)
 {
+	int kept[SURVEY_DESCRIPTORS];
 	int64_t deadline;
 
 	while (!monitor->process.ending.at || fork_queue_is_busy(monitor))
@@ -154,10 +161,8 @@ void monitor_serve(struct monitor *monitor)
 		monitor_finish_devices(monitor);
 	member_leave(&monitor->member, &monitor->process.ending);
 	/* Clients hear of the end now, not after the kernel has taken the VM apart. */
-	fd_close_others((int[]){ monitor->process.report.socket, monitor->member.keeper },
-	                monitor->process.report.is_owed ? 2 : 0);
+	fd_close_others(kept, survey_list_descriptors(monitor, kept));
 	close(STDERR_FILENO);
-	if (monitor->process.report.is_owed)
-		working_set_report(monitor);
+	survey_finish(monitor);
 	_exit(monitor->process.ending.status);
 }

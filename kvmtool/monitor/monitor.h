@@ -14,8 +14,10 @@
 #include "devices/machine.h"
 #include "monitor/clone/checkpoint.h"
 #include "monitor/clone/fork.h"
+#include "monitor/clone/live_pool.h"
+#include "monitor/clone/pool.h"
+#include "monitor/clone/survey.h"
 #include "monitor/clone/template.h"
-#include "monitor/clone/working_set.h"
 #include "monitor/console.h"
 #include "monitor/control/server.h"
 #include "monitor/member.h"
@@ -36,7 +38,10 @@ struct process {
 	struct server server;
 	struct fork_queue forks;
 	struct template template;
-	struct working_set_report report;
+	struct pool pool;
+	struct live_pool live_pool;
+	struct report_inbox inbox;
+	struct survey *survey; /* NULL unless the VM owes its source one */
 	struct checkpoint checkpoint;
 	struct rewind_queue rewinds;
 	struct saving saving;
@@ -45,18 +50,19 @@ struct process {
 };
 
 struct monitor {
-	/* Guest state. vm_disown() and machine_inherit() let go of the host resources in the first two. */
+	/* Guest state. vm_disown() and machine_inherit() let go of the host resources in the first two. A
+	 * pooled clone of a live VM is sent it all by monitor/clone/update.c. */
 	struct vm vm;
 	struct machine machine;
 	struct guest_fork fork_requests[VCPU_MAX];
 
 	/* The same in the whole family */
 	unsigned int host_cpus;
-	bool limits_clone_memory, forbids_guest_forks;
+	bool limits_clone_memory, forbids_guest_forks, uses_working_sets;
 	bool ends_silently; /* its console is one command's output */
 	enum diag_level verbosity;
 
-	/* A child has its source's `member` until it joins the family, and a template's working set. */
+	/* A child has its source's `member` until it joins the family, and its source's working set. */
 	struct member member;
 	struct working_set working_set;
 

@@ -14,12 +14,14 @@ enum hold {
 	HOLD_FORKING = 1 << 2,    /* while the process is copied */
 	HOLD_GUEST_FORK = 1 << 3, /* until the guest's own requests are answered */
 	HOLD_ENDED = 1 << 4,
-	HOLD_FROZEN = 1 << 5, /* a template, which has no threads */
+	HOLD_FROZEN = 1 << 5, /* a template or a follower, which has no threads */
 	HOLD_INSPECTING = 1 << 6,
 	HOLD_REWINDING = 1 << 7,    /* for a checkpoint or a reset */
 	HOLD_GUEST_REWIND = 1 << 8, /* until the guest's own request for either is served */
 	HOLD_MIGRATING = 1 << 9,
 	HOLD_REMAPPING = 1 << 10,
+	HOLD_SURVEYING = 1 << 11,
+	HOLD_FOLLOWING = 1 << 12, /* while a follower is made */
 };
 
 struct vcpu_thread {

@@ -2,6 +2,9 @@
 
 void template_status_describe(const struct template_status *status, json_t *object)
 {
+	if (!status->is_template && status->pool_size)
+		json_object_update_new(object, json_pack("{sisi}", "pool", status->pool_size, "pool_ready",
+		                                         status->pool_ready));
 	if (!status->is_template)
 		return;
 	json_object_set_new(object, "template",

@@ -1,4 +1,5 @@
-/* What a template shows of itself, in its record and in the reply that announces it. */
+/* What a template shows of itself, in its record and in the reply that announces it. A live VM fills in its
+ * pool. */
 #pragma once
 
 #include <jansson.h>
@@ -13,5 +14,5 @@ struct template_status {
 	uint32_t pool_size, pool_ready;
 };
 
-/* Adds the key "template" to `object`, if the VM is one. */
+/* Adds the key "template" to `object` if the VM is one, or else "pool" and "pool_ready" if it has a pool. */
 void template_status_describe(const struct template_status *status, json_t *object);

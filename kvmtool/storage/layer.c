@@ -143,6 +143,19 @@ struct layer *layer_load(int reader, uint64_t disk_size, enum layer_map map)
 	return layer;
 }
 
+void layer_hand_over(struct layer **layer, uint64_t disk_size, struct archive *archive)
+{
+	int reader = archive->loading ? -1 : (*layer)->reader;
+
+	archive_descriptor(archive, &reader);
+	if (archive->loading && !(*layer = allocate(reader, -1, disk_size, false))) {
+		archive_fail(archive, "there is no memory for a disk's layer; free some");
+		return;
+	}
+	archive_bool(archive, &(*layer)->in_memory);
+	archive_bytes(archive, (*layer)->used, howmany(map_pages(*layer), NBBY));
+}
+
 uint64_t layer_weight(const struct layer *layer)
 {
 	struct stat file;

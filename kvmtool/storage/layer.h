@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/archive.h"
 #include "base/io.h"
 
 enum { MAP_PAGE = 4096, MAP_PAGE_SECTORS = MAP_PAGE * 8 };
@@ -45,6 +46,9 @@ struct layer *layer_load(int reader, uint64_t disk_size, enum layer_map map);
 struct layer *layer_create_unnamed(const char *folder, uint64_t disk_size);
 
 void layer_free(struct layer *layer);
+
+/* Passes a frozen layer to another process. A load sets `*layer`, to NULL if it fails. */
+void layer_hand_over(struct layer **layer, uint64_t disk_size, struct archive *archive);
 
 /* Roughly the bytes that copying it would move. */
 uint64_t layer_weight(const struct layer *layer);

@@ -242,6 +242,24 @@ void store_list_descriptors(const struct store *store, struct fd_list *list)
 		fd_list_add(list, store->layers[i]->reader);
 }
 
+void store_drop_layers(struct store *store)
+{
+	while (store->count)
+		layer_free(store->layers[--store->count]);
+}
+
+void store_hand_over(struct store *store, struct archive *archive)
+{
+	size_t count = store->count;
+
+	archive_field(archive, count);
+	archive_expect(archive, count <= STORE_MAX_LAYERS, "number of layers");
+	for (size_t i = 0; i < count && !archive->failed; i++) {
+		layer_hand_over(&store->layers[i], store->image.size, archive);
+		store->count += archive->loading && store->layers[i];
+	}
+}
+
 /* What went straight to the image needs no flush to be found there. The reader lets the merge begin. */
 int store_close(struct store *store)
 {

@@ -85,6 +85,12 @@ void store_rewind(struct store *store);
 void store_disown(struct store *store);
 void store_list_descriptors(const struct store *store, struct fd_list *list);
 
+/* After store_disown(). Closes every layer, to make way for those that store_hand_over() loads. */
+void store_drop_layers(struct store *store);
+
+/* After store_freeze(). Saves the layers for a process that has the same image, or loads them there. */
+void store_hand_over(struct store *store, struct archive *archive);
+
 /* Flushes, and lets go of the image. */
 int store_close(struct store *store);
 

@@ -60,6 +60,7 @@ class Vm(Handle):
         name: str | None = None,
         resettable: Resettable = False,
         timeout: float | None = None,
+        pool: int = 0,
     ) -> Vm: ...
     @overload
     def fork(
@@ -69,6 +70,7 @@ class Vm(Handle):
         name: str | None = None,
         resettable: Resettable = False,
         timeout: float | None = None,
+        pool: int = 0,
     ) -> Clones: ...
     def fork(
         self,
@@ -77,12 +79,14 @@ class Vm(Handle):
         name: str | None = None,
         resettable: Resettable = False,
         timeout: float | None = None,
+        pool: int = 0,
     ) -> Vm | Clones:
         """Returns one running clone, or `count` that were made in one pause, as NAME-1 and so on.
 
         A `resettable` clone can be rewound, and with "host" not by its own guest. It ends after `timeout` s.
+        Each keeps `pool` clones of its own ready.
         """
-        clones = [Vm(machine) for machine in run(self._machine.fork(count, name, resettable, timeout))]
+        clones = [Vm(machine) for machine in run(self._machine.fork(count, name, resettable, timeout, pool))]
         return clones[0] if count is None else Clones(clones)
 
     def template(self, *, pool: int = 0, name: str | None = None, working_set: bool = True) -> Vm:

@@ -175,13 +175,15 @@ def boot(
     disks: Sequence[File | Disk] = (),
     mounts: Sequence[str | Mount] = (),
     network: str | None = None,
+    pool: int = 0,
     flags: Sequence[str] = (),
     timeout: float | None = 300,
 ) -> Steps[Machine]:
     """Boots a guest, and returns once it can run commands.
 
     `image` is an installed image's name, the path of an initrd, or None for a root on a disk. `memory` is in
-    MiB. `params`, `network` and `flags` go to `lkvm run` as -p, as --network and as they are.
+    MiB. `params`, `network` and `flags` go to `lkvm run` as -p, as --network and as they are. The VM keeps
+    `pool` clones ready, which makes its forks faster.
     """
     deadline, home = Deadline(timeout), Home()
     name = _checked_name(name, disks, mounts, flags)
@@ -198,6 +200,7 @@ def boot(
         *map(_disk_flag, disks),
         *map(_mount_flag, mounts),
         *([f"--network={network}"] if network else []),
+        *([f"--pool={operator.index(pool)}"] if pool else []),
         *flags,
         "--loglevel=info",
         f"--name={name}",
@@ -218,13 +221,11 @@ def restore(
     flags: Sequence[str] = (),
     timeout: float | None = 300,
 ) -> Steps[Machine]:
-    """Starts a VM from a file that `save` wrote, or with `template` a template with `pool` clones ready.
+    """Starts a VM from a file that `save` wrote, or with `template` a template. It keeps `pool` clones ready.
 
     `mounts` are those that it was booted with. `flags` go to `lkvm restore` as they are.
     """
     deadline, name = Deadline(timeout), _checked_name(name, mounts, flags)
-    if pool and not template:
-        raise ValueError("only a template has a pool; add template=True")
     argv = [
         str(program.find()),
         "restore",

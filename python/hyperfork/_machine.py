@@ -93,12 +93,15 @@ class Machine:
         name: str | None,
         resettable: Resettable = False,
         timeout: float | None = None,
+        pool: int = 0,
     ) -> Steps[list[Machine]]:
         if resettable not in (False, True, "host"):
             raise ValueError(f"resettable must be False, True or 'host', not {resettable!r}")
         request: dict[str, Any] = {"op": "fork"}
         if resettable:
             request["resettable"] = "host" if resettable == "host" else True
+        if pool:
+            request["pool"] = operator.index(pool)
         if (seconds := Deadline(timeout).timeout) < math.inf:
             request["timeout"] = float(seconds)
         if count is None:

@@ -116,6 +116,7 @@ class Vm(Handle):
         name: str | None = None,
         resettable: Resettable = False,
         timeout: float | None = None,
+        pool: int = 0,
     ) -> Opening[Vm]: ...
     @overload
     def fork(
@@ -125,6 +126,7 @@ class Vm(Handle):
         name: str | None = None,
         resettable: Resettable = False,
         timeout: float | None = None,
+        pool: int = 0,
     ) -> Opening[Clones]: ...
     def fork(
         self,
@@ -133,12 +135,14 @@ class Vm(Handle):
         name: str | None = None,
         resettable: Resettable = False,
         timeout: float | None = None,
+        pool: int = 0,
     ) -> Opening[Vm] | Opening[Clones]:
         """Gives one running clone, or `count` that were made in one pause, as NAME-1 and so on.
 
         A `resettable` clone can be rewound, and with "host" not by its own guest. It ends after `timeout` s.
+        Each keeps `pool` clones of its own ready.
         """
-        steps = self._machine.fork(count, name, resettable, timeout)
+        steps = self._machine.fork(count, name, resettable, timeout, pool)
         if count is None:
             return Opening[Vm](steps, lambda machines: Vm(machines[0]))
         return Opening[Clones](steps, lambda machines: Clones([Vm(machine) for machine in machines]))

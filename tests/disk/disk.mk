@@ -1,7 +1,7 @@
 TEST_INPUTS += build/tests/disk/model $(addprefix build/tests/disk/,requests ending identity plan lkvm-slow append counter.elf guest.cpio)
 
 STORE_OBJECTS := $(patsubst %,build/obj/storage/%.o,changes compaction fingerprint image journal layer merge scratch stack store) \
-	$(patsubst %,build/obj/base/%.o,error fd folder io)
+	$(patsubst %,build/obj/base/%.o,archive error fd folder io)
 FAULTY_CALLS := pwritev fallocate ftruncate fsync fdatasync sync_file_range renameat unlinkat
 
 build/tests/disk/model: $(addprefix tests/disk/,model.c model.h rewinds.c faults.c faults.h) $(STORE_OBJECTS)

@@ -15,7 +15,7 @@ from puppet_host import family, pid_of
 from . import scribe
 from .saboteur import CAUSE, Saboteur
 
-LESSONS = 3
+WORKING_SET_REPORTS = 3
 
 
 class Operation:
@@ -233,7 +233,7 @@ class FromTemplate(Operation):
 
     def set_up(self):
         self.subject = self.source.template(pool=self.pool)
-        for _ in range(LESSONS):
+        for _ in range(WORKING_SET_REPORTS):
             self.check_clone(self.subject.fork())
             self.await_pool()
 
@@ -274,6 +274,31 @@ class FromPool(FromTemplate):
 
     def before(self):
         self.failures = self.subject.log().count("Refilling the pool failed")
+
+
+class FromLivePool(Operation):
+    """A failure may cost the source its follower, and it then makes another."""
+
+    def limits(self):
+        return "--pool", 1, "--no-working-set"
+
+    def set_up(self):
+        self.source.await_pool()
+        super().set_up()
+        self.after()
+
+    def is_full(self):
+        return self.source.info()["pool_ready"] == 1 and len(family(self.keeper)) == 4
+
+    def await_rest(self):
+        self.until(lambda: self.saboteur.has_struck() or self.is_full(), lambda: "the pool was not refilled")
+
+    def after(self):
+        """A refill that failed is tried again at the next fork. The second leaves the usual descriptors."""
+        self.check_clone(self.source.fork())
+        self.until(self.is_full, lambda: "the pool was not refilled")
+        self.check_clone(self.source.fork())
+        self.until(self.is_full, lambda: "the pool was not refilled")
 
 
 class Saving(Command):
@@ -364,6 +389,7 @@ OPERATIONS = {
     "limited": Limited,
     "guest": FromGuest,
     "command": Command,
+    "live-pool": FromLivePool,
     "freeze": Freezing,
     "template": FromTemplate,
     "pool": FromPool,

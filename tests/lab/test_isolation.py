@@ -25,6 +25,7 @@ USE_DEVICES = (
     f"echo >/dev/ttyS1 && ping -c 1 -W 60 {GATEWAY} >/dev/null"
 )
 ROUTES = ["live", "several", "template", "pool", "waiting", "resettable", "helper", "restored", "nested"]
+ROUTES += ["live pool", "follower"]
 
 KVMS_PAGES = "/dev/zero (deleted)"
 
@@ -106,7 +107,11 @@ class World:
         pooled, plain = sorted(template.fork_many(2), key=lambda vm: not vm.report["pooled"])
         assert pooled.report["pooled"] and not plain.report["pooled"]
         nested = resettable.fork()
-        for vm in (pooled, plain, nested):
+        (leader := source.fork(pool=1)).await_pool()
+        self.use(leader)
+        followed = leader.fork_many(2)
+        assert [vm.report["pooled"] for vm in followed] == [True, False]
+        for vm in (pooled, plain, nested, *followed):
             self.use(vm)
         home.lkvm("restore", at / "saved", "--name", "restored", "--daemon", *grants)
         self.use(restored := Vm(home, "restored"))
@@ -117,6 +122,7 @@ class World:
         for vm in (source, resettable):
             home.lkvm("resume", "-n", vm.name)
             self.use(vm)
+        leader.await_pool()
         until(lambda: template.info()["template"]["pool_ready"] == 1)
 
         vms = {vm["pid"] for vm in home.list("--run")}
@@ -131,6 +137,8 @@ class World:
             "helper": named("lkvm", children(pid_of(resettable)) - vms),
             "restored": [pid_of(restored), pid_of(restored_clone)],
             "nested": [pid_of(nested)],
+            "live pool": [pid_of(followed[0])],
+            "follower": [pid_of(followed[1])],
         }
         self.source = pid_of(source)
         # Not the keeper and the NATs, which hold the VMs' records, images and ports by design.

@@ -164,6 +164,15 @@ class Tree(RuleBasedStateMachine):
         self.fork(0, edit, False, 1)
 
     @precondition(running)
+    @rule(pick=picks, edit=edits, busy=flags, pool=st.integers(1, 2), count=st.sampled_from([1, 1, 3]))
+    def fork_from_a_live_pool(self, pick, edit, busy, pool, count):
+        """The VM keeps its pool through whatever follows."""
+        source = choose(running(self), pick)
+        source.vm.call({"op": "pool", "size": pool})
+        source.vm.await_pool()
+        self.fork(self.nodes[::-1].index(source), edit, busy, count)
+
+    @precondition(running)
     @rule(pick=picks, edit=edits, busy=flags)
     def pause(self, pick, edit, busy):
         node = choose(running(self), pick)
@@ -257,6 +266,7 @@ def test_one_line_of_descent_through_every_step():
         tree.resume(newest, (0, "+"))
         tree.rewind_from_the_guest(newest, (1, "-"))
         tree.restore(newest, edit, options=())
+        tree.fork_from_a_live_pool(newest, edit, busy=True, pool=1, count=1)
         tree.migrate(newest, edit, busy=True)
         tree.stop(newest, disk=2)
     finally:

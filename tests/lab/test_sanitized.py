@@ -109,6 +109,18 @@ def test_report_from_a_clone_is_seen(module_home):
     source.end()
 
 
+def test_every_device_works_in_clones_from_a_live_pool_and_its_follower(source):
+    source.call({"op": "pool", "size": 1})
+    source.await_pool()
+    clones = source.fork_many(2)
+    source.call({"op": "pool", "size": 0})
+    for clone in clones:
+        (source.home.path / "share/names").unlink(missing_ok=True)
+        use_every_device(clone)
+        clone.end()
+    assert [clone.report["pooled"] for clone in clones] == [True, False]
+
+
 def test_every_device_works_in_a_clone_and_after_a_reset(source):
     clone = source.fork(resettable=True)
     use_every_device(clone)

@@ -34,7 +34,7 @@ def warm(module_home):
 @pytest.fixture(scope="module")
 def sources(warm):
     template = warm.template(pool=2)
-    return {"live": warm, "pool": template, "template": template.template()}
+    return {"live": warm, "live pool": warm.fork(pool=3), "pool": template, "template": template.template()}
 
 
 @pytest.fixture

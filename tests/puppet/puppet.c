@@ -127,6 +127,15 @@ static uint32_t hash_input(uint32_t count)
 	return hash;
 }
 
+static uint32_t sum_pages(uint32_t count)
+{
+	uint32_t sum = 0;
+
+	for (uint64_t page = 0; page < count; page++)
+		sum += SPARE_RAM[page << 12];
+	return sum;
+}
+
 static void obey(uint8_t command, uint32_t n)
 {
 	switch (command) {
@@ -145,8 +154,16 @@ static void obey(uint8_t command, uint32_t n)
 	case 'O':
 		__asm__ volatile("outl %0, %1" : : "a"(n), "d"((uint16_t)place));
 		break;
+	case 'P': /* dirties n pages */
+		for (uint64_t page = 0; page < n; page++)
+			SPARE_RAM[page << 12]++;
+		report("dirtied", n);
+		break;
 	case 'R':
 		report("got", *(volatile uint32_t *)place);
+		break;
+	case 'S':
+		report("summed", sum_pages(n));
 		break;
 	case 'T':
 		report("interrupts", device_interrupts);

@@ -61,6 +61,14 @@ static bool has_stable_tsc(const struct vm *vm)
 	       clock.flags & KVM_CLOCK_TSC_STABLE;
 }
 
+int vm_load_model(struct vm *vm, struct error *error)
+{
+	for (unsigned int i = 0; i < vm->vcpu_count; i++)
+		if (cpu_load_model(&vm->vcpus[i], error) < 0)
+			return -1;
+	return 0;
+}
+
 int arch_choose_model(struct vm *vm, enum cpu_model model, struct error *error)
 {
 	const struct ram_region *top = &vm->ram.regions[vm->ram.count - 1];
@@ -82,10 +90,7 @@ int arch_choose_model(struct vm *vm, enum cpu_model model, struct error *error)
 	if ((top->address + top->size - 1) >> address_bits)
 		return fail(error, "this CPU can address only %" PRIu64 " GiB; lower --mem",
 		            (UINT64_C(1) << address_bits) / GIB);
-	for (unsigned int i = 0; i < vm->vcpu_count; i++)
-		if (cpu_load_model(&vm->vcpus[i], error) < 0)
-			return -1;
-	return msr_probe(vm->kvm, vm->vcpus[0].fd, &arch->msrs, error);
+	return vm_load_model(vm, error) < 0 ? -1 : msr_probe(vm->kvm, vm->vcpus[0].fd, &arch->msrs, error);
 }
 
 static int save_clock(struct vm *vm, struct error *error)

@@ -10,6 +10,8 @@
 #define ARCH_MODEL_HELP "host (default), or x86-64-v2, -v3 or -v4 to move among hosts"
 #define ARCH_MODEL_NAMES "host, x86-64-v2, x86-64-v3 or x86-64-v4"
 #define ARCH_KVM_MODULES "kvm_intel or kvm_amd"
+#define ARCH_SMALL_PAGES_STATISTIC "pages_4k"
+#define ARCH_HUGE_PAGES_STATISTIC "pages_2m"
 
 struct cpu_state {
 	struct kvm_mp_state mp_state;

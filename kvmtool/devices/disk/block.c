@@ -255,6 +255,17 @@ static int block_rewind(struct machine *machine, struct virtio *device, struct e
 	return 0;
 }
 
+static void block_drop_state(struct virtio *device)
+{
+	store_drop_layers(&block_of(device)->store);
+}
+
+static void block_hand_over(struct virtio *device, struct archive *archive)
+{
+	virtio_hand_over_fields(device, archive);
+	store_hand_over(&block_of(device)->store, archive);
+}
+
 static int block_finish(struct machine *machine, struct virtio *device, struct error *error)
 {
 	struct block *block = block_of(device);
@@ -309,6 +320,8 @@ const struct virtio_type block_type = {
 	.finish = block_finish,
 	.checkpoint = block_checkpoint,
 	.rewind = block_rewind,
+	.drop_state = block_drop_state,
+	.hand_over = block_hand_over,
 	.save_plan = disk_save_plan,
 	.load_plan = disk_load_plan,
 	.refuse_unused_grants = disks_refuse_unused_grants,

@@ -77,7 +77,8 @@ static void make_room(struct flow_table *table)
 	if (!quietest && table->count == FLOWS_MAX)
 		quietest = TAILQ_FIRST(&table->states[OPEN]) ?: TAILQ_FIRST(&table->states[OWED_RESET]);
 	if (quietest)
-		forget(table, quietest);
+		forget(table,
+		       quietest); /* NOLINT(clang-analyzer-unix.Malloc): it cannot see that this unlinks it */
 }
 
 static struct flow *add(struct flow_table *table, const struct connection_id *id)
@@ -229,22 +230,30 @@ bool flows_hang_up(struct flows *flows, struct frame *frame)
 	return true;
 }
 
-int flows_list(const struct flows *flows, struct flow_list *list)
+static int list_states(const struct flow_table *table, size_t first, size_t end, struct flow_list *list)
 {
-	const struct flow_table *table = flows->table;
 	const struct flow *flow;
 
 	free(list->records);
 	*list = (struct flow_list){ 0 };
-	if (!table || (TAILQ_EMPTY(&table->states[OPEN]) && !flows_owe_reset(flows)))
-		return 0;
-	list->records = calloc(table->count, sizeof(*list->records));
-	if (!list->records)
-		return -1;
-	for (size_t state = 0; state < CLOSED; state++)
-		TAILQ_FOREACH (flow, &table->states[state], in_state)
+	for (size_t state = first; table && state < end; state++) {
+		TAILQ_FOREACH (flow, &table->states[state], in_state) {
+			if (!list->records && !(list->records = calloc(table->count, sizeof(*list->records))))
+				return -1;
 			list->records[list->count++] = flow->record;
+		}
+	}
 	return 0;
+}
+
+int flows_list(const struct flows *flows, struct flow_list *list)
+{
+	return list_states(flows->table, OPEN, CLOSED, list);
+}
+
+int flows_list_closed(const struct flows *flows, struct flow_list *list)
+{
+	return list_states(flows->table, CLOSED, STATES, list);
 }
 
 int flows_recall(struct flows *flows, const struct flow_list *list)
@@ -270,4 +279,33 @@ int flows_recall(struct flows *flows, const struct flow_list *list)
 	}
 	flows_orphan(flows);
 	return 0;
+}
+
+int flows_recall_closed(struct flows *flows, const struct flow_list *list)
+{
+	if (list->count && !flows->table && !(flows->table = make_table()))
+		return -1;
+	for (uint32_t i = 0; i < list->count; i++) {
+		struct flow *flow = add(flows->table, &list->records[i].id);
+
+		if (!flow)
+			return -1;
+		flow->record = list->records[i];
+		set_state(flows->table, flow, CLOSED);
+	}
+	flows_orphan(flows);
+	return 0;
+}
+
+void flows_clear(struct flows *flows)
+{
+	for (size_t state = 0; flows->table && state < STATES; state++) {
+		for (struct flow *flow = TAILQ_FIRST(&flows->table->states[state]), *next; flow;
+		     flow = next) {
+			next = TAILQ_NEXT(flow, in_state);
+			free(flow);
+		}
+	}
+	free(flows->table);
+	flows->table = NULL;
 }

@@ -47,3 +47,10 @@ int flows_list(const struct flows *flows, struct flow_list *list);
 
 /* Orphans every connection, and leaves the guest owed resets for those in the list alone. */
 int flows_recall(struct flows *flows, const struct flow_list *list);
+
+/* The same two for the closed connections. The second adds them to those that there are, as orphans. */
+int flows_list_closed(const struct flows *flows, struct flow_list *list);
+int flows_recall_closed(struct flows *flows, const struct flow_list *list);
+
+/* Forgets every connection. */
+void flows_clear(struct flows *flows);

@@ -73,12 +73,12 @@ static const struct field flow_record_fields[] = {
 	NOT_SAVED(),
 };
 
-static void archive_flows(void *whole, struct archive *archive)
+static void archive_list(struct flows *flows, int (*take)(const struct flows *, struct flow_list *),
+                         int (*put_back)(struct flows *, const struct flow_list *), struct archive *archive)
 {
-	struct card *card = whole;
 	struct flow_list list = { 0 };
 
-	if (!archive->loading && flows_list(&card->flows, &list) < 0)
+	if (!archive->loading && take(flows, &list) < 0)
 		lack_memory(archive);
 	archive_field(archive, list.count);
 	if (archive_expect(archive, list.count <= FLOWS_MAX, "number of connections") && archive->loading &&
@@ -86,9 +86,14 @@ static void archive_flows(void *whole, struct archive *archive)
 		lack_memory(archive);
 	for (uint32_t i = 0; list.records && i < list.count; i++)
 		archive_fields(archive, &list.records[i], flow_record_fields);
-	if (archive->loading && !archive->failed && flows_recall(&card->flows, &list) < 0)
+	if (archive->loading && !archive->failed && put_back(flows, &list) < 0)
 		lack_memory(archive);
 	free(list.records);
+}
+
+static void archive_flows(void *card, struct archive *archive)
+{
+	archive_list(&((struct card *)card)->flows, flows_list, flows_recall, archive);
 }
 
 static void archive_incoming(void *card, struct archive *archive)
@@ -129,3 +134,21 @@ const struct field card_fields[] = {
 	NOT_SAVED(registers, spec, link_type, bare_frames, link, checkpoint, used, fence_owed, fences_out,
 	          outgoing),
 };
+
+void card_drop_state(struct virtio *device)
+{
+	struct card *card = (struct card *)device;
+
+	flows_clear(&card->flows);
+	if (card->incoming)
+		card->incoming->size = 0;
+}
+
+/* Unlike a restored VM, a clone shares its source's peers, who must not get its stray segments. */
+void card_hand_over(struct virtio *device, struct archive *archive)
+{
+	struct card *card = (struct card *)device;
+
+	archive_fields(archive, card, card_fields);
+	archive_list(&card->flows, flows_list_closed, flows_recall_closed, archive);
+}

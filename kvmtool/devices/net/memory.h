@@ -11,5 +11,9 @@ int card_recall(struct card *card, const struct card_memory *memory);
 
 void card_memory_clear(struct card_memory *memory);
 
+/* For struct virtio_type. */
+void card_drop_state(struct virtio *device);
+void card_hand_over(struct virtio *device, struct archive *archive);
+
 /* The same things, for a saved VM. */
 extern const struct field card_fields[];

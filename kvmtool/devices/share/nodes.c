@@ -18,6 +18,14 @@ struct node *node_child(struct node *folder, const char *name)
 	return found ? *found : NULL;
 }
 
+int node_place(struct node *node, struct node *folder)
+{
+	if (!tsearch(node, &folder->children, by_name))
+		return -ENOMEM;
+	node->parent = node_hold(folder);
+	return 0;
+}
+
 static int attach(struct node *node, struct node *folder, const char *name)
 {
 	char *copy = strdup(name);
@@ -27,10 +35,7 @@ static int attach(struct node *node, struct node *folder, const char *name)
 	if (node->name != node->former_name)
 		free(node->name);
 	node->name = copy;
-	if (!tsearch(node, &folder->children, by_name))
-		return -ENOMEM;
-	node->parent = node_hold(folder);
-	return 0;
+	return node_place(node, folder);
 }
 
 /* Returns the parent, whose reference passes to the caller. */
@@ -74,18 +79,29 @@ void node_release(struct tree *tree, struct node *node)
 	}
 }
 
+struct node *tree_add_loose(struct tree *tree, const char *name)
+{
+	struct node *node = calloc(1, sizeof(*node));
+
+	if (!node || !(node->name = strdup(name))) {
+		free(node);
+		return NULL;
+	}
+	tree->count++;
+	node->era = tree->era;
+	return node_hold(node);
+}
+
 int tree_add_unseen(struct tree *tree, struct node *folder, const char *name, struct node **child)
 {
 	int result;
 
 	if (tree->count == TREE_MAX_NODES)
 		return -ENFILE;
-	*child = calloc(1, sizeof(**child));
+	*child = tree_add_loose(tree, name);
 	if (!*child)
 		return -ENOMEM;
-	tree->count++;
-	(*child)->era = tree->era;
-	result = attach(node_hold(*child), folder, name);
+	result = node_place(*child, folder);
 	if (result < 0)
 		node_release(tree, *child);
 	return result;

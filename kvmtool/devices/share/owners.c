@@ -96,6 +96,28 @@ void owners_forget_all(struct session *session)
 	session->owners = (struct remembered_owners){ 0 };
 }
 
+void owners_hand_over(struct session *session, struct archive *archive)
+{
+	struct remembered_owner loaded = { 0 },
+				*entry = archive->loading ? &loaded : TAILQ_FIRST(&session->owners.by_age);
+	size_t count = session->owners.count;
+
+	archive_field(archive, count);
+	for (; count && !archive->failed; count--) {
+		archive_field(archive, entry->file);
+		archive_field(archive, entry->type);
+		archive_field(archive, entry->owner);
+		if (!archive->loading)
+			entry = TAILQ_NEXT(entry, in_age);
+		else if (remember(&session->owners,
+		                  &(struct stat){ .st_dev = entry->file.device,
+		                                  .st_ino = entry->file.inode,
+		                                  .st_mode = entry->type },
+		                  entry->owner) < 0)
+			archive_fail(archive, "there is no memory for a shared folder's owners; free some");
+	}
+}
+
 static uint32_t share_owner(struct session *session)
 {
 	const struct fid *fid = fid_find(session, OWNER_FID);

@@ -10,6 +10,8 @@
 #include <sys/queue.h>
 #include <sys/stat.h>
 
+#include "base/archive.h"
+
 #define OWNER_UNCHANGED UINT32_MAX
 
 enum { OWNERS_MAX_REMEMBERED = 1 << 16 };
@@ -38,6 +40,9 @@ int owners_set(struct session *session, int fd, const struct stat *file, struct 
 /* For a file that has just been made, which may have the inode of one that is gone. */
 void owners_forget(struct session *session, const struct stat *file);
 void owners_forget_all(struct session *session);
+
+/* Saves the remembered owners, or loads them into a session that has none. */
+void owners_hand_over(struct session *session, struct archive *archive);
 
 /* Comes before a name is removed, which may be its file's last. */
 void owners_forget_name(struct session *session, int folder, const char *name);

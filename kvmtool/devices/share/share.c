@@ -10,6 +10,7 @@
 
 #include "base/io.h"
 #include "base/util.h"
+#include "devices/share/hand_over.h"
 #include "devices/share/mount.h"
 #include "devices/share/saved.h"
 #include "devices/virtio/plain.h"
@@ -112,6 +113,17 @@ static int share_rewind(struct machine *machine, struct virtio *device, struct e
 	(void)machine;
 	errno = -session_rewind(&share_of(device)->session);
 	return errno ? fail_errno(error, "cannot rewind a shared folder") : 0;
+}
+
+static void share_drop_state(struct virtio *device)
+{
+	session_reset(&share_of(device)->session);
+}
+
+static void share_hand_over(struct virtio *device, struct archive *archive)
+{
+	archive_fields(archive, device, virtio_fields);
+	session_hand_over(&share_of(device)->session, archive);
 }
 
 bool share_has_tag(const struct virtio_bus *bus, const char *tag)
@@ -348,6 +360,8 @@ const struct virtio_type share_type = {
 	.finish = virtio_quiesce_nothing,
 	.checkpoint = share_checkpoint,
 	.rewind = share_rewind,
+	.drop_state = share_drop_state,
+	.hand_over = share_hand_over,
 	.save_plan = share_save_plan,
 	.load_plan = share_load_plan,
 	.refuse_unused_grants = share_refuse_unused_grants,

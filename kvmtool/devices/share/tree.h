@@ -33,6 +33,8 @@ struct node {
 	/* While there are any, the node stands for their file, whatever becomes of the name. */
 	LIST_HEAD(, fid) open_fids;
 
+	uint32_t index; /* for session_hand_over() */
+
 	uint64_t era;
 	struct node *former_parent; /* where it was at the checkpoint, if it has left that place */
 	char *former_name;
@@ -81,6 +83,10 @@ int tree_add(struct tree *tree, struct node *folder, const char *name, int fd, s
 
 /* The same, for a name that has not been looked up. Once it has a type, tree_reach() finds out the rest. */
 int tree_add_unseen(struct tree *tree, struct node *folder, const char *name, struct node **child);
+
+/* The same in two steps. The first gives a node that is in no folder, or NULL. */
+struct node *tree_add_loose(struct tree *tree, const char *name);
+int node_place(struct node *node, struct node *folder);
 
 /* Builds the path of any node but the top at the end of `buffer`, and returns its offset. */
 int tree_spell_path(const struct tree *tree, const struct node *node, char buffer[PATH_MAX]);

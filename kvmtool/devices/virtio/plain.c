@@ -38,6 +38,16 @@ void virtio_archive_nothing(struct virtio *device, struct archive *archive)
 	(void)device, (void)archive;
 }
 
+void virtio_drop_nothing(struct virtio *device)
+{
+	(void)device;
+}
+
+void virtio_hand_over_fields(struct virtio *device, struct archive *archive)
+{
+	archive_fields(archive, device, device->type->fields);
+}
+
 void virtio_load_sole(struct virtio_bus *bus, const struct virtio_type *type,
                       int (*create)(struct virtio_bus *, struct error *), struct archive *archive)
 {

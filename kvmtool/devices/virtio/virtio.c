@@ -122,6 +122,18 @@ void virtio_inherit_all(const struct virtio_bus *bus, struct fd_list *keep)
 	}
 }
 
+void virtio_drop_all_state(const struct virtio_bus *bus)
+{
+	for (size_t i = 0; i < bus->count; i++)
+		bus->devices[i]->type->drop_state(bus->devices[i]);
+}
+
+void virtio_hand_over_all(const struct virtio_bus *bus, struct archive *archive)
+{
+	for (size_t i = 0; i < bus->count; i++)
+		bus->devices[i]->type->hand_over(bus->devices[i], archive);
+}
+
 int virtio_attach(struct machine *machine, struct virtio *device, enum attach_reason reason,
                   struct error *error)
 {

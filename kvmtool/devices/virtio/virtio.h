@@ -76,6 +76,15 @@ struct virtio_type {
 	 */
 	int (*rewind)(struct machine *machine, struct virtio *device, struct error *error);
 
+	/*
+	 * These two are for a live VM's pool, whose processes were forked long before they become clones. The
+	 * first follows `inherit`, and lets go of what has gone stale. The second follows `quiesce` in the
+	 * source, and saves the state with its descriptors. In the clone it loads that, and leaves the device
+	 * as a fork at that moment would have. If the save fails, the source makes a plain fork.
+	 */
+	void (*drop_state)(struct virtio *device);
+	void (*hand_over)(struct virtio *device, struct archive *archive);
+
 	/* Saves what the device is made of, and makes one like it from that. See monitor/saved/state.h. */
 	void (*save_plan)(struct virtio *device, struct archive *archive);
 	void (*load_plan)(struct virtio_bus *bus, const struct grants *grants, struct archive *archive);
@@ -146,6 +155,8 @@ int virtio_attach(struct machine *machine, struct virtio *device, enum attach_re
 struct host_needs virtio_list_needs(const struct virtio_bus *bus);
 int virtio_quiesce_all(struct machine *machine, struct error *error);
 void virtio_inherit_all(const struct virtio_bus *bus, struct fd_list *keep);
+void virtio_drop_all_state(const struct virtio_bus *bus);
+void virtio_hand_over_all(const struct virtio_bus *bus, struct archive *archive);
 int virtio_checkpoint_all(const struct virtio_bus *bus, struct error *error);
 int virtio_finish_all(struct machine *machine, struct error *error);
 

@@ -155,8 +155,9 @@ static short wanted_events(const struct stream *stream)
 	return (short)events;
 }
 
-static void destroy(struct stream *stream)
+void stream_destroy(struct stream *stream)
 {
+	set_starved(stream, false);
 	TAILQ_REMOVE(&stream->vsock->all, stream, link);
 	stream->vsock->count--;
 	free(stream);
@@ -178,6 +179,6 @@ bool stream_advance(struct machine *machine, struct stream *stream)
 	if (stream->watch.fd >= 0)
 		loop_set_events(machine->loop, &stream->watch, wanted_events(stream));
 	else if (fed)
-		destroy(stream);
+		stream_destroy(stream);
 	return fed;
 }

@@ -92,6 +92,9 @@ void stream_close(struct stream *stream, bool tell);
 /* In a child, where the socket is the source's: forgets it and the backlog, and has the guest reset. */
 void stream_disown(struct stream *stream);
 
+/* Frees one that has neither a socket nor a backlog, without a word to the guest. */
+void stream_destroy(struct stream *stream);
+
 void stream_receive(struct stream *stream, const struct virtio_vsock_hdr *header, struct buffers *payload);
 
 /*

@@ -188,6 +188,14 @@ static int vsock_rewind(struct machine *machine, struct virtio *device, struct e
 	return 0;
 }
 
+static void vsock_drop_state(struct virtio *device)
+{
+	for (struct stream *stream = TAILQ_FIRST(&as_vsock(device)->all), *next; stream; stream = next) {
+		next = TAILQ_NEXT(stream, link);
+		stream_destroy(stream);
+	}
+}
+
 static void vsock_save_plan(struct virtio *device, struct archive *archive)
 {
 	uint32_t cid = as_vsock(device)->config.guest_cid;
@@ -254,6 +262,8 @@ const struct virtio_type vsock_type = {
 	.finish = vsock_finish,
 	.checkpoint = vsock_checkpoint,
 	.rewind = vsock_rewind,
+	.drop_state = vsock_drop_state,
+	.hand_over = virtio_hand_over_fields,
 	.save_plan = vsock_save_plan,
 	.load_plan = vsock_load_plan,
 	.refuse_unused_grants = virtio_refuse_nothing,

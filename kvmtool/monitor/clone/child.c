@@ -11,14 +11,27 @@
 
 static_assert(sizeof(struct clone_report) <= PIPE_BUF, "reports from several clones would be mixed");
 
+void child_close_pipes(struct child *child)
+{
+	fd_close(&child->reports);
+	fd_close(&child->built);
+	fd_close(&child->barrier);
+	fd_close(&child->working_set_report);
+}
+
+void child_report_failure(int reports, const struct error *error)
+{
+	PERSIST(write(reports, &(struct clone_report){ .failed = true, .error = *error },
+	              sizeof(struct clone_report)));
+}
+
 /* Closing descriptors comes first, since their lack may be what went wrong. */
 void child_give_up(struct monitor *monitor, int reports, int built, const struct error *error)
 {
 	fd_close_others((int[]){ monitor->member.keeper, reports, built }, 3);
 	member_withdraw(&monitor->member);
 	if (error)
-		PERSIST(write(reports, &(struct clone_report){ .failed = true, .error = *error },
-		              sizeof(struct clone_report)));
+		child_report_failure(reports, error);
 	_exit(EXIT_FATAL);
 }
 
@@ -89,7 +102,7 @@ int child_begin(struct monitor *monitor, struct child *child, struct error *erro
 }
 
 /* RAM and the devices have come through fork(2) as they were. */
-int child_load(struct monitor *monitor, void *child, struct error *error)
+static int load_state(struct monitor *monitor, void *child, struct error *error)
 {
 	(void)child;
 	return vm_load(&monitor->vm, error);
@@ -149,14 +162,14 @@ void child_finish(struct monitor *monitor, struct child *child)
 		vcpus_defer_exits(monitor, false);
 	else
 		start_with_siblings(monitor, child);
+	live_pool_set_size(monitor, child->order.pool);
 	report_start(monitor, child);
-	if (child->working_set_report >= 0)
-		working_set_report_later(monitor, child->working_set_report);
+	survey_schedule(monitor);
 }
 
 static void make_clone(struct monitor *monitor, struct child *child)
 {
-	const struct state_source source = { ATTACH_CLONE, child_load, .join = child_join,
+	const struct state_source source = { ATTACH_CLONE, load_state, .join = child_join,
 		                             .timing = &monitor->process.timing, .context = child };
 	struct error error;
 
@@ -178,6 +191,7 @@ static void make_template(struct monitor *monitor, const struct child *child)
 
 void child_start(struct monitor *monitor, struct child *child)
 {
+	const bool is_of_live_vm = !monitor_is_template(monitor);
 	uint32_t index;
 
 	monitor_leave_source(
@@ -188,6 +202,7 @@ void child_start(struct monitor *monitor, struct child *child)
 	if (index != child->first)
 		fd_close(&child->working_set_report);
 	child->first = index;
+	survey_prepare(monitor, child->working_set_report, is_of_live_vm);
 	if (child->order.template)
 		make_template(monitor, child);
 	else

@@ -17,7 +17,7 @@ struct child {
 	 * end.
 	 */
 	int reports, built, barrier;
-	int working_set_report; /* where a template wants the first clone's working set, or -1 */
+	int working_set_report; /* where the source wants the first clone's working set, or -1 */
 
 	int keeper_answer; /* in a clone: the socket on which it is to get its name */
 };
@@ -27,12 +27,17 @@ void child_start(struct monitor *monitor, struct child *child);
 
 /*
  * A clone's own steps, which a pooled clone takes too. The first comes as soon as `child` is known, and has
- * the keeper make the clone's files meanwhile. The next two are for a struct state_source whose context is
+ * the keeper make the clone's files meanwhile. The next is for a struct state_source whose context is
  * the struct child. The last follows monitor_build(), and tells the source.
  */
 int child_begin(struct monitor *monitor, struct child *child, struct error *error);
-build_step child_load, child_join;
+build_step child_join;
 void child_finish(struct monitor *monitor, struct child *child);
+
+/* Closes this process's ends of the clones' pipes. */
+void child_close_pipes(struct child *child);
+
+void child_report_failure(int reports, const struct error *error);
 
 /* Removes all trace of a VM that has not run, and tells the source why unless `error` is NULL. */
 noreturn void child_give_up(struct monitor *monitor, int reports, int built, const struct error *error);

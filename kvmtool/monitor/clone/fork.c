@@ -9,7 +9,7 @@
 
 #include "base/fd.h"
 #include "base/util.h"
-#include "monitor/clone/child.h"
+#include "monitor/clone/update.h"
 #include "monitor/monitor.h"
 
 enum { READ_END, WRITE_END };
@@ -176,20 +176,34 @@ static pid_t copy_process(struct error *error)
 	return pid < 0 ? fail_errno(error, "cannot fork the monitor") : pid;
 }
 
-/* Returns 0 in the child. In the source the vCPUs are let go as early as can be. */
-static pid_t copy_running_vm(struct monitor *monitor, struct timing *timing, int64_t *pause_ns,
+static void ask_for_working_set(struct monitor *monitor, struct child *child)
+{
+	if (!child->order.template && child->order.resettable == RESETTABLE_NEVER)
+		child->working_set_report = working_set_request_report(monitor);
+}
+
+/*
+ * Returns 0 in the child, and 1 without forking if the VM's pool takes the order. `child` is NULL for a
+ * frozen copy. In the source the vCPUs are let go as early as can be.
+ */
+static pid_t copy_running_vm(struct monitor *monitor, struct child *child, int64_t *pause_ns,
                              struct error *error)
 {
-	int64_t stopped = now_ns();
+	struct timing unused, *timing = child ? &child->timing : &unused;
+	int64_t stopped;
 	pid_t pid = -1;
 
+	survey_before_fork(monitor);
+	if (child && !monitor->process.live_pool.has_follower)
+		ask_for_working_set(monitor, child);
+	stopped = now_ns();
 	vcpus_hold(monitor, HOLD_FORKING);
 	vcpus_await_parked(monitor);
 	timing->phase_end[PHASE_PARK] = now_ns();
 	if (check_not_ended(monitor, error) == 0 && virtio_quiesce_all(&monitor->machine, error) == 0 &&
 	    vm_save(&monitor->vm, error) == 0) {
 		timing->phase_end[PHASE_SAVE] = now_ns();
-		pid = copy_process(error);
+		pid = child && live_pool_take_order(monitor, child) ? 1 : copy_process(error);
 		if (pid == 0)
 			return 0;
 	}
@@ -200,7 +214,7 @@ static pid_t copy_running_vm(struct monitor *monitor, struct timing *timing, int
 	return pid;
 }
 
-/* The same for a template. If its pool supplies every clone, it returns 1 without forking. */
+/* The same for a template. */
 static pid_t copy_template(struct monitor *monitor, struct fork_job *job)
 {
 	struct child *child = &job->child;
@@ -208,15 +222,13 @@ static pid_t copy_template(struct monitor *monitor, struct fork_job *job)
 	if (check_not_ended(monitor, &job->error) < 0)
 		return -1;
 	child->timing.phase_end[PHASE_PARK] = child->timing.phase_end[PHASE_SAVE] = now_ns();
-	if (child->order.template)
-		return copy_process(&job->error);
 	/* A pooled clone's VM is built already, with no log of dirty pages. */
-	if (child->order.resettable == RESETTABLE_NEVER)
-		pool_hand_over(monitor, child);
+	if (!child->order.template && child->order.resettable == RESETTABLE_NEVER)
+		pool_hand_over(monitor, &(struct update){ 0 }, child);
 	if (child->first > child->order.count)
 		return 1;
-	if (!monitor->process.template.status.pool_size && child->order.resettable == RESETTABLE_NEVER)
-		child->working_set_report = template_request_report(monitor);
+	if (!monitor->process.pool.size)
+		ask_for_working_set(monitor, child);
 	return copy_process(&job->error);
 }
 
@@ -226,7 +238,7 @@ pid_t fork_frozen(struct monitor *monitor, int keep, int64_t *pause_ns, struct e
 
 	*pause_ns = 0;
 	pid = monitor_is_template(monitor) ? copy_process(error)
-	                                   : copy_running_vm(monitor, &(struct timing){ 0 }, pause_ns, error);
+	                                   : copy_running_vm(monitor, NULL, pause_ns, error);
 	if (pid == 0)
 		monitor_leave_source(monitor, &keep, 1);
 	return pid;
@@ -240,17 +252,14 @@ static void start_job(struct monitor *monitor, struct fork_job *job)
 	if (prepare(monitor, job) == 0)
 		pid = monitor_is_template(monitor)
 		              ? copy_template(monitor, job)
-		              : copy_running_vm(monitor, &child->timing, &job->pause_ns, &job->error);
+		              : copy_running_vm(monitor, child, &job->pause_ns, &job->error);
 	if (pid == 0) {
 		struct child own = *child; /* the job is about to be freed, with all else of the source's */
 
 		child_start(monitor, &own);
 		return;
 	}
-	fd_close(&child->reports);
-	fd_close(&child->built);
-	fd_close(&child->barrier);
-	fd_close(&child->working_set_report);
+	child_close_pipes(child);
 	if (pid < 0)
 		abandon(job, &job->error);
 	/* Clones that a pool has handed over will report, and must be read even after a failure. */

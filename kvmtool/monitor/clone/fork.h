@@ -35,9 +35,10 @@ struct fork_order {
 	int64_t requested;
 	uint64_t owner; /* see protocol/keeper_abi.h; or 0 */
 
+	uint32_t pool; /* the size of the pool that each copy is to have */
+
 	bool template; /* makes one, in place of a clone */
 	bool working_set;
-	uint32_t pool;
 };
 
 /* What each clone sends its source, once it runs or has failed. */

@@ -1,49 +1,54 @@
 #include "monitor/clone/pool.h"
 
-#include <signal.h>
-#include <stdlib.h>
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/fd.h"
 #include "base/util.h"
-#include "monitor/clone/child.h"
+#include "monitor/clone/standby.h"
+#include "monitor/clone/update.h"
 #include "monitor/monitor.h"
 
 #define NS_PER_MS 1000000
+
+/* A clone has its own copy of each page that it is sent, so one that has had this much is replaced. */
+#define MOST_UPDATED (16 * MIB)
 
 /* A pool that is at least half full waits this long to refill, leaving the cores to the clones' jobs. */
 enum { REFILL_DELAY_MS = 100 };
 
 /*
- * The template's handle on a clone in its pool. The clone sends one struct error, which is empty if it is
+ * The handle on a clone in the pool. The clone sends one struct error, which is empty if it is
  * ready, and exits if the socket closes before it has been taken.
  */
 struct pooled_clone {
 	struct watch watch;
 	TAILQ_ENTRY(pooled_clone) link;
 	bool ready;
-	bool stale; /* its working set is an old one, and it serves only until it has been replaced */
+	bool stale;       /* it serves only until it has been replaced */
+	uint64_t updated; /* the bytes that it has been sent */
 };
 
-void pool_attach(struct monitor *monitor)
+void pool_attach(struct monitor *monitor, uint32_t size)
 {
-	TAILQ_INIT(&monitor->process.template.pool.clones);
+	monitor->process.pool.size = size;
+	TAILQ_INIT(&monitor->process.pool.clones);
 }
 
 static void uncount(struct monitor *monitor, const struct pooled_clone *clone)
 {
 	if (!clone->ready)
-		monitor->process.template.pool.building--;
+		monitor->process.pool.building--;
 	else if (!clone->stale)
-		monitor->process.template.status.pool_ready--;
+		monitor->process.pool.ready--;
 }
 
 static void drop(struct monitor *monitor, struct pooled_clone *clone)
 {
 	uncount(monitor, clone);
 	loop_remove(&monitor->process.loop, &clone->watch);
-	TAILQ_REMOVE(&monitor->process.template.pool.clones, clone, link);
+	TAILQ_REMOVE(&monitor->process.pool.clones, clone, link);
 	arena_free(clone);
 }
 
@@ -51,31 +56,37 @@ static struct pooled_clone *oldest_ready(const struct monitor *monitor, bool sta
 {
 	struct pooled_clone *clone;
 
-	TAILQ_FOREACH (clone, &monitor->process.template.pool.clones, link)
+	TAILQ_FOREACH (clone, &monitor->process.pool.clones, link)
 		if (clone->ready && clone->stale == stale)
 			break;
 	return clone;
 }
 
+static void make_stale(struct monitor *monitor, struct pooled_clone *clone)
+{
+	uncount(monitor, clone);
+	clone->stale = true;
+}
+
 void pool_renew(struct monitor *monitor)
 {
-	for (struct pooled_clone *clone = TAILQ_FIRST(&monitor->process.template.pool.clones), *next; clone;
+	for (struct pooled_clone *clone = TAILQ_FIRST(&monitor->process.pool.clones), *next; clone;
 	     clone = next) {
 		next = TAILQ_NEXT(clone, link);
-		if (!clone->ready) {
+		if (clone->ready)
+			make_stale(monitor, clone);
+		else
 			drop(monitor, clone);
-			continue;
-		}
-		uncount(monitor, clone);
-		clone->stale = true;
 	}
 }
 
 static void note_failure(struct monitor *monitor, const struct error *error)
 {
-	monitor->process.template.pool.failed = true;
-	monitor->process.template.pool.error = *error;
-	console_notice(monitor, "Refilling the pool failed: %s", error->text);
+	monitor->process.pool.failed = true;
+	monitor->process.pool.error = *error;
+	/* A follower has no log, and tells its source. */
+	if (monitor_is_template(monitor))
+		console_notice(monitor, "Refilling the pool failed: %s", error->text);
 }
 
 static void hear_clone(void *context, struct watch *watch)
@@ -89,9 +100,9 @@ static void hear_clone(void *context, struct watch *watch)
 	terminate_text(error.text);
 	if (!clone->ready && !*error.text) {
 		clone->ready = true;
-		monitor->process.template.pool.building--;
-		monitor->process.template.pool.built++;
-		monitor->process.template.status.pool_ready++;
+		monitor->process.pool.building--;
+		monitor->process.pool.built++;
+		monitor->process.pool.ready++;
 		if ((clone = oldest_ready(monitor, true)))
 			drop(monitor, clone);
 		return;
@@ -101,109 +112,45 @@ static void hear_clone(void *context, struct watch *watch)
 	drop(monitor, clone);
 }
 
-/* The pipes travel in the order of struct child; those that a child lacks are at the end. */
-static int send_order(int socket, const struct child *child)
-{
-	const int pipes[] = { child->reports, child->built, child->barrier };
-
-	return fd_send(socket, child, sizeof(*child), pipes, child->barrier < 0 ? 1 : ARRAY_SIZE(pipes));
-}
-
-void pool_hand_over(struct monitor *monitor, struct child *child)
+void pool_hand_over(struct monitor *monitor, const struct update *update, struct child *child)
 {
 	struct pooled_clone *clone;
 
-	monitor->process.template.pool.failed = false;
-	monitor->process.template.pool.last_taken = now_ns();
+	monitor->process.pool.failed = false;
+	monitor->process.pool.last_taken = now_ns();
 	while (child->first <= child->order.count &&
 	       ((clone = oldest_ready(monitor, false)) || (clone = oldest_ready(monitor, true)))) {
-		if (send_order(clone->watch.fd, child) == 0)
+		if (update_send(clone->watch.fd, update, child) == 0)
 			child->first++;
 		drop(monitor, clone);
 	}
 }
 
-/* A pooled clone's own side. */
-struct standby {
-	struct child child; /* filled in when the clone is asked for */
-	int socket, working_set_report;
-	bool is_taken;
-};
-
-/* No event loop takes signals yet, and one left blocked would end the clone just after it was taken. */
-static ssize_t receive_order(struct standby *standby, struct fd_parcel *parcel)
+/* A clone that misses an update is of no use. */
+void pool_update(struct monitor *monitor, const struct update *update)
 {
-	sigset_t blocked;
-	ssize_t size;
-
-	monitor_signals(&blocked);
-	pthread_sigmask(SIG_UNBLOCK, &blocked, NULL);
-	size = fd_receive(standby->socket, &standby->child, sizeof(standby->child), parcel, 0);
-	pthread_sigmask(SIG_BLOCK, &blocked, NULL);
-	return size;
-}
-
-static int await_order(struct monitor *monitor, void *context, struct error *error)
-{
-	struct child *child = context;
-	struct standby *standby = container_of(child, struct standby, child);
-	int64_t *phase_end = monitor->process.timing.phase_end;
-	struct fd_parcel parcel;
-
-	if (vcpus_prime(monitor, error) < 0)
-		return -1;
-	if (fd_send(standby->socket, &(struct error){ 0 }, sizeof(struct error), NULL, 0) < 0)
-		_exit(EXIT_FATAL);
-	if (receive_order(standby, &parcel) != sizeof(*child) || parcel.count != (child->barrier < 0 ? 1 : 3))
-		_exit(0);
-	standby->is_taken = true;
-	child->reports = parcel.fds[0];
-	child->built = parcel.fds[1];
-	child->barrier = parcel.fds[2];
-	child->working_set_report = standby->working_set_report;
-	child->timing.pooled = true;
-	if (child_begin(monitor, child, error) < 0 || vm_catch_up(&monitor->vm, error) < 0)
-		return -1;
-	phase_end[PHASE_CREATE_VM] = phase_end[PHASE_FORK];
-	phase_end[PHASE_LOAD_STATE] = now_ns();
-	return 0;
-}
-
-/* Returns as a running clone. */
-static void wait_in_pool(struct monitor *monitor, int socket, int working_set_report)
-{
-	struct standby standby = { .socket = socket, .working_set_report = working_set_report };
-	const struct state_source source = { ATTACH_CLONE,
-		                             child_load,
-		                             .wait = await_order,
-		                             .join = child_join,
-		                             .timing = &monitor->process.timing,
-		                             .context = &standby.child };
-	struct error error = { 0 };
-
-	monitor_leave_source(monitor, (int[]){ socket, working_set_report }, 2);
-	setpgid(0, 0);
-	if (monitor_build(monitor, &source, &error) < 0) {
-		if (standby.is_taken)
-			child_give_up(monitor, standby.child.reports, standby.child.built, &error);
-		fd_send(socket, &error, sizeof(error), NULL, 0);
-		_exit(EXIT_FATAL);
+	for (struct pooled_clone *clone = TAILQ_FIRST(&monitor->process.pool.clones), *next; clone;
+	     clone = next) {
+		next = TAILQ_NEXT(clone, link);
+		clone->updated += update->page_count * host_page();
+		if (update_send(clone->watch.fd, update, NULL) < 0)
+			drop(monitor, clone);
+		else if (clone->ready && clone->updated > MOST_UPDATED)
+			make_stale(monitor, clone);
 	}
-	child_finish(monitor, &standby.child);
-	close(socket);
 }
 
 static void add_clone(struct monitor *monitor)
 {
 	struct pooled_clone *clone = arena_alloc(&monitor->process.heap, sizeof(*clone));
-	int pair[2] = { -1, -1 }, working_set_report = template_request_report(monitor);
+	int pair[2] = { -1, -1 }, working_set_report = working_set_request_report(monitor);
 	struct error error;
 	pid_t pid = -1;
 
 	if (clone && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == 0)
 		pid = fork();
 	if (pid == 0) {
-		wait_in_pool(monitor, pair[1], working_set_report);
+		standby_wait(monitor, pair[1], working_set_report);
 		return;
 	}
 	if (pid < 0) {
@@ -212,9 +159,10 @@ static void add_clone(struct monitor *monitor)
 		fd_close(&pair[0]);
 		arena_free(clone);
 	} else {
+		fcntl(pair[0], F_SETFL, O_NONBLOCK);
 		loop_add(&monitor->process.loop, &clone->watch, pair[0], hear_clone, monitor);
-		TAILQ_INSERT_TAIL(&monitor->process.template.pool.clones, clone, link);
-		monitor->process.template.pool.building++;
+		TAILQ_INSERT_TAIL(&monitor->process.pool.clones, clone, link);
+		monitor->process.pool.building++;
 	}
 	fd_close(&pair[1]);
 	fd_close(&working_set_report);
@@ -222,14 +170,13 @@ static void add_clone(struct monitor *monitor)
 
 int pool_timeout_ms(const struct monitor *monitor)
 {
-	const struct template_status *status = &monitor->process.template.status;
-	const struct pool *pool = &monitor->process.template.pool;
+	const struct pool *pool = &monitor->process.pool;
 
-	if (!monitor_is_template(monitor) || status->pool_ready + pool->building >= status->pool_size ||
-	    pool->failed || pool->building >= monitor->host_cpus || monitor->process.ending.at ||
-	    (fork_queue_is_busy(monitor) && status->pool_ready))
+	if (pool->ready + pool->building >= pool->size || pool->failed ||
+	    pool->building >= monitor->host_cpus || monitor->process.ending.at ||
+	    (fork_queue_is_busy(monitor) && pool->ready))
 		return -1;
-	if (2 * status->pool_ready < status->pool_size)
+	if (2 * pool->ready < pool->size)
 		return 0;
 	return (int)MAX(REFILL_DELAY_MS - (now_ns() - pool->last_taken) / NS_PER_MS, 0);
 }

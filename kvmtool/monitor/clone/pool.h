@@ -1,4 +1,7 @@
-/* A template's pool: clones made ahead of time, with VMs built and working sets mapped, but no names yet. */
+/*
+ * Clones made ahead of time, with VMs built and working sets mapped, but no names yet. They are children of a
+ * template, or of a live VM's follower.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -8,20 +11,24 @@
 
 struct monitor;
 struct child;
+struct update;
 
 struct pool {
 	TAILQ_HEAD(, pooled_clone) clones; /* oldest first */
-	uint32_t building;
+	uint32_t size, ready, building;
 	uint64_t built; /* ever */
 	int64_t last_taken;
 	bool failed; /* no clone is built until the next is asked for */
 	struct error error;
 };
 
-void pool_attach(struct monitor *monitor);
+void pool_attach(struct monitor *monitor, uint32_t size);
 
 /* Supplies as many of the order's clones as the pool has ready, and moves `child->first` past them. */
-void pool_hand_over(struct monitor *monitor, struct child *child);
+void pool_hand_over(struct monitor *monitor, const struct update *update, struct child *child);
+
+/* Sends an update's pages to every clone that is left. */
+void pool_update(struct monitor *monitor, const struct update *update);
 
 /* For a new working set. The pooled clones are replaced one by one, and serve until then. */
 void pool_renew(struct monitor *monitor);

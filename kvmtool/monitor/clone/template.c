@@ -1,6 +1,5 @@
 #include "monitor/clone/template.h"
 
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -8,9 +7,6 @@
 #include "monitor/clone/child.h"
 #include "monitor/clone/freeze.h"
 #include "monitor/monitor.h"
-
-/* How many clones report their working set, one after another. */
-enum { WORKING_SET_REPORTS = 3 };
 
 bool monitor_is_template(const struct monitor *monitor)
 {
@@ -29,7 +25,7 @@ int template_become(struct monitor *monitor, const struct child *child, struct e
 {
 	struct template_status status = {
 		.is_template = true,
-		.reports_left = child->order.working_set ? WORKING_SET_REPORTS : 0,
+		.reports_left = child->order.working_set ? WORKING_SET_FIRST_REPORTS : 0,
 		.pool_size = child->order.pool,
 	};
 	int64_t started = now_ns();
@@ -40,43 +36,21 @@ int template_become(struct monitor *monitor, const struct child *child, struct e
 		return -1;
 	monitor->process.threads.holds = HOLD_FROZEN;
 	status.freeze_ns = now_ns() - started;
-	monitor->process.template = (struct template){ .status = status,
-		                                       .working_set_report.fd = -1,
-		                                       .announcement = child->reports };
-	monitor->working_set.count = 0;
-	pool_attach(monitor);
+	monitor->process.template = (struct template){ .status = status, .announcement = child->reports };
+	monitor->working_set = (struct working_set){ .runs = monitor->working_set.runs };
+	pool_attach(monitor, status.pool_size);
 	loop_wake(&monitor->process.loop);
 	return 0;
 }
 
-/*
- * Takes a clone's report of its working set, and renews the pool, which was built with the old set. If that
- * clone was dropped from the pool or killed, the socket closes with no report.
- */
-static void take_report(void *context, struct watch *watch)
+void template_note_report(struct monitor *monitor)
 {
-	struct monitor *monitor = context;
 	struct template_status *status = &monitor->process.template.status;
 
-	if (working_set_receive(monitor, watch->fd)) {
-		status->reports_left--;
-		status->written_pages = working_set_written_pages(&monitor->working_set);
-		pool_renew(monitor);
-	}
-	loop_remove(&monitor->process.loop, watch);
-}
-
-int template_request_report(struct monitor *monitor)
-{
-	int pair[2];
-
-	if (!monitor->process.template.status.reports_left ||
-	    monitor->process.template.working_set_report.fd >= 0 ||
-	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
-		return -1;
-	loop_add(&monitor->process.loop, &monitor->process.template.working_set_report, pair[0], take_report,
-	         monitor);
-	return pair[1];
+	if (!monitor_is_template(monitor))
+		return;
+	status->reports_left--;
+	status->written_pages = working_set_written_pages(&monitor->working_set);
 }
 
 /* A template that cannot fill its pool the first time is not what was asked for, and goes. */
@@ -85,8 +59,8 @@ static void announce(struct monitor *monitor)
 	struct template *template = &monitor->process.template;
 	struct clone_report report = { .index = 1, .pid = getpid(), .template = template->status };
 
-	if (template->pool.failed)
-		child_give_up(monitor, template->announcement, -1, &template->pool.error);
+	if (monitor->process.pool.failed)
+		child_give_up(monitor, template->announcement, -1, &monitor->process.pool.error);
 	if (monitor->process.ending.at) {
 		error_set(&report.error, "'%s' was stopped before it was ready", monitor->member.name);
 		child_give_up(monitor, template->announcement, -1, &report.error);
@@ -94,7 +68,7 @@ static void announce(struct monitor *monitor)
 	/* If its source has been killed, nobody would hear of it. */
 	if (poll(&(struct pollfd){ .fd = template->announcement }, 1, 0) > 0)
 		child_give_up(monitor, template->announcement, -1, NULL);
-	if (template->pool.built < template->status.pool_size)
+	if (monitor->process.pool.built < template->status.pool_size)
 		return;
 	copy_text(report.name, monitor->member.name);
 	PERSIST(write(template->announcement, &report, sizeof(report)));
@@ -118,6 +92,7 @@ void template_serve(struct monitor *monitor)
 		pool_refill(monitor);
 	if (!monitor_is_template(monitor))
 		return;
+	monitor->process.template.status.pool_ready = monitor->process.pool.ready;
 	record_status(monitor);
 	if (monitor->process.template.announcement >= 0)
 		announce(monitor);

@@ -40,27 +40,34 @@ static void answer_fork(struct monitor *monitor, void *asker, const struct fork_
 	           outcome->error ? reply_describe_error(outcome->error) : describe_clones(monitor, outcome));
 }
 
+static int check_pool_size(json_int_t size, struct error *error)
+{
+	return size < 0 || size > POOL_MAX ? fail(error, "the pool must be from 0 to %d", POOL_MAX) : 0;
+}
+
 static int serve_fork(struct monitor *monitor, struct connection *connection, json_t *request,
                       int64_t requested, struct error *error)
 {
 	struct fork_order order = { .numbered = json_object_get(request, "count"), .requested = requested };
 	const char *operation, *name = NULL;
-	json_int_t count = 1, owner = 0;
+	json_int_t count = 1, pool = 0, owner = 0;
 	json_error_t problem;
 	json_t *resettable = json_false();
 	int detach = false;
 	double timeout = 0;
 
-	if (json_unpack_ex(request, &problem, JSON_STRICT, "{sss?ss?Is?bs?os?Fs?I}", "op", &operation, "name",
-	                   &name, "count", &count, "detach", &detach, "resettable", &resettable, "timeout",
-	                   &timeout, "owner", &owner) < 0)
+	if (json_unpack_ex(request, &problem, JSON_STRICT, "{sss?ss?Is?bs?os?Fs?Is?I}", "op", &operation,
+	                   "name", &name, "count", &count, "detach", &detach, "resettable", &resettable,
+	                   "timeout", &timeout, "pool", &pool, "owner", &owner) < 0)
 		return fail(
 			error,
-			"a fork takes a string name, an integer count, a boolean detach, a numeric timeout "
+			"a fork takes a string name, an integer count and pool, a boolean detach, a numeric timeout "
 			"and resettable: %s",
 			problem.text);
 	if (count < 1 || count > CLONES_MAX)
 		return fail(error, "the count must be from 1 to %d", CLONES_MAX);
+	if (check_pool_size(pool, error) < 0)
+		return -1;
 	if (json_is_true(resettable))
 		order.resettable = RESETTABLE_BY_ALL;
 	else if (!strcmp(json_string_value(resettable) ?: "", "host"))
@@ -73,6 +80,7 @@ static int serve_fork(struct monitor *monitor, struct connection *connection, js
 		return -1;
 	copy_text(order.name, name ? name : "");
 	order.count = count;
+	order.pool = pool;
 	order.owner = owner;
 	order.detach = detach;
 	order.timeout_ns = (int64_t)(timeout * NS_PER_SECOND);
@@ -108,15 +116,29 @@ static int serve_template(struct monitor *monitor, struct connection *connection
 		return fail(error,
 		            "a template takes a string name, an integer pool and a boolean working_set: %s",
 		            problem.text);
-	if (pool < 0 || pool > POOL_MAX)
-		return fail(error, "the pool must be from 0 to %d", POOL_MAX);
-	if (name_check(name, error) < 0)
+	if (check_pool_size(pool, error) < 0 || name_check(name, error) < 0)
 		return -1;
 	copy_text(order.name, name);
-	order.pool = pool;
 	order.owner = owner;
+	order.pool = pool;
 	order.working_set = working_set;
 	return fork_queue_add(monitor, &order, answer_template, connection, error);
+}
+
+static int serve_pool(struct monitor *monitor, struct connection *connection, json_t *request,
+                      struct error *error)
+{
+	const char *operation;
+	json_error_t problem;
+	json_int_t size;
+
+	if (json_unpack_ex(request, &problem, JSON_STRICT, "{sssI}", "op", &operation, "size", &size) < 0)
+		return fail(error, "a pool request takes an integer size: %s", problem.text);
+	if (check_pool_size(size, error) < 0 || monitor_check_runnable(monitor, error) < 0)
+		return -1;
+	live_pool_set_size(monitor, size);
+	reply_json(monitor, connection, json_object());
+	return 0;
 }
 
 static int serve_console(struct monitor *monitor, struct connection *connection, json_t *request,
@@ -151,6 +173,7 @@ static int serve_operation(struct monitor *monitor, struct connection *connectio
 		{ "disk", disk_serve_request },  { "balloon", inspect_balloon },
 		{ "stat", inspect_stat },        { "debug", inspect_debug },
 		{ "save", save_serve_request },  { "migrate", migrate_serve_request },
+		{ "pool", serve_pool },
 	};
 	const char *name = json_string_value(json_object_get(request, "op")) ?: "";
 
@@ -160,8 +183,8 @@ static int serve_operation(struct monitor *monitor, struct connection *connectio
 		if (!strcmp(name, others[i].name))
 			return others[i].serve(monitor, connection, request, error);
 	return fail(error,
-	            "the request must be an object whose op is fork, template, console, disk, balloon, stat, "
-	            "debug, checkpoint, reset, save or migrate");
+	            "the request must be an object whose op is fork, template, pool, console, disk, balloon, "
+	            "stat, debug, checkpoint, reset, save or migrate");
 }
 
 static void serve_json(struct monitor *monitor, struct connection *connection, const char *payload,

@@ -17,6 +17,7 @@ static void *await_hang_up(void *peer)
 /* Without its thread the copy still ends, when it next has something to tell its peer. */
 pid_t frozen_copy_for(struct monitor *monitor, int peer, int64_t *pause_ns, struct error *error)
 {
+	const bool is_template = monitor_is_template(monitor);
 	pthread_t watcher;
 	sigset_t signals;
 	pid_t child;
@@ -26,6 +27,9 @@ pid_t frozen_copy_for(struct monitor *monitor, int peer, int64_t *pause_ns, stru
 	child = fork_frozen(monitor, peer, pause_ns, error);
 	if (child != 0)
 		return child;
+	/* A live VM's working set is for RAM in huge pages, and a restored VM's is in a file. */
+	if (!is_template)
+		monitor->working_set.count = 0;
 	pthread_create(&watcher, NULL, await_hang_up, (void *)(intptr_t)peer); /* NOLINT(*-int-to-ptr) */
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGTERM);

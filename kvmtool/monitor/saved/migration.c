@@ -245,6 +245,7 @@ int migrate_serve_request(struct monitor *monitor, struct connection *connection
 	         take_order, monitor);
 	reply_json_now(migration->orders.fd, json_object());
 	monitor->process.saving.migration = migration;
+	live_pool_suspend(monitor);
 	return 0;
 }
 

@@ -11,7 +11,6 @@ struct restoring {
 	/* The caller's choices */
 	bool verify_afresh;
 	bool as_template;
-	uint32_t pool;
 
 	struct plan plan;
 	struct saved_file file; /* for a stream, the file that its disks are written to, or -1 */

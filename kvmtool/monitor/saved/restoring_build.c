@@ -24,7 +24,8 @@ int restoring_map_file(struct monitor *monitor, struct restoring *restoring, str
 	if (ram_file_adopt(&monitor->vm.ram, file->fd, file->layout.at[SECTION_RAM], error) < 0)
 		return -1;
 	monitor->vm.ram.holes = restoring->holes;
-	monitor->working_set = *set;
+	if (monitor->uses_working_sets)
+		monitor->working_set = *set;
 	return 0;
 }
 
