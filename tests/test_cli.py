@@ -93,6 +93,7 @@ def test_accepted_flags(home, run, flags):
         ("-m", "--mem needs a value"),
         ("--nodefaults=1", "--nodefaults takes no value"),
         ("--help=1", "--help takes no value"),
+        ("--pool 1 --hugetlbfs /", "a live pool would take a huge page"),
         ("-c 0", "--cpus .* 1 to 32"),
         ("-c 33", "--cpus .* 1 to 32"),
         ("-c 041", "--cpus .* 1 to 32"),

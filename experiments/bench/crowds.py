@@ -117,7 +117,7 @@ def run_pool_pauses(runs: int) -> Iterator[Row]:
         for mib in (256, MIB, 4000):
             floor, source, pauses = (
                 measure_floor("file", min(mib, MIB), runs).full,
-                filled(home, mib, "--pool", 2),
+                filled(home, mib, "--pool", 2, "--working-set"),
                 [],
             )
             for _ in progress(range(runs), f"pool, {mib} MiB"):

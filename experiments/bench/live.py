@@ -35,31 +35,37 @@ def cold_boots(home: Home, cpus: int) -> list[float]:
 
 
 def with_cpus(home: Home, cpus: int, runs: int, paper: Baseline) -> Iterator[Row]:
+    """A source as users get it takes turns with one whose clones map no working set."""
     boots = cold_boots(home, cpus)
-    source = filled(home, MIB, "-c", cpus)
-    warm = warm_job(source, runs)
-    floors, samples = [], list[Sample]()
+    sources = {
+        "": filled(home, MIB, "-c", cpus, "--working-set"),
+        ", no working set": filled(home, MIB, "-c", cpus),
+    }
+    warm = warm_job(sources[""], runs)
+    floors, samples = [], {kind: list[Sample]() for kind in sources}
     # The host's speed drifts, so the baseline is taken between the samples.
     for index in progress(range(runs), f"{cpus} vCPU"):
         if index % 10 == 0:
             floors.append(measure_floor("huge", MIB, 11))
-        samples.append(sample(source))
+        for kind, source in sources.items():
+            samples[kind].append(sample(source))
     huge = median_floor("huge", floors)
-    pause_spinning(source)
-    starts, exits = first_exits(source, runs // 2 + 1)
-    source.stop()
-
-    label = f"live, {cpus} vCPU:"
-    yield row(f"{label} start", [s.start for s in samples], huge.start, 1.5 if cpus == 1 else None)
-    yield row(f"{label} start", [s.start for s in samples], paper)
-    for phase in samples[0].phases if cpus == 1 else ():
-        yield row(f"{label} phase {phase}", [s.phases[phase] for s in samples], huge.start)
-    yield row(f"{label} pause", [s.pause for s in samples], huge.full, 1.25 if cpus == 1 else None)
-    yield row(f"{label} first exit", exits, Baseline("its start", statistics.median(starts)))
-    yield row(f"{label} first result", [s.first_result for s in samples], warm)
-    yield row(f"{label} second job in the clone", [s.second_job for s in samples], warm)
-    yield row(f"{label} host page faults by then", [s.faults for s in samples], unit="")
-    result = Baseline("first result", statistics.median(s.first_result for s in samples))
+    for kind, source in sources.items():
+        pause_spinning(source)
+        starts, exits = first_exits(source, runs // 2 + 1)
+        source.stop()
+        label, own = f"{cpus} vCPU{kind}:", samples[kind]
+        yield row(f"{label} start", [s.start for s in own], huge.start, 1.5 if kind and cpus == 1 else None)
+        yield row(f"{label} first exit", exits, Baseline("its start", statistics.median(starts)))
+        yield row(f"{label} first result", [s.first_result for s in own], warm)
+    label, usual = f"{cpus} vCPU:", samples[""]
+    yield row(f"{label} start", [s.start for s in usual], paper)
+    for phase in usual[0].phases if cpus == 1 else ():
+        yield row(f"{label} phase {phase}", [s.phases[phase] for s in usual], huge.start)
+    yield row(f"{label} pause", [s.pause for s in usual], huge.full, 1.25 if cpus == 1 else None)
+    yield row(f"{label} second job in the clone", [s.second_job for s in usual], warm)
+    yield row(f"{label} host page faults by then", [s.faults for s in usual], unit="")
+    result = Baseline("first result", statistics.median(s.first_result for s in usual))
     yield row(f"{label} cold boot", boots, result)
 
 

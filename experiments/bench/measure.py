@@ -54,7 +54,8 @@ def median_floor(recipe: str, floors: list[Floor]) -> Floor:
 
 
 def boot(home: Home, mib: int, *flags: Argument, image: str = "guest", kernel: Path = KERNEL) -> Vm:
-    return home.boot("-m", mib, *flags, kernel=kernel, image=OUTPUT / f"{image}.cpio")
+    """Unless `flags` say otherwise, its live clones have no working set, which would blur their starts."""
+    return home.boot("-m", mib, "--no-working-set", *flags, kernel=kernel, image=OUTPUT / f"{image}.cpio")
 
 
 def fill_size(meminfo: str, mib: int, spare: int) -> int:

@@ -86,7 +86,10 @@ def loops(home: Home, runs: int) -> Iterator[Row]:
     rewound, live, templated, warm = zip(*turns, strict=True)
     dispose(clone)
     yield row(
-        "job and reset, in a loop", rewound, Baseline("a live clone for each", statistics.median(live)), 0.2
+        "job and reset, in a loop",
+        rewound,
+        Baseline("a live clone for each, no working set", statistics.median(live)),
+        0.2,
     )
     yield row("the same", rewound, Baseline("a template's clone for each", statistics.median(templated)))
     yield row("the same", rewound, Baseline("the job alone", statistics.median(warm)))

@@ -107,7 +107,7 @@ def at_size(home: Home, mib: int, runs: int) -> Iterator[Row]:
         samples[kind], status = series(source, kind, runs)
     floor = median_floor("file", floors).start
     yield row(f"floor file, {mib} MiB", [floor.value]).on("floor file", mib)
-    for kind, target in zip(KINDS, (1.5, 1.5, 0.5), strict=True):
+    for kind, target in zip(KINDS, (1.5, None, 0.5), strict=True):
         yield row(f"{kind}: start, {mib} MiB", [s.start for s in samples[kind]], floor, target).on(kind, mib)
     held = f"holds {status['memory_kib'] >> 10} MiB, working set {status['working_set_kib']} KiB"
     yield row(f"freezing {mib} MiB: {held}", [status["freeze_us"] / 1000])

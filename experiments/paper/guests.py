@@ -70,7 +70,7 @@ class Guests:
     ) -> Booted:
         files = "-k", self.folder / kernel, "-i", self.folder / image
         began = time.perf_counter()
-        vm = home.run(*files, "-m", memory, PAGE_FLAGS[pages], "-p", PARAMS)
+        vm = home.run(*files, "-m", memory, PAGE_FLAGS[pages], "--no-working-set", "-p", PARAMS)
         monitor_ms = milliseconds_since(began)
         kernel_ms = int(answer(vm, "ready", BOOT_PATIENCE)) / 1000
         return Booted(vm, began, monitor_ms, kernel_ms, milliseconds_since(began))

@@ -90,6 +90,12 @@ void ram_destroy(struct ram *ram)
 	free(ram->holes);
 }
 
+void ram_allow_huge_pages(const struct ram *ram, bool allow)
+{
+	if (ram->huge_pages && !ram->holes)
+		madvise(ram->regions[0].host, ram_size(ram), allow ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+}
+
 void *ram_map_scratch(size_t size)
 {
 	void *start =

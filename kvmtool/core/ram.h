@@ -56,6 +56,9 @@ void ram_destroy(struct ram *ram);
 /* Maps new memory that starts on a huge page. */
 int ram_map_anonymous(const struct ram_config *config, uint8_t **host, struct error *error);
 
+/* Whether a first write to a block may take a whole huge page, in RAM that was made with them. */
+void ram_allow_huge_pages(const struct ram *ram, bool allow);
+
 /* Maps zeroes that take room only once written, and that a child does not inherit. NULL on a failure. */
 void *ram_map_scratch(size_t size);
 

@@ -15,6 +15,7 @@ enum keeper_request_kind {
 	KEEPER_START,    /* the sender, which joined to wait for its siblings, is about to run */
 	KEEPER_WITHDRAW, /* the sender never ran; remove all trace of it */
 	KEEPER_LEAVE,    /* the sender has written its ending */
+	KEEPER_RANK,     /* the sender is part of a live pool, and should be killed first if memory is out */
 	KEEPER_REAPED,   /* the sender's child `pid` has died with `status` */
 
 	/* Each of these is answered with a descriptor. */

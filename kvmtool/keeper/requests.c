@@ -11,6 +11,7 @@
 #include "base/fd.h"
 #include "base/util.h"
 #include "keeper/proc.h"
+#include "keeper/ranker.h"
 #include "keeper/tap_maker.h"
 #include "keeper/user_host.h"
 
@@ -169,6 +170,9 @@ static void serve(struct keeper *keeper, struct pending_request *request)
 	case KEEPER_WITHDRAW:
 	case KEEPER_LEAVE:
 		members_release(keeper, members_find(keeper, request->sender), message->kind == KEEPER_LEAVE);
+		break;
+	case KEEPER_RANK:
+		ranker_order(keeper->ranker, request->sender, RANK_CLONE);
 		break;
 	case KEEPER_REAPED:
 		if (!members_is_alive(message->pid))

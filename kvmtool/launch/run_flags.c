@@ -8,6 +8,7 @@
 #include "base/options.h"
 #include "base/util.h"
 #include "family/home.h"
+#include "monitor/clone/live_pool.h"
 
 #define RAM_MIN (2 * MIB)
 #define RAM_MAX (1000 * GIB)
@@ -90,6 +91,8 @@ void family_flags_finish(struct run_settings *settings, const struct syntax *syn
 		usage_error(syntax, "--clone-%s goes with --cgroup", memory ? "memory" : "cpu");
 	if (memory && settings->boot.ram.hugetlbfs)
 		usage_error(syntax, "--clone-memory cannot count the pages of --hugetlbfs; give one");
+	if (settings->given.pool && settings->boot.ram.hugetlbfs)
+		usage_error(syntax, NO_POOL_WITH_HUGETLBFS);
 	settings->clone_limits.memory = memory ? parse_size("clone-memory", memory) : 0;
 	settings->boot.limits_clone_memory = memory;
 	settings->clone_limits.cpu_us = cpu ? parse_cores(syntax, cpu) : 0;

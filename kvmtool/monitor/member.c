@@ -160,6 +160,13 @@ int member_open_tap(const struct member *member, uint32_t place, const uint8_t *
 	return *lifeline < 0 ? -1 : keeper_await_fd(*lifeline, &answer, error);
 }
 
+void member_rank_as_clone(const struct member *member)
+{
+	const struct keeper_request message = { .kind = KEEPER_RANK };
+
+	fd_send(member->keeper, &message, sizeof(message), NULL, 0);
+}
+
 void member_withdraw(struct member *member)
 {
 	struct keeper_request message = { .kind = KEEPER_WITHDRAW };

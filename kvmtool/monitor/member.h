@@ -56,6 +56,9 @@ int member_start_nat(const struct member *member, uint32_t place, const uint8_t 
 int member_open_tap(const struct member *member, uint32_t place, const uint8_t *host_mac, int *lifeline,
                     struct error *error);
 
+/* For a process with no name, which the kernel should kill before its source when memory runs out. */
+void member_rank_as_clone(const struct member *member);
+
 /* Removes all trace of a VM that has not run. */
 void member_withdraw(struct member *member);
 void member_leave(struct member *member, const struct ending *ending);

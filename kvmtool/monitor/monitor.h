@@ -50,8 +50,10 @@ struct process {
 };
 
 struct monitor {
-	/* Guest state. vm_disown() and machine_inherit() let go of the host resources in the first two. A
-	 * pooled clone of a live VM is sent it all by monitor/clone/update.c. */
+	/*
+	 * Guest state. vm_disown() and machine_inherit() let go of the host resources in the first two. What
+	 * changes while the VM runs must also be listed in clone/update.c, for a live pool.
+	 */
 	struct vm vm;
 	struct machine machine;
 	struct guest_fork fork_requests[VCPU_MAX];

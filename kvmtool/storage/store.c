@@ -244,6 +244,7 @@ void store_list_descriptors(const struct store *store, struct fd_list *list)
 
 void store_drop_layers(struct store *store)
 {
+	store->thawed = false;
 	while (store->count)
 		layer_free(store->layers[--store->count]);
 }

@@ -135,6 +135,15 @@ def test_pool_can_be_resized_and_bad_requests_change_nothing(home, source):
         source.template().call({"op": "pool", "size": 1})
 
 
+def test_scattered_writes_cost_a_pool_only_their_pages_and_it_is_killed_first(source):
+    assert ask(source, "60m", "dirtied") == 60
+    pooled_fork(source).stop()
+    source.await_pool()
+    for pid in unnamed(source):
+        assert private_pages(pid) < 30 * 512 / 4
+        until(lambda pid=pid: int(Path(f"/proc/{pid}/oom_score_adj").read_text()) > 0)
+
+
 def sums_of_ram(pid, mib):
     """One for each page."""
     for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
@@ -192,11 +201,8 @@ def nested_faults(vm, command, label):
     return int((folder / "pf_taken").read_text()) - before
 
 
-def private_pages(vm):
-    return (
-        int(re.search(r"Private_Dirty:\s*(\d+)", Path(f"/proc/{pid_of(vm)}/smaps_rollup").read_text())[1])
-        // 4
-    )
+def private_pages(pid):
+    return int(re.search(r"Private_Dirty:\s*(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[1]) // 4
 
 
 @pytest.fixture
@@ -236,11 +242,11 @@ def test_first_clone_of_a_clone_gains_from_what_that_has_touched(filled):
 
 def test_pages_that_clones_no_longer_use_are_dropped(filled):
     teach(filled, "2000P", "dirtied")
-    busy = private_pages(clone := filled.fork())
+    busy = private_pages(pid_of(clone := filled.fork()))
     clone.stop()
 
     def has_shrunk():
-        pages = private_pages(clone := filled.fork())
+        pages = private_pages(pid_of(clone := filled.fork()))
         clone.stop()
         return pages < busy - 1000
 

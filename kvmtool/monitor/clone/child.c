@@ -93,6 +93,9 @@ int child_begin(struct monitor *monitor, struct child *child, struct error *erro
 	monitor->process.timing = child->timing;
 	monitor->process.timing.phase_end[PHASE_FORK] = now_ns();
 	monitor->process.console.detached = order->detach;
+	/* Its pool would have to wait for the survey. */
+	if (order->pool)
+		survey_skip_unless_first(monitor);
 	if (child->asking_vcpu)
 		give_answer(monitor, child->asking_vcpu, child->first);
 	if (numbered && name_numbered(name, order->name, child->first, error) < 0)

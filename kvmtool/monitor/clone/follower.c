@@ -5,8 +5,6 @@
 #include "monitor/clone/update.h"
 #include "monitor/monitor.h"
 
-enum { START_PATIENCE_MS = 50 };
-
 struct follower {
 	struct watch source;
 	bool has_message;
@@ -21,68 +19,10 @@ static void note_message(void *follower, struct watch *watch)
 	((struct follower *)follower)->has_message = true;
 }
 
-/* A clone has no pool of this kind, since it starts its process afresh. */
+/* This turns false once a call has returned in a clone, which starts its struct process afresh. */
 static bool is_follower(const struct monitor *monitor)
 {
 	return monitor->process.pool.size;
-}
-
-/* Makes the clones that the pool lacked. */
-static void fork_the_rest(struct monitor *monitor, struct update *update, struct child *order)
-{
-	const pid_t pid = fork();
-	struct error error;
-
-	if (pid < 0) {
-		error_set_errno(&error, "cannot fork the monitor");
-		child_report_failure(order->reports, &error);
-	} else if (pid == 0 && update_load_state(update, monitor, &error) < 0) {
-		child_give_up(monitor, order->reports, order->built, &error);
-	} else if (pid == 0) {
-		child_start(monitor, order);
-	}
-}
-
-/* On a host with few cores, the follower's own work would delay them. Their source closes the pipe at their
- * start. */
-static void let_clones_start(const struct follower *follower, struct child *order)
-{
-	struct pollfd ends[] = { { .fd = order->reports }, { .fd = follower->source.fd, .events = POLLIN } };
-
-	fd_close(&order->built);
-	poll(ends, ARRAY_SIZE(ends), START_PATIENCE_MS);
-}
-
-static void take_update(struct monitor *monitor, struct follower *follower)
-{
-	struct update update;
-	struct child order;
-	struct error error;
-	const int has_order = update_receive(follower->source.fd, &update, &order);
-	bool lacks_clones;
-
-	if (has_order < 0)
-		_exit(0);
-	if (has_order)
-		pool_hand_over(monitor, &update, &order);
-	lacks_clones = has_order && order.first <= order.order.count;
-	if (has_order && !lacks_clones)
-		let_clones_start(follower, &order);
-	if (update_load_pages(&update, monitor, NULL, &error) < 0) {
-		if (lacks_clones)
-			child_report_failure(order.reports, &error);
-		_exit(EXIT_FATAL);
-	}
-	if (lacks_clones)
-		fork_the_rest(monitor, &update, &order);
-	if (!is_follower(monitor))
-		return;
-	if (has_order)
-		child_close_pipes(&order);
-	if (update.page_count)
-		pool_update(monitor, &update);
-	update_close(&update);
-	follower->status.updates++;
 }
 
 static void tell_source(const struct monitor *monitor, struct follower *follower)
@@ -104,12 +44,74 @@ static void tell_source(const struct monitor *monitor, struct follower *follower
 	follower->reports_told = monitor->working_set.learning.reports;
 }
 
+/* Makes the clones that the pool lacked. */
+static void fork_the_rest(struct monitor *monitor, struct update *update, struct child *order)
+{
+	const pid_t pid = fork();
+	struct error error;
+
+	if (pid < 0) {
+		error_set_errno(&error, "cannot fork the monitor");
+		child_report_failure(order->reports, &error);
+	} else if (pid == 0 && update_load_state(update, monitor, &error) < 0) {
+		child_give_up(monitor, order->reports, order->built, &error);
+	} else if (pid == 0) {
+		ram_allow_huge_pages(&monitor->vm.ram, true);
+		child_start(monitor, order);
+	}
+}
+
+/* If the follower and its pool would take every core, they leave them to the new clones' jobs for a while. */
+static void let_clones_work(const struct monitor *monitor, const struct follower *follower)
+{
+	if (monitor->host_cpus <= 1 + monitor->process.pool.size)
+		poll(&(struct pollfd){ .fd = follower->source.fd, .events = POLLIN }, 1, POOL_REST_MS);
+}
+
+static void take_update(struct monitor *monitor, struct follower *follower)
+{
+	struct update update;
+	struct child order;
+	struct error error;
+	const int has_order = update_receive(follower->source.fd, &update, &order);
+	bool lacks_clones;
+
+	if (has_order < 0)
+		_exit(0);
+	if (has_order)
+		pool_hand_over(monitor, &update, &order);
+	lacks_clones = has_order && order.first <= order.order.count;
+	if (has_order && !lacks_clones) {
+		child_close_pipes(&order);
+		tell_source(monitor, follower);
+		let_clones_work(monitor, follower);
+	}
+	if (update_load_pages(&update, monitor, NULL, &error) < 0) {
+		if (lacks_clones)
+			child_report_failure(order.reports, &error);
+		_exit(EXIT_FATAL);
+	}
+	if (lacks_clones)
+		fork_the_rest(monitor, &update, &order);
+	if (!is_follower(monitor))
+		return;
+	if (has_order)
+		child_close_pipes(&order);
+	if (update.page_count)
+		pool_update(monitor, &update);
+	update_close(&update);
+	follower->status.updates++;
+}
+
 void follower_serve(struct monitor *monitor, int socket, uint32_t pool_size)
 {
 	struct follower follower = { .reports_told = monitor->working_set.learning.reports };
 	struct error error;
 
 	setpgid(0, 0);
+	member_rank_as_clone(&monitor->member);
+	/* Each page of an update could otherwise take 2 MiB, here and in every waiting clone. */
+	ram_allow_huge_pages(&monitor->vm.ram, false);
 	virtio_drop_all_state(&monitor->machine.virtio);
 	if (monitor_begin_process(monitor, &error) < 0)
 		_exit(EXIT_FATAL);

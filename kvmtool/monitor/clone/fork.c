@@ -178,7 +178,7 @@ static pid_t copy_process(struct error *error)
 
 static void ask_for_working_set(struct monitor *monitor, struct child *child)
 {
-	if (!child->order.template && child->order.resettable == RESETTABLE_NEVER)
+	if (fork_order_is_plain(&child->order))
 		child->working_set_report = working_set_request_report(monitor);
 }
 
@@ -190,17 +190,19 @@ static pid_t copy_running_vm(struct monitor *monitor, struct child *child, int64
                              struct error *error)
 {
 	struct timing unused, *timing = child ? &child->timing : &unused;
-	int64_t stopped;
+	/* A follower drops its devices' state, so they need not be frozen for it. */
+	const bool shares_devices = !(monitor->process.threads.holds & HOLD_FOLLOWING);
+	const int64_t stopped = now_ns();
 	pid_t pid = -1;
 
 	survey_before_fork(monitor);
 	if (child && !monitor->process.live_pool.has_follower)
 		ask_for_working_set(monitor, child);
-	stopped = now_ns();
 	vcpus_hold(monitor, HOLD_FORKING);
 	vcpus_await_parked(monitor);
 	timing->phase_end[PHASE_PARK] = now_ns();
-	if (check_not_ended(monitor, error) == 0 && virtio_quiesce_all(&monitor->machine, error) == 0 &&
+	if (check_not_ended(monitor, error) == 0 &&
+	    (!shares_devices || virtio_quiesce_all(&monitor->machine, error) == 0) &&
 	    vm_save(&monitor->vm, error) == 0) {
 		timing->phase_end[PHASE_SAVE] = now_ns();
 		pid = child && live_pool_take_order(monitor, child) ? 1 : copy_process(error);
@@ -222,8 +224,7 @@ static pid_t copy_template(struct monitor *monitor, struct fork_job *job)
 	if (check_not_ended(monitor, &job->error) < 0)
 		return -1;
 	child->timing.phase_end[PHASE_PARK] = child->timing.phase_end[PHASE_SAVE] = now_ns();
-	/* A pooled clone's VM is built already, with no log of dirty pages. */
-	if (!child->order.template && child->order.resettable == RESETTABLE_NEVER)
+	if (fork_order_is_plain(&child->order))
 		pool_hand_over(monitor, &(struct update){ 0 }, child);
 	if (child->first > child->order.count)
 		return 1;

@@ -41,6 +41,15 @@ struct fork_order {
 	bool working_set;
 };
 
+/*
+ * Whether it can use a pool and a working set. A template has no VM at all, and a resettable clone needs one
+ * that logs dirty pages from its creation.
+ */
+static inline bool fork_order_is_plain(const struct fork_order *order)
+{
+	return !order->template && order->resettable == RESETTABLE_NEVER;
+}
+
 /* What each clone sends its source, once it runs or has failed. */
 struct clone_report {
 	uint32_t index;

@@ -11,10 +11,8 @@
 #define LOOK_EVERY_NS (NS_PER_SECOND / 4)
 #define LONGEST_RETRY_NS (8 * NS_PER_SECOND)
 
-/* Between forks, fewer pages than the first are left to gather. More than the second would be a long pause.
- */
-#define LEAST_UPDATE (256 * KIB)
-#define MOST_UPDATE (16 * MIB)
+#define LEAST_UPDATE (256 * KIB) /* between forks, less is left to gather */
+#define MOST_UPDATE (16 * MIB)   /* more would be a long pause */
 
 /* The follower has a second copy of each written page. Past this share of RAM, a new follower frees those. */
 #define LEAST_WRITTEN_LIMIT (32 * MIB)
@@ -162,7 +160,7 @@ static int send_update(struct monitor *monitor, struct live_pool *pool, const st
                        struct error *error)
 {
 	struct update update;
-	/* The buffer is kept free for a fork. */
+	/* An update with no order gets a new file, so that the buffer is free when a fork comes. */
 	int result = update_make(&update, monitor, order ? &pool->buffer : &(struct update_buffer){ 0 },
 	                         &pool->pending, order, error);
 
@@ -181,8 +179,7 @@ bool live_pool_take_order(struct monitor *monitor, const struct child *child)
 	struct live_pool *pool = &monitor->process.live_pool;
 	struct error error;
 
-	/* A pooled clone's VM is built already, with no log of dirty pages. */
-	if (!pool->has_follower || child->order.template || child->order.resettable != RESETTABLE_NEVER ||
+	if (!pool->has_follower || !fork_order_is_plain(&child->order) ||
 	    pool->updates - pool->status.updates >= MOST_UPDATES_UNTAKEN)
 		return false;
 	if (!gather(monitor, pool)) {
@@ -208,13 +205,12 @@ static void keep_up(struct monitor *monitor, struct live_pool *pool)
 		send_update(monitor, pool, NULL, &(struct error){ 0 });
 }
 
-/* A fork slows the work that the guest is doing, so a follower waits a little for that to end. */
-static bool is_good_moment(struct live_pool *pool)
+/* A fork slows the work that the guest is doing, and would spoil a survey. So a follower waits a little. */
+static bool is_good_moment(struct monitor *monitor, struct live_pool *pool)
 {
-	const int64_t before = pool->cpu_time;
+	const bool is_busy = load_was_high(&pool->load) && ++pool->busy_looks <= MOST_BUSY_LOOKS;
 
-	pool->cpu_time = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
-	return pool->cpu_time - before < LOOK_EVERY_NS / 2 || ++pool->busy_looks > MOST_BUSY_LOOKS;
+	return !is_busy && !survey_needs_page_tables(monitor) && !monitor->process.saving.migration;
 }
 
 void live_pool_set_size(struct monitor *monitor, uint32_t size)
@@ -224,8 +220,8 @@ void live_pool_set_size(struct monitor *monitor, uint32_t size)
 	live_pool_suspend(monitor);
 	monitor->process.live_pool = (struct live_pool){ .size = size,
 		                                         .next_look = now_ns() + LOOK_EVERY_NS,
-		                                         .retry_ns = LOOK_EVERY_NS,
-		                                         .cpu_time = clock_ns(CLOCK_PROCESS_CPUTIME_ID) };
+		                                         .retry_ns = LOOK_EVERY_NS };
+	load_was_high(&monitor->process.live_pool.load);
 	record_status(monitor);
 }
 
@@ -248,8 +244,7 @@ void live_pool_serve(struct monitor *monitor)
 	pool->next_look = now_ns() + LOOK_EVERY_NS;
 	if (pool->has_follower) {
 		keep_up(monitor, pool);
-	} else if (!monitor->process.saving.migration && !survey_is_first(monitor) && is_good_moment(pool) &&
-	           make_follower(monitor, &error) < 0) {
+	} else if (is_good_moment(monitor, pool) && make_follower(monitor, &error) < 0) {
 		log_once(monitor, "Making the pool failed", &error);
 		retry_later(pool);
 		free_log(pool);

@@ -11,14 +11,18 @@
 #include "base/loop.h"
 #include "core/page_set.h"
 #include "monitor/clone/follower.h"
+#include "monitor/clone/load.h"
 #include "monitor/clone/update_buffer.h"
 
 struct child;
 
+#define NO_POOL_WITH_HUGETLBFS                                                                               \
+	"a live pool would take a huge page of --hugetlbfs for each page written; use a template's pool"
+
 struct live_pool {
 	uint32_t size; /* 0 if the VM has no pool */
 	int64_t next_look, retry_ns;
-	int64_t cpu_time; /* the process's, at the last look */
+	struct load_meter load;
 	uint32_t busy_looks;
 	struct error logged; /* the last cause that the log has had */
 

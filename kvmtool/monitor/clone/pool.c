@@ -15,9 +15,6 @@
 /* A clone has its own copy of each page that it is sent, so one that has had this much is replaced. */
 #define MOST_UPDATED (16 * MIB)
 
-/* A pool that is at least half full waits this long to refill, leaving the cores to the clones' jobs. */
-enum { REFILL_DELAY_MS = 100 };
-
 /*
  * The handle on a clone in the pool. The clone sends one struct error, which is empty if it is
  * ready, and exits if the socket closes before it has been taken.
@@ -178,7 +175,7 @@ int pool_timeout_ms(const struct monitor *monitor)
 		return -1;
 	if (2 * pool->ready < pool->size)
 		return 0;
-	return (int)MAX(REFILL_DELAY_MS - (now_ns() - pool->last_taken) / NS_PER_MS, 0);
+	return (int)MAX(POOL_REST_MS - (now_ns() - pool->last_taken) / NS_PER_MS, 0);
 }
 
 /* One clone a turn, so that a request never waits for more than one fork. */

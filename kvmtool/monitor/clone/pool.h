@@ -13,6 +13,9 @@ struct monitor;
 struct child;
 struct update;
 
+/* A pool that is at least half full waits this long to refill, leaving the cores to the clones' jobs. */
+enum { POOL_REST_MS = 100 };
+
 struct pool {
 	TAILQ_HEAD(, pooled_clone) clones; /* oldest first */
 	uint32_t size, ready, building;

@@ -26,7 +26,10 @@ static int load_ahead(struct monitor *monitor, void *child, struct error *error)
 	return (standby_of(child)->follows ? vm_load_model : vm_load)(&monitor->vm, error);
 }
 
-/* Pages that are mapped count as touched, so a clone that is to report maps none but the working set's. */
+/*
+ * Marks the pages that need no mapping after an update. A clone that is to report gets no bitmap, and so maps
+ * none, since they would count as touched.
+ */
 static void note_mapped_pages(struct monitor *monitor, struct standby *standby)
 {
 	const struct ram *ram = &monitor->vm.ram;
@@ -44,7 +47,7 @@ static void note_mapped_pages(struct monitor *monitor, struct standby *standby)
 	}
 }
 
-/* No event loop takes signals yet, and one left blocked would end the clone just after it was taken. */
+/* No event loop takes signals yet, and one left pending would end the clone just after it was taken. */
 static void follow_until_ordered(struct monitor *monitor, struct standby *standby, struct update *update)
 {
 	struct error error;
@@ -70,6 +73,7 @@ static int catch_up(struct monitor *monitor, struct child *child, struct update 
 		return -1;
 	update_close(update);
 	arena_free(standby_of(child)->mapped);
+	ram_allow_huge_pages(&monitor->vm.ram, true);
 	return vm_load(&monitor->vm, error);
 }
 
@@ -109,6 +113,8 @@ void standby_wait(struct monitor *monitor, int socket, int working_set_report)
 
 	monitor_leave_source(monitor, (int[]){ socket, working_set_report }, 2);
 	setpgid(0, 0);
+	if (standby.follows)
+		member_rank_as_clone(&monitor->member);
 	survey_prepare(monitor, working_set_report, standby.follows);
 	if (monitor_build(monitor, &source, &error) < 0) {
 		if (standby.is_taken)

@@ -7,8 +7,10 @@
 #include "core/pagemap.h"
 #include "monitor/monitor.h"
 
-#define TEMPLATE_DELAY_NS (2 * NS_PER_SECOND)
-#define LIVE_DELAY_NS (NS_PER_SECOND / 2)
+/* A survey begins after half a second at the least, and two at the most. */
+#define LOOK_EVERY_NS (NS_PER_SECOND / 4)
+enum { LEAST_LOOKS = 2, MOST_LOOKS = 8 };
+
 /* A guest that still runs is stopped for this long at a time, and then runs for half as long. */
 #define SLICE_NS (NS_PER_SECOND / 250)
 
@@ -68,7 +70,7 @@ static void note_uses(struct survey *survey, const struct block *block)
 
 		if (block->uses[page] == UNUSED || (written && ++survey->written > most_written))
 			continue;
-		/* A live VM's runs stay within blocks, which are what a clone leaves out. */
+		/* A live VM's runs stay within blocks, since a clone that reports leaves out whole blocks. */
 		if (last && last->first + last->count == number && last->written == written &&
 		    last->count < UINT16_MAX && (page || !survey->of_live_clone))
 			last->count++;
@@ -196,9 +198,10 @@ static void drop(struct monitor *monitor)
 /* Without a pagemap the report is empty, which still tells the source to stop asking so often. */
 static void report(struct monitor *monitor, struct survey *survey)
 {
+	const int64_t rest_ns = REST_FACTOR * MAX(survey->time_taken, SLICE_NS);
+
 	survey->found.learning =
-		(struct learning){ monitor->working_set.learning.reports + 1,
-		                   now_ns() + REST_FACTOR * MAX(survey->time_taken, SLICE_NS) };
+		(struct learning){ monitor->working_set.learning.reports + 1, now_ns() + rest_ns, rest_ns };
 	if (survey->found.runs) {
 		working_set_send(&survey->found, survey->socket);
 		working_set_adopt(monitor, &survey->found);
@@ -227,13 +230,25 @@ static bool take_slice(struct monitor *monitor, struct survey *survey, int64_t m
 	return is_done;
 }
 
+/* A live VM's clone may soon be forked in turn, so it begins early if its job seems to be done. */
+static bool is_due(struct survey *survey)
+{
+	const bool is_busy = load_was_high(&survey->load);
+
+	return ++survey->looks >= MOST_LOOKS ||
+	       (survey->of_live_clone && survey->looks >= LEAST_LOOKS && !is_busy);
+}
+
 static void take_turn(void *context, struct watch *timer)
 {
 	struct monitor *monitor = context;
+	struct survey *survey = monitor->process.survey;
+	const bool has_begun = survey->found.runs || is_due(survey);
 
 	loop_remove(&monitor->process.loop, timer);
-	if (take_slice(monitor, monitor->process.survey, SLICE_NS) ||
-	    loop_add_timer(&monitor->process.loop, timer, SLICE_NS / 2, take_turn, monitor) < 0)
+	if ((has_begun && take_slice(monitor, survey, SLICE_NS)) ||
+	    loop_add_timer(&monitor->process.loop, timer, has_begun ? SLICE_NS / 2 : LOOK_EVERY_NS, take_turn,
+	                   monitor) < 0)
 		drop(monitor);
 }
 
@@ -254,23 +269,34 @@ void survey_schedule(struct monitor *monitor)
 	struct survey *survey = monitor->process.survey;
 
 	if (survey &&
-	    loop_add_timer(&monitor->process.loop, &survey->timer,
-	                   survey->of_live_clone ? LIVE_DELAY_NS : TEMPLATE_DELAY_NS, take_turn, monitor) < 0)
+	    loop_add_timer(&monitor->process.loop, &survey->timer, LOOK_EVERY_NS, take_turn, monitor) < 0)
 		drop(monitor);
 }
 
-bool survey_is_first(const struct monitor *monitor)
+bool survey_needs_page_tables(const struct monitor *monitor)
 {
-	return monitor->process.survey && monitor->process.survey->of_live_clone &&
-	       !monitor->working_set.learning.reports;
+	return monitor->process.survey && monitor->process.survey->of_live_clone;
+}
+
+/* Its own clones are not asked for a while either, or a line of them would each try and give up. */
+void survey_skip_unless_first(struct monitor *monitor)
+{
+	struct learning *learning = &monitor->working_set.learning;
+
+	if (!survey_needs_page_tables(monitor) || !learning->reports)
+		return;
+	learning->reports = MAX(learning->reports, WORKING_SET_FIRST_REPORTS);
+	learning->next_report = now_ns() + learning->rest_ns;
+	drop(monitor);
 }
 
 void survey_before_fork(struct monitor *monitor)
 {
-	if (survey_is_first(monitor))
-		take_slice(monitor, monitor->process.survey, INT64_MAX);
-	if (monitor->process.survey && monitor->process.survey->of_live_clone)
-		drop(monitor);
+	survey_skip_unless_first(monitor);
+	if (!survey_needs_page_tables(monitor))
+		return;
+	take_slice(monitor, monitor->process.survey, INT64_MAX);
+	drop(monitor);
 }
 
 size_t survey_list_descriptors(const struct monitor *monitor, int fds[SURVEY_DESCRIPTORS])

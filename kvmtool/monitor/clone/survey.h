@@ -8,6 +8,7 @@
 #pragma once
 
 #include "core/pre_fault.h"
+#include "monitor/clone/load.h"
 #include "monitor/clone/working_set.h"
 
 enum { SURVEY_DESCRIPTORS = 6 };
@@ -16,6 +17,8 @@ struct survey {
 	bool of_live_clone;
 	int socket;
 	struct watch timer;
+	struct load_meter load;
+	unsigned int looks;
 
 	bool source_lives;
 	int pagemap;
@@ -32,10 +35,14 @@ void survey_prepare(struct monitor *monitor, int socket, bool of_live_clone);
 /* Once the clone runs. The survey comes after its first job, or at its end if that is sooner. */
 void survey_schedule(struct monitor *monitor);
 
-/* Whether one is owed that no fork should cut short, since nothing is known yet. */
-bool survey_is_first(const struct monitor *monitor);
+/* Whether one is owed that will probe KVM's page tables. */
+bool survey_needs_page_tables(const struct monitor *monitor);
 
-/* A fork empties KVM's page tables. So this finishes a first survey now, and drops any other. */
+/* Drops such a survey, unless nothing is known yet. */
+void survey_skip_unless_first(struct monitor *monitor);
+
+/* A fork empties KVM's page tables. So this drops such a survey, or finishes it now if nothing is known yet.
+ */
 void survey_before_fork(struct monitor *monitor);
 
 /* For a VM that has ended. The first lists the descriptors that the second needs, and counts them. */

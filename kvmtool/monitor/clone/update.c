@@ -1,5 +1,6 @@
 #include "monitor/clone/update.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -150,9 +151,14 @@ int update_receive(int socket, struct update *update, struct child *order)
 {
 	int *places[FD_SEND_MAX], fds[FD_SEND_MAX];
 	struct message message;
+	ssize_t size;
 	size_t count;
 
-	if (fd_receive_many(socket, &message, sizeof(message), fds, &count) != sizeof(message))
+	/* A peer that closes with messages unread causes one error, which comes ahead of what it had sent. */
+	do
+		size = fd_receive_many(socket, &message, sizeof(message), fds, &count);
+	while (size < 0 && errno == ECONNRESET);
+	if (size != sizeof(message))
 		return -1;
 	*update = (struct update){ .has_file = message.has_file,
 		                   .has_lease = message.has_lease,

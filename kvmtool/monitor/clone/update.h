@@ -39,7 +39,7 @@ int update_receive(int socket, struct update *update, struct child *order);
 
 /*
  * Unless `mapped` is NULL, it also maps the pages into the guest, which is likely to use what its source has
- * just used. That has a bit for each page that needs no mapping, and is kept up.
+ * just used. `mapped` has a bit for each page that needs no mapping, and is kept up.
  */
 int update_load_pages(const struct update *update, struct monitor *monitor, uint64_t *mapped,
                       struct error *error);

@@ -25,6 +25,7 @@ struct page_run {
 struct learning {
 	uint64_t reports;
 	int64_t next_report; /* a live VM changes, so it asks for another from then on */
+	int64_t rest_ns;     /* how long that was after the last */
 };
 
 struct working_set {

@@ -45,6 +45,12 @@ static int check_pool_size(json_int_t size, struct error *error)
 	return size < 0 || size > POOL_MAX ? fail(error, "the pool must be from 0 to %d", POOL_MAX) : 0;
 }
 
+static int check_live_pool(const struct monitor *monitor, json_int_t size, struct error *error)
+{
+	return size && monitor->vm.ram.hugetlbfs ? fail(error, NO_POOL_WITH_HUGETLBFS)
+	                                         : check_pool_size(size, error);
+}
+
 static int serve_fork(struct monitor *monitor, struct connection *connection, json_t *request,
                       int64_t requested, struct error *error)
 {
@@ -66,7 +72,7 @@ static int serve_fork(struct monitor *monitor, struct connection *connection, js
 			problem.text);
 	if (count < 1 || count > CLONES_MAX)
 		return fail(error, "the count must be from 1 to %d", CLONES_MAX);
-	if (check_pool_size(pool, error) < 0)
+	if (check_live_pool(monitor, pool, error) < 0)
 		return -1;
 	if (json_is_true(resettable))
 		order.resettable = RESETTABLE_BY_ALL;
@@ -134,7 +140,7 @@ static int serve_pool(struct monitor *monitor, struct connection *connection, js
 
 	if (json_unpack_ex(request, &problem, JSON_STRICT, "{sssI}", "op", &operation, "size", &size) < 0)
 		return fail(error, "a pool request takes an integer size: %s", problem.text);
-	if (check_pool_size(size, error) < 0 || monitor_check_runnable(monitor, error) < 0)
+	if (check_live_pool(monitor, size, error) < 0 || monitor_check_runnable(monitor, error) < 0)
 		return -1;
 	live_pool_set_size(monitor, size);
 	reply_json(monitor, connection, json_object());
