@@ -15,7 +15,6 @@ enum keeper_request_kind {
 	KEEPER_START,    /* the sender, which joined to wait for its siblings, is about to run */
 	KEEPER_WITHDRAW, /* the sender never ran; remove all trace of it */
 	KEEPER_LEAVE,    /* the sender has written its ending */
-	KEEPER_RANK,     /* the sender is part of a live pool, and should be killed first if memory is out */
 	KEEPER_REAPED,   /* the sender's child `pid` has died with `status` */
 
 	/* Each of these is answered with a descriptor. */
@@ -25,6 +24,8 @@ enum keeper_request_kind {
 	KEEPER_FORWARD, /* a listener for the forward `index` of the card at `device` on the bus */
 	KEEPER_NAT,     /* the link to a new lkvm-nat for that card, in place of the sender's last */
 	KEEPER_TAP,     /* a tap for that card; the downscript runs when the answer's socket is shut */
+
+	KEEPER_RANK, /* the sender is part of a live pool, and should be killed first if memory is out */
 };
 
 /* A clone ends `time_ns` after its start, or at `latest` if that is sooner. Either may be NO_DEADLINE. */

@@ -76,9 +76,10 @@ static void make_room(struct flow_table *table)
 
 	if (!quietest && table->count == FLOWS_MAX)
 		quietest = TAILQ_FIRST(&table->states[OPEN]) ?: TAILQ_FIRST(&table->states[OWED_RESET]);
-	if (quietest)
-		forget(table,
-		       quietest); /* NOLINT(clang-analyzer-unix.Malloc): it cannot see that this unlinks it */
+	if (!quietest)
+		return;
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that forget unlinks the flow */
+	forget(table, quietest);
 }
 
 static struct flow *add(struct flow_table *table, const struct connection_id *id)
