@@ -3,7 +3,7 @@
 import struct
 
 from harness import Vm
-from puppet_guest import ask
+from puppet_guest import ask, until
 
 BARE = ("--no-vsock", "--network", "mode=none")
 NEXT, WRITABLE = 1, 2
@@ -53,12 +53,12 @@ class Queue:
         return peek(vm, self.bar + 20) & 0xFF == 15
 
     def serve(self, vm, *buffers):
-        """Offers a chain of (address, size, flags), and sees that it is used."""
+        """Offers a chain of (address, size, flags), and waits until it is used."""
         index = (peek(vm, self.available) >> 16) + 1
         chain = b"".join(struct.pack("<QIHH", *buffer, n + 1) for n, buffer in enumerate(buffers))
         words = struct.unpack(f"<{len(chain) // 4}I", chain)
         vm.send(put(self.table, *words) + f"{self.available + 2}A{index}H{self.notify}A0O")
-        assert peek(vm, self.used) >> 16 == index
+        until(lambda: peek(vm, self.used) >> 16 == index)
 
 
 class Disk(Queue):

@@ -287,11 +287,12 @@ class FromLivePool(Operation):
         super().set_up()
         self.after()
 
-    def is_full(self):
-        return self.source.info()["pool_ready"] == 1 and len(family(self.keeper)) == 4
+    def is_full(self, clones=0):
+        """Beside running clones there are the keeper, the source, its follower and the clone that waits."""
+        return self.source.info()["pool_ready"] == 1 and len(family(self.keeper)) == 4 + clones
 
     def await_rest(self):
-        self.until(lambda: self.saboteur.has_struck() or self.is_full(), lambda: "the pool was not refilled")
+        self.until(lambda: self.saboteur.has_struck() or self.is_full(1), lambda: "the pool was not refilled")
 
     def after(self):
         """A refill that failed is tried again at the next fork. The second leaves the usual descriptors."""
