@@ -1,5 +1,6 @@
 #include "monitor/clone/working_set.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -131,5 +132,7 @@ bool working_set_receive(struct monitor *monitor, int socket)
 	set.count = is_valid ? (size - sizeof(set.learning)) / sizeof(*set.runs) : 0;
 	is_valid = is_valid && working_set_adopt(monitor, &set);
 	free(set.runs);
+	/* A live VM takes reports all its life, and each would leave a new part of the heap in memory. */
+	malloc_trim(0);
 	return is_valid;
 }
