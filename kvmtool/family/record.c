@@ -104,9 +104,11 @@ int record_read(int fd, struct record *record, struct error *error)
 {
 	bool live = is_locked(fd);
 	struct stat file;
+	ssize_t size;
 
-	if (fstat(fd, &file) < 0 || pread(fd, record, HEADER_SIZE, 0) != HEADER_SIZE ||
-	    memcmp(record->magic, MAGIC, sizeof(record->magic)) != 0)
+	if (fstat(fd, &file) < 0 || (size = pread(fd, record, HEADER_SIZE, 0)) < 0)
+		return fail_errno(error, "cannot read the VM's record in $HOME/.lkvm");
+	if (size != HEADER_SIZE || memcmp(record->magic, MAGIC, sizeof(record->magic)) != 0)
 		return fail(error, "the VM's record in $HOME/.lkvm is damaged; delete it");
 	terminate_text(record->name);
 	terminate_text(record->source);
