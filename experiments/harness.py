@@ -24,8 +24,9 @@ LKVM = BUILD / "lkvm"
 KERNEL = BUILD / "guest/bzImage"
 BASE_IMAGE = BUILD / "guest/base.cpio"
 
-# Kernel parameters for a shell with no echo and no prompt, which `Vm.sh` talks to.
-SHELL = '-- sh -c "stty -echo -onlcr; echo @ready; PS1= PS2= exec sh"'
+# Kernel parameters for a shell with no echo and no prompt, which `Vm.sh` talks to. It reads the terminal by
+# name: on a standard input with no echo, BusyBox's shell takes a job's SIGCHLD for the end of input.
+SHELL = '-- sh -c "stty -echo -onlcr; echo @ready; PS1= PS2= exec sh -i /dev/tty"'
 # Seconds. It only bounds a hang, so it allows for a loaded emulator.
 PATIENCE = 120.0
 

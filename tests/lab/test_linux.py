@@ -191,6 +191,12 @@ def test_fork_and_done_work_in_a_background_job(vm):
     assert [clone.wait() for clone in clones_of(vm)] == [11]
 
 
+def test_shell_of_the_harness_outlives_its_background_job(vm):
+    vm.sh("(sleep 1; (sleep 1; echo job ended) &) &")
+    vm.expect("job ended")
+    assert vm.sh("echo alive").endswith("alive")
+
+
 def test_hyperforks_commands(vm):
     vm.send("/reset; /fork; /reset; /done\n")
     assert vm.wait() == 0
