@@ -17,7 +17,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
 LKVM = BUILD / "lkvm"
@@ -52,8 +52,9 @@ class Home:
     """A HOME of its own. Leaving the block ends every VM in it."""
 
     # With "template" or "pool", every `Vm.fork` goes by way of a new template, or its pool. With "live pool"
-    # the source is given a pool first.
+    # the source is given a pool first, and listed in `given_pools`.
     route = "live"
+    given_pools: ClassVar[set[Vm]] = set()
 
     def __init__(self, program: Path = LKVM) -> None:
         self.program = program
@@ -199,6 +200,7 @@ class Vm:
     def fork_many(self, count: int | None, **options: Any) -> list[Vm]:
         if self.home.route == "live pool" and "template" not in self.report:
             self.call({"op": "pool", "size": count or 1})
+            self.home.given_pools.add(self)
             self.await_pool()
         elif self.home.route != "live" and "template" not in self.report:
             template = self.template(pool=(count or 1) if self.home.route == "pool" else 0)

@@ -1,10 +1,11 @@
 """Every test has its own HOME, and a fixture owns every VM in it, clones included."""
 
+import contextlib
 import os
 from pathlib import Path
 
 import pytest
-from harness import Home
+from harness import GuestError, Home
 
 # Downloads stay shared, although HOME changes.
 os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
@@ -41,13 +42,23 @@ def route():
 
 
 @pytest.fixture
-def every_route(route, monkeypatch):
+def chosen_route(route, monkeypatch):
+    """A source that outlives the test loses its pool, which would serve and refill during later tests."""
     monkeypatch.setattr(Home, "route", route)
+    yield
+    while Home.given_pools:
+        with contextlib.suppress(OSError, GuestError):
+            Home.given_pools.pop().call({"op": "pool", "size": 0})
 
 
 @pytest.fixture
-def any_route(route, monkeypatch):
-    monkeypatch.setattr(Home, "route", route)
+def every_route(chosen_route):
+    pass
+
+
+@pytest.fixture
+def any_route(chosen_route):
+    pass
 
 
 @pytest.fixture(scope="module")

@@ -158,6 +158,7 @@ def test_failed_fork_leaves_nothing(vm):
     def leftovers():
         return taps(), processes("lkvm"), processes("sh")
 
+    assert not vm.report["pooled"], "a pool's refill would count as a leftover"
     before, lines = leftovers(), len(log(vm))
     hook = "if ! mkdir ~/first; then echo no room on the bridge; exit 3; fi\n"
     (vm.home.path / "hook").write_text(hook)
