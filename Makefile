@@ -107,5 +107,6 @@ build/lkvm-image: $(wildcard guest-image/lkvm_image/*.py) | setup-build
 build/guest/%.cpio: guest-image/recipes/%.toml $(BUILDER)
 	build/lkvm-image build $< -o $@
 
--include guest-tools/agent.mk guest-tools/rootfs/rootfs.mk nat/nat.mk serve/serve.mk install/install.mk
+-include guest-tools/agent.mk guest-tools/rootfs/rootfs.mk guest-tools/build-step/build-step.mk
+-include nat/nat.mk serve/serve.mk install/install.mk
 -include experiments/experiments.mk tests/tests.mk

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import io
 import json
+import struct
 import subprocess
 import tarfile
 import zipfile
@@ -25,6 +26,12 @@ def entry(name, data=b"", **attributes):
 
 def program(name, data=b"program"):
     return entry(name, data, mode=0o755)
+
+
+def capable(name, data=b"program"):
+    """A program with cap_net_raw=ep."""
+    value = struct.pack("<5I", 0x02000001, 1 << 13, 0, 0, 0).decode()
+    return entry(name, data, mode=0o755, pax_headers={"SCHILY.xattr.security.capability": value})
 
 
 def folder(name, **attributes):
@@ -109,10 +116,10 @@ def docker_save(layers, config=None, compression="plain"):
     )
 
 
-def add_deb(mirror, name, entries, *, depends="", provides="", postinst="", version="1"):
+def add_deb(mirror, name, entries, *, depends="", provides="", postinst="", version="1", essential=""):
     """Adds a package to a flat apt repository."""
     fields = {"Package": name, "Version": version, "Architecture": "amd64", "Description": name}
-    fields |= {"Depends": depends, "Provides": provides}
+    fields |= {"Depends": depends, "Provides": provides, "Essential": essential}
     control = "".join(f"{key}: {value}\n" for key, value in fields.items() if value)
     parts = {
         "debian-binary": b"2.0\n",
@@ -127,17 +134,18 @@ def add_deb(mirror, name, entries, *, depends="", provides="", postinst="", vers
         index.write(f"{control}Filename: ./{name}_{version}.deb\nSize: {len(deb)}\nSHA256: {sha256(deb)}\n\n")
 
 
-def add_wheel(wheels, name, source, *, requires=(), tag="py3-none-any"):
+def add_wheel(wheels, name, source, *, requires=(), tag="py3-none-any", version="1.0", more=None):
     """Adds a wheel with one module, and a script of the same name that calls its main()."""
-    info = f"{name}-1.0.dist-info"
+    info = f"{name}-{version}.dist-info"
     files = {
         f"{name}.py": source,
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n"
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
         + "".join(f"Requires-Dist: {other}\n" for other in requires),
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
         f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
-        f"{info}/RECORD": "",
+        **(more or {}),
     }
-    with zipfile.ZipFile(wheels / f"{name}-1.0-{tag}.whl", "w") as wheel:
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+    with zipfile.ZipFile(wheels / f"{name}-{version}-{tag}.whl", "w") as wheel:
         for path, text in files.items():
             wheel.writestr(path, text)

@@ -40,6 +40,11 @@ def read_cpio(path):
         offset = start + fields[6] + -fields[6] % 4
 
 
+def e2fsprogs(*argv):
+    environment = {"PATH": "/usr/sbin:/sbin:/usr/bin"}
+    return subprocess.run(argv, env=environment, capture_output=True, text=True, check=True).stdout
+
+
 def command_of(image):
     return image["/etc/hyperfork/command"].data.decode().split("\0")[:-1]
 
@@ -71,6 +76,11 @@ class Workshop:
             "PIP_NO_INDEX": "1",
             "PIP_FIND_LINKS": str(self.wheels),
         }
+
+    def add_uv(self):
+        (self.path / "bin").mkdir()
+        shutil.copy(ROOT / "build/venv/bin/uv", self.path / "bin")
+        self.env["PATH"] = f"{self.path}/bin:{self.env['PATH']}"
 
     def use_mirror(self, scheme):
         """With `copy`, apt fetches files as from a remote mirror. With `file`, it reads them in place."""

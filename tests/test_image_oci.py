@@ -221,6 +221,45 @@ def test_tag_and_platform_pick_the_image(shop):
     assert shop.build('from = "oci"\ntag = "v2"')["/bin/sh"].data == b"new"
 
 
+def for_platform(layout, content, architecture, **more):
+    descriptor = layout.image([tar(program("bin/sh", content))], architecture=architecture)
+    return descriptor | {"platform": {"os": "linux", "architecture": architecture, **more}}
+
+
+def test_plainest_variant_of_the_cpu_is_picked(shop):
+    layout = Layout(shop.path / "oci")
+    v2, v3 = (for_platform(layout, name.encode(), "amd64", variant=name) for name in ("v2", "v3"))
+    layout.finish(layout.index(v2, for_platform(layout, b"plain", "amd64"), v3))
+    assert shop.build('from = "oci"')["/bin/sh"].data == b"plain"
+    layout.finish(v3, v2)
+    assert shop.build('from = "oci"')["/bin/sh"].data == b"v2"
+
+
+def test_docker_save_made_on_arm_that_also_holds_our_platform(shop):
+    layout = Layout(shop.path / "oci")
+    arm = for_platform(layout, b"arm", "arm64")
+    unfetched = {"digest": f"sha256:{'0' * 64}", "platform": {"os": "linux", "architecture": "amd64"}}
+    index = layout.index(arm, unfetched, for_platform(layout, b"ours", "amd64", variant="v2"))
+    layout.finish(index | {"annotations": {"io.containerd.image.name": "docker.io/library/app:1"}})
+    manifest = json.loads((shop.path / "oci/blobs" / arm["digest"].replace(":", "/")).read_text())
+    config, layer = (
+        f"blobs/{part['digest'].replace(':', '/')}" for part in (manifest["config"], *manifest["layers"])
+    )
+    shop.write(
+        "oci/manifest.json", json.dumps([{"Config": config, "RepoTags": ["app:1"], "Layers": [layer]}])
+    )
+    assert shop.build('from = "oci"')["/bin/sh"].data == b"ours"
+    assert shop.build('from = "oci"\ntag = "app:1"')["/bin/sh"].data == b"ours"
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"), [(["sh", ""], ["sh", ""]), ([""], ["/bin/sh"]), (None, ["/bin/sh"])]
+)
+def test_empty_entry_point_is_none(shop, command, expected):
+    records = command_of(from_layers(shop, config={"Entrypoint": [""], "Cmd": command}))
+    assert [record[4:] for record in records if record.startswith("arg=")] == expected
+
+
 def test_damaged_elf_files_are_copied_as_they_are(shop):
     with open("/bin/true", "rb") as source:
         original = source.read()

@@ -1,19 +1,13 @@
-"""Debian packages and PyPI requirements, from a mirror and wheels that the tests make."""
+"""Debian packages, from a mirror that the tests make."""
 
-import marshal
 import subprocess
 
 import pytest
-from image_inputs import add_deb, add_wheel, entry, folder, oci_layout, program, sha256, symlink, tar
-from image_workshop import PYTHON, workshop
+from image_inputs import add_deb, entry, folder, program, sha256, symlink
+from image_workshop import workshop
 
 LIB = "usr/lib/x86_64-linux-gnu"
 APP = 'packages = ["app"]\ncommand = ["app"]\n'
-VERSION = subprocess.check_output(
-    [PYTHON, "-c", "import sys; print('3.%d' % sys.version_info[1])"], text=True
-).strip()
-SITE = f"/usr/local/lib/python{VERSION}/dist-packages"
-PYC = f"cpython-{VERSION.replace('.', '')}.pyc"
 POSTINST = f"""update-alternatives --quiet --install /{LIB}/libmath.so.1 math \\
     /{LIB}/fast/libmath.so.1 10 --slave /usr/bin/calc calc /usr/bin/fast-calc
 """
@@ -48,16 +42,7 @@ def shop(elf):
         add_deb(mirror, "fast-math", math, provides="math", postinst=POSTINST)
         add_deb(mirror, "dpkg", [program("usr/bin/update-alternatives")], depends="tar")
         add_deb(mirror, "tar", [program("usr/bin/tar")])
-        add_deb(mirror, "python3", python_files("usr", VERSION, b"'dist-packages'"), depends="libc6")
-        add_deb(mirror, "libc6", [entry(f"{LIB}/libc.so.6", b"GLIBC_2.17\0GLIBC_2.28\0")])
-        add_deb(mirror, "libstdc++6", [])
-        add_deb(mirror, "zlib1g", [])
         yield opened
-
-
-def python_files(prefix, version, site=b""):
-    library = f"{prefix}/lib/python{version}"
-    return [program(f"{prefix}/bin/python3"), entry(f"{library}/os.py"), entry(f"{library}/site.py", site)]
 
 
 @pytest.mark.parametrize("scheme", ["copy", "file"])
@@ -109,54 +94,77 @@ def test_lists_are_fetched_again_when_the_mirror_has_moved_on(shop):
     assert shop.build(APP)["/usr/bin/app"].data == b"newer"
 
 
-def test_requirements_are_installed_compiled_cached_and_reproducible(shop):
-    add_wheel(shop.wheels, "top", "import below\n", requires=["below"])
-    add_wheel(shop.wheels, "below", "SET = {'a', 'b'}\n", tag="py3-none-manylinux_2_24_x86_64")
-    shop.write("app.py", "print('hello')\n")
-    shop.write("broken.py", "print 'hello'\n")
-    recipe = (
-        'requirements = ["top>=1"]\ncommand = ["top"]\nfiles = {"/app.py" = "app.py", "/b.py" = "broken.py"}'
+def test_essential_packages_come_unless_busybox_stands_in(shop):
+    add_deb(shop.mirror, "sed", [program("bin/sed")], essential="yes", depends="dpkg")
+    add_deb(shop.mirror, "bash", [program("bin/bash")], essential="yes")
+    add_deb(shop.mirror, "busybox", [program("bin/busybox", b"\0[\0[[\0ip\0sed\0\0")])
+    add_deb(shop.mirror, "wrapper", [program("bin/wrapper", b"#!/usr/bin/env bash\n")])
+    image = shop.build(APP)
+    assert image["/usr/bin/sed"].data == b"program" and "/usr/bin/tar" not in image
+    image = shop.build('packages = ["busybox"]\ncommand = ["sed"]')
+    assert image["/usr/bin/sed"].data == image["/usr/sbin/ip"].data == b"/bin/busybox"
+    assert "/usr/bin/bash" not in image
+    assert "/usr/bin/bash" in shop.build('packages = ["busybox", "wrapper"]\ncommand = ["sed"]')
+
+
+def test_code_among_the_usual_drops_stays_if_it_was_asked_for(shop):
+    completions = ["usr/share/zsh/vendor-completions/_tool", "usr/share/bash-completion/completions/tool"]
+    add_deb(shop.mirror, "tool", [program("bin/sh"), *map(entry, completions)])
+    add_deb(shop.mirror, "zsh-common", [entry("usr/share/zsh/functions/compinit")])
+    add_deb(shop.mirror, "zsh", [program("bin/zsh")], depends="zsh-common")
+    add_deb(shop.mirror, "bash-completion", [entry("usr/share/bash-completion/bash_completion")])
+    add_deb(shop.mirror, "locales", [entry("usr/share/i18n/SUPPORTED")])
+    add_deb(shop.mirror, "dpkg-dev", [program("usr/bin/dpkg-buildflags")])
+    assert not [name for name in shop.build('packages = ["tool"]') if "compl" in name]
+    image = shop.build('packages = ["tool", "zsh", "bash-completion", "locales", "dpkg-dev"]')
+    code = ["usr/share/zsh/functions/compinit", "usr/share/i18n/SUPPORTED", "usr/bin/dpkg-buildflags"]
+    assert {f"/{name}" for name in completions + code} <= image.keys()
+
+
+def test_script_that_was_needed_and_not_run_is_named(shop):
+    add_deb(shop.mirror, "common", [], postinst="adduser --system db\n")
+    add_deb(shop.mirror, "libquiet", [], postinst="# adduser x\nfc-cache -s\n")
+    add_deb(shop.mirror, "db", [program("bin/sh")], depends="common, libquiet", postinst="ucf a /etc/a\n")
+    shop.build('packages = ["db"]')
+    assert (
+        "recipe.toml:1: the installation scripts of common (users), db (generated files) were not run"
+        in shop.log
     )
-    image = shop.build(recipe)
-    assert image["/usr/local/bin/top"].data.startswith(b"#!/usr/bin/python3\n")
-    for name in ("top", "below", "hyperfork_guest"):
-        assert {f"{SITE}/{name}.py", f"{SITE}/__pycache__/{name}.{PYC}"} <= image.keys()
-    assert f"{SITE}/libhyperfork-guest.so" in image and f"/__pycache__/b.{PYC}" not in image
-    assert marshal.loads(image[f"/__pycache__/app.{PYC}"].data[16:]).co_filename == "/app.py"
-    assert not any(str(shop.path).encode() in item.data for item in image.values())
-
-    first = (shop.path / "out.cpio").read_bytes()
-    shop.clear_cache()
-    assert shop.make(recipe).read_bytes() == first
-    for source in (shop.mirror, shop.wheels):
-        source.rename(f"{source}-away")
-    assert shop.make(recipe).read_bytes() == first
-    assert "downloading" not in shop.log and "compiling" not in shop.log
+    shop.build('packages = ["db"]\nscripts = false')
+    assert "Warning" not in shop.log
 
 
-def test_requirements_file_with_comments_and_hashes(shop):
-    add_wheel(shop.wheels, "top", "")
-    digest = sha256(next(shop.wheels.iterdir()).read_bytes())
-    recipe = 'requirements = "needs.txt"\ncommand = ["top"]'
-    shop.write("needs.txt", f"# pinned\r\n\r\ntop==1.0 \\\r\n    --hash=sha256:{digest}  # why\r\n")
-    assert f"{SITE}/top.py" in shop.build(recipe)
-    shop.write("needs.txt", f"top==1.0 --hash=sha256:{'0' * 64}\n")
-    assert "DO NOT MATCH THE HASHES" in shop.refusal(recipe)
-    shop.write("needs.txt", "top\n-e .\n")
-    assert "needs.txt:2: '-e .' is not a PyPI requirement" in shop.refusal(recipe)
+@pytest.fixture
+def signed_suite(shop):
+    """A recipe's lines for the mirror, laid out as a suite, on a host whose apt has no sources."""
+    suite, home = shop.mirror / "dists/other", shop.path / "gnupg"
+    listing = shop.write(
+        suite / "main/binary-amd64/Packages", (shop.mirror / "Packages").read_bytes()
+    ).read_bytes()
+    fields = "Suite: other\nDate: Sat, 01 Jan 2000 00:00:00 UTC\nComponents: main\nArchitectures: amd64\n"
+    shop.write(
+        suite / "Release", f"{fields}SHA256:\n {sha256(listing)} {len(listing)} main/binary-amd64/Packages\n"
+    )
+    home.mkdir(0o700)
+    gpg = ["gpg", "--homedir", home, "--batch", "--passphrase", ""]
+    try:
+        subprocess.run([*gpg, "--quick-generate-key", "mirror", "ed25519"], check=True)
+        subprocess.run([*gpg, "--clearsign", "-o", suite / "InRelease", suite / "Release"], check=True)
+        subprocess.run([*gpg, "--armor", "-o", shop.path / "keys", "--export"], check=True)
+    finally:
+        subprocess.run(["gpgconf", "--homedir", home, "--kill", "gpg-agent"], check=True)
+    shop.write("apt/sources.list", "")
+    return f'suite = "other"\nmirror = "copy:{shop.mirror}"\n'
 
 
-def test_wheel_for_a_newer_c_library_is_refused_with_its_line(shop):
-    add_wheel(shop.wheels, "top", "")
-    add_wheel(shop.wheels, "too_new", "", tag="py3-none-manylinux_2_34_x86_64")
-    message = shop.refusal('requirements = [\n"top",\n"Too_New>=1"]')
-    assert "recipe.toml:3: PyPI has no wheel of 'Too_New>=1'" in message
+def test_recipe_names_its_suite_mirror_and_keys(shop, signed_suite):
+    assert "name a file with the archive's keys in 'keyring'" in shop.refusal(APP + signed_suite)
+    lines = signed_suite + 'keyring = "keys"\n'
+    assert "/usr/bin/app" in shop.build(APP + lines)
+    assert "the suite other has no package 'nope'" in shop.refusal('packages = ["nope"]\n' + lines)
+    assert "cannot fetch the package lists" in shop.refusal(APP + lines.replace("other", "absent"))
 
 
-def test_requirements_go_to_a_container_images_own_python(shop):
-    add_wheel(shop.wheels, "top", "", tag="cp399-cp399-musllinux_1_2_x86_64")
-    oci_layout(shop.path / "oci", [tar(*python_files("usr/local", "3.99"), entry("lib/ld-musl-x86_64.so.1"))])
-    image = shop.build('from = "oci"\nrequirements = ["top"]\ncommand = ["top"]')
-    site = "/usr/local/lib/python3.99/site-packages"
-    assert {f"{site}/top.py", f"{site}/hyperfork_guest.py"} <= image.keys()
-    assert "Warning: no bytecode is compiled for Python 3.99" in shop.log
+def test_host_without_apt_is_told_its_choices(shop):
+    shop.env["PATH"] = str(shop.path)
+    assert "install your distribution's apt package, or use the one in an image" in shop.refusal(APP)

@@ -6,8 +6,8 @@ import subprocess
 import time
 
 import pytest
-from image_inputs import entry, folder, hard_link, oci_layout, program, symlink, tar
-from image_workshop import command_of, workshop
+from image_inputs import capable, entry, folder, hard_link, oci_layout, program, symlink, tar
+from image_workshop import command_of, e2fsprogs, workshop
 
 APP = 'command = ["/app"]\n[files]\n"/app" = "app"\n'
 
@@ -17,11 +17,6 @@ def shop():
     with workshop() as opened:
         opened.write("app", "program", 0o700)
         yield opened
-
-
-def e2fsprogs(*argv):
-    environment = {"PATH": "/usr/sbin:/sbin:/usr/bin"}
-    return subprocess.run(argv, env=environment, capture_output=True, text=True, check=True).stdout
 
 
 def test_image_holds_files_tools_and_command(shop):
@@ -76,6 +71,16 @@ def test_ext4_is_sound_and_keeps_owners_modes_and_odd_names(shop):
     assert e2fsprogs("debugfs", "-R", "cat /sbin/init", image) == "# our init\n"
 
 
+def test_file_capability_is_kept_in_ext4_and_missed_in_cpio(shop):
+    oci_layout(shop.path / "oci", [tar(program("bin/sh"), capable('bin/pi"ng'))])
+    image = shop.make('from = "oci"', output="out.ext4")
+    e2fsprogs("e2fsck", "-fn", image)
+    listing = e2fsprogs("debugfs", "-R", 'ea_list "/bin/pi""ng"', image)
+    assert "security.capability (20) = 01 00 00 02 00 20 00 00" in listing and "Warning" not in shop.log
+    shop.make('from = "oci"')
+    assert 'Warning: cpio cannot hold the file capabilities of /bin/pi"ng' in shop.log
+
+
 def test_ext4_has_the_free_space_asked_for(shop):
     header = e2fsprogs("dumpe2fs", "-h", shop.make(APP, "--free", "300", output="out.ext4"))
     free = next(int(line.split()[-1]) for line in header.splitlines() if line.startswith("Free blocks"))
@@ -124,6 +129,17 @@ def test_recipe_saved_on_windows(shop):
         ('command = ["a\\u0000"]', "cannot hold a NUL"),
         ('tag = "x"', "add 'from'"),
         ('from = "app"\npackages = ["xx"]', "recipe.toml:2: the host's Debian packages may not match"),
+        ('from = "debian:13"', "for a registry's image, start with docker://"),
+        ('from = "docker://--all"', "'--all' is not an image's name"),
+        ('from = "docker://x"\ntag = "1"', "put it after the name there"),
+        ('from = "app"\nsuite = "sid"', "recipe.toml:2: 'suite' is of no use"),
+        ('suite = "sid main"\npackages = ["xx"]', "recipe.toml:1: 'sid main' is not a suite"),
+        ('mirror = "[trusted=yes] http://x"\npackages = ["xx"]', "'mirror' must be one http"),
+        ('scripts = "yes"', "recipe.toml:1: 'scripts' must be true or false"),
+        ('run = "make"', "recipe.toml:1: 'run' must be a list"),
+        ('run = ["make"]\n' + APP, "recipe.toml:1: 'run' needs /bin/sh"),
+        ('requirements = ["gone-1-py3-none-any.whl"]', "does not exist"),
+        ("requirements = [\"x ; a == '\\n--pre'\"]", "is not a PyPI requirement"),
         ('\npackages = ["a" "b"]', "line 2"),
         ("a = " + "[" * 5000, "not valid TOML"),
         ("packages =\N{NO-BREAK SPACE}[]", "replace its no-break spaces"),
@@ -169,7 +185,23 @@ def test_default_output_is_named_after_the_recipe(shop):
     assert (shop.path / "mine.cpio").read_bytes() == shop.make(APP).read_bytes()
 
 
-@pytest.mark.parametrize("arguments", ["", "build", "build r --format zip", "build r --free 1", "bake r"])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *(
+            "",
+            "build",
+            "build r --format zip",
+            "build r --free 1",
+            "bake r",
+            "pull",
+            "rm",
+            "build docker://x",
+        ),
+        *(f"build r {flag}" for flag in ("--target a", "--mem 512", "--engine docker", "--name a -o b")),
+    ],
+)
 def test_usage_error(shop, arguments):
+    shop.write("r", APP)
     result = shop.run(*arguments.split())
     assert result.returncode == 129 and result.stderr.startswith("  Fatal: ")

@@ -1,13 +1,14 @@
 """The user that a recipe names, as the image's /etc/passwd and /etc/group know it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .recipe import Item
 from .report import BuildError
 from .tree import Node, Tree, file, folder
 
 PASSWD, GROUP = "/etc/passwd", "/etc/group"
+FILES = frozenset({PASSWD, GROUP})
 DEFAULTS = {
     PASSWD: b"root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n",
     GROUP: b"root:x:0:\nnogroup:x:65534:\n",
@@ -26,9 +27,12 @@ class Owner:
         return node
 
 
-def prepare(tree: Tree, user: Item | None) -> Owner:
-    """An image with no accounts gets the usual ones and the recipe's user. Any other must have that user."""
-    has_own = any(tree.get(path, follow=False) for path in DEFAULTS)
+def exist(tree: Tree) -> bool:
+    return any(tree.get(path, follow=False) for path in FILES)
+
+
+def prepare(tree: Tree, user: Item | None, *, may_create: bool) -> Owner:
+    """An image with no accounts gets the usual ones. Unless `may_create`, it must have the user already."""
     for path, text in DEFAULTS.items():
         tree.add_default(path, file(text))
     if not user:
@@ -36,7 +40,7 @@ def prepare(tree: Tree, user: Item | None) -> Owner:
     if not (spec := re.fullmatch(rf"({NAME})(?::({NAME}))?", user.text)):
         raise BuildError(f"{user.place}: '{user.text}' is not a user; write USER or USER:GROUP")
     name, group = spec.groups()
-    if not (has_own or name.isdigit() or _find(tree, PASSWD, name)):
+    if may_create and not (name.isdigit() or _find(tree, PASSWD, name)):
         _create(tree, name, group if group and not group.isdigit() else name)
     uid = _number(tree, PASSWD, name, user)
     entry = _find(tree, PASSWD, name)
@@ -61,8 +65,17 @@ def _number(tree: Tree, path: str, word: str, user: Item) -> int:
 
 
 def _create(tree: Tree, name: str, group: str) -> None:
-    account = f"{name}:x:{NEW_ID}:{NEW_ID}::/home/{name}:/bin/sh\n"
-    tree.add(PASSWD, file(DEFAULTS[PASSWD] + account.encode()))
+    number = NEW_ID
+    while any(_find(tree, path, str(number)) for path in FILES):
+        number += 1
     new_group = name if _find(tree, GROUP, group) else group
-    tree.add(GROUP, file(DEFAULTS[GROUP] + f"{new_group}:x:{NEW_ID}:\n".encode()))
-    tree.add(f"/home/{name}", Owner(NEW_ID, NEW_ID).own(folder()))
+    _append(tree, PASSWD, f"{name}:x:{number}:{number}::/home/{name}:/bin/sh\n")
+    _append(tree, GROUP, f"{new_group}:x:{number}:\n")
+    # Without an entry here, PAM would not let su or cron act as the user.
+    _append(tree, "/etc/shadow", f"{name}:*:::::::\n")
+    tree.add(f"/home/{name}", Owner(number, number).own(folder()))
+
+
+def _append(tree: Tree, path: str, line: str) -> None:
+    if node := tree.get(path):
+        tree.add(path, replace(node, data=node.read() + line.encode()))

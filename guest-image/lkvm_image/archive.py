@@ -1,17 +1,20 @@
 """Reads uncompressed tar archives into a tree."""
 
+import os
 import posixpath
 import stat
 import tarfile
 from pathlib import Path
 
 from .report import BuildError
-from .tree import MAX_ENTRIES, Extent, Node, Tree, link, split
+from .tree import MAX_ENTRIES, Extent, Node, Tree, encode, link, split
 
 MAX_ID = 2**32 - 2
 MAX_TIME = 2**31 - 1
 WHITEOUT = ".wh."
 OPAQUE = ".wh..wh..opq"
+CAPABILITY = "SCHILY.xattr.security.capability"
+MAX_CAPABILITY = 24
 
 
 def members(path: Path) -> list[tarfile.TarInfo]:
@@ -30,6 +33,12 @@ def members(path: Path) -> list[tarfile.TarInfo]:
     except (tarfile.TarError, ValueError, OverflowError, MemoryError) as error:
         raise BuildError(f"not a sound tar archive ({error}); fetch or save it again") from error
     return found
+
+
+def cut_at_end(path: Path) -> None:
+    """Drops the unused rest of a disk that an archive was written to."""
+    end = max((member.offset_data + member.size for member in members(path)), default=0)
+    os.truncate(path, end + -end % tarfile.BLOCKSIZE + 2 * tarfile.BLOCKSIZE)
 
 
 def add_package(tree: Tree, path: Path) -> list[str]:
@@ -86,6 +95,9 @@ def _node(archive: Path, member: tarfile.TarInfo) -> Node:
     permissions = member.mode & 0o7777
     if member.isreg():
         node = Node(stat.S_IFREG | permissions, Extent(archive, member.offset_data, member.size))
+        node.capability = encode(member.pax_headers.get(CAPABILITY, ""))
+        if len(node.capability) > MAX_CAPABILITY:
+            raise BuildError(f"'{member.name}' has a malformed file capability; correct the archive")
     elif member.isdir():
         node = Node(stat.S_IFDIR | permissions)
     elif member.isfifo():

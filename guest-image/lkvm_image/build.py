@@ -1,5 +1,6 @@
 """The steps from a recipe to a finished tree."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from . import (
@@ -7,6 +8,8 @@ from . import (
     bytecode,
     command,
     debian,
+    dpkg,
+    engines,
     libraries,
     local,
     oci,
@@ -17,58 +20,113 @@ from . import (
     trim,
 )
 from .guest import GuestFiles
-from .recipe import Item, Recipe
+from .recipe import Dockerfile, Item, Recipe, Registry
 from .report import BuildError, warn
-from .tree import Tree
+from .steps import Step, Steps
+from .tree import Node, Tree
 
 
-def assemble(recipe: Recipe, guest: GuestFiles, init_path: str, work: Path, *, refresh: bool) -> Tree:
+@dataclass(frozen=True)
+class Job:
+    """What a build has to work with, apart from its recipe."""
+
+    guest: GuestFiles
+    choices: engines.Choices
+    steps: Steps
+    work: Path
+    refresh: bool
+
+
+@dataclass(frozen=True)
+class Image:
+    """It lacks only init, whose place depends on the format."""
+
+    tree: Tree
+    start: command.Command
+    owner: accounts.Owner
+
+    def add_init(self, guest: GuestFiles, path: str) -> None:
+        guest.add_init(self.tree, path, self.start)
+        command.store(self.tree, self.start, self.owner)
+
+
+def assemble(recipe: Recipe, job: Job) -> Image:
     tree = Tree()
-    inherited = oci.unpack(tree, recipe.base, recipe.tag, work) if recipe.base else command.Command()
-    if inherited.user and not recipe.user:
-        warn(
-            f"the image asks for the user '{inherited.user}', but its command runs as root; "
-            "to change that, set 'user' in the recipe"
-        )
-    start = command.combine(inherited, recipe)
-    incidental = _add_packages(tree, recipe, work, refresh=refresh)
-    _add_requirements(tree, recipe, start.env["PATH"], work, refresh=refresh)
+    inherited = _add_base(tree, recipe, job)
+    user = _user(recipe, inherited)
+    start = command.combine(inherited, recipe, user)
+    has_accounts = accounts.exist(tree)
+    unpacked = _add_packages(tree, recipe, job)
+    _add_requirements(tree, recipe, start, job)
+    earlier = {node for _, node in tree.walk()}
     own = _add_files(tree, recipe)
-    kept = own | _trim(tree, recipe, own)
+    _run(tree, recipe, start, job, own, earlier)
+    kept = own | _trim(tree, recipe, own, unpacked.named)
     start.options += skeleton.complete(tree, own)
-    owner = accounts.prepare(tree, recipe.user)
+    owner = accounts.prepare(tree, user, may_create=not (has_accounts or accounts.FILES & own))
 
     pythons = python.find(tree, start.env["PATH"])
-    guest.add_tools(tree, pythons)
-    libraries.prune(tree, incidental - kept, start.env.get("LD_LIBRARY_PATH", ""))
+    job.guest.add_tools(tree, pythons)
+    optional = set() if recipe.is_whole else unpacked.incidental - kept
+    libraries.prune(tree, optional, start.env.get("LD_LIBRARY_PATH", ""))
     if pythons:
-        bytecode.compile_all(tree, pythons, work)
+        bytecode.compile_all(tree, pythons, job.work)
     command.check(tree, start, recipe)
     start.options += services.prepare(tree, command.locate(tree, start) if recipe.init else None)
-    guest.add_init(tree, init_path, start)
-    command.store(tree, start, owner)
-    return tree
+    return Image(tree, start, owner)
 
 
-def _add_packages(tree: Tree, recipe: Recipe, work: Path, *, refresh: bool) -> set[str]:
-    """Returns the files that came only as dependencies."""
+def _add_base(tree: Tree, recipe: Recipe, job: Job) -> command.Command:
+    base = recipe.base
+    if isinstance(base, Registry):
+        archive = engines.pull(base.reference, job.choices, refresh=job.refresh)
+        return oci.unpack(tree, archive, None, job.work, base.reference)
+    if isinstance(base, Dockerfile):
+        archive = engines.build(base.path, job.choices, job.work, refresh=job.refresh)
+        return oci.unpack(tree, archive, None, job.work, str(base.path))
+    return oci.unpack(tree, base, recipe.tag, job.work, str(base)) if base else command.Command()
+
+
+def _user(recipe: Recipe, inherited: command.Command) -> Item | None:
+    """Recipes that start from an archive have always run as root, and may count on it."""
+    if recipe.user or not inherited.user:
+        return recipe.user
+    if not isinstance(recipe.base, Path):
+        return None if recipe.init else Item(inherited.user, f"{recipe.path}: USER")
+    warn(
+        f"the image asks for the user '{inherited.user}', but its command runs as root; "
+        "to change that, set 'user' in the recipe"
+    )
+    return None
+
+
+def _add_packages(tree: Tree, recipe: Recipe, job: Job) -> debian.Unpacked:
     implied = []
     if recipe.requirements and not recipe.base:
         implied = [Item(name, recipe.requirements[0].place) for name in pypi.DEBIAN_PACKAGES]
+    unpacked = debian.Unpacked()
     if not (recipe.packages or implied):
-        return set()
-    return debian.install(tree, recipe.packages, implied, work, refresh=refresh)
+        return unpacked
+    if recipe.base:
+        dpkg.extend(tree, recipe.packages, job.steps)
+    elif recipe.scripts:
+        dpkg.bootstrap(tree, recipe.packages + implied, recipe.archive, job.steps, refresh=job.refresh)
+    else:
+        unpacked = debian.unpack(tree, recipe, implied, refresh=job.refresh)
+    python.admit_pip(tree)
+    return unpacked
 
 
-def _add_requirements(tree: Tree, recipe: Recipe, search_path: str, work: Path, *, refresh: bool) -> None:
+def _add_requirements(tree: Tree, recipe: Recipe, start: command.Command, job: Job) -> None:
     if not recipe.requirements:
         return
-    pythons = python.find(tree, search_path)
+    pythons = python.find(tree, start.env["PATH"])
     if not pythons:
         raise BuildError(
-            f"{recipe.requirements[0].place}: {recipe.base} has no Python 3; use an image that does"
+            f"{recipe.requirements[0].place}: the image in 'from' has no Python 3; use an image that does"
         )
-    pypi.install(tree, pythons[0], recipe.requirements, work, refresh=refresh)
+    steps = job.steps if recipe.uses_vm else None
+    pypi.install(tree, pythons[0], recipe.requirements, start.env, steps, refresh=job.refresh)
 
 
 def _add_files(tree: Tree, recipe: Recipe) -> set[str]:
@@ -81,8 +139,28 @@ def _add_files(tree: Tree, recipe: Recipe) -> set[str]:
     return own
 
 
-def _trim(tree: Tree, recipe: Recipe, own: set[str]) -> set[str]:
+def _run(
+    tree: Tree, recipe: Recipe, start: command.Command, job: Job, own: set[str], earlier: set[Node]
+) -> None:
+    if not recipe.run:
+        return
+    watched = frozenset(node for _, node in tree.walk() if node not in earlier)
+    if not tree.get("/bin/sh"):
+        raise BuildError(
+            f"{recipe.run[0].place}: 'run' needs /bin/sh in the image; add a package that has it"
+        )
+    accounts.prepare(tree, None, may_create=False)
+    command.make_cwd(tree, start)
+    env = start.env | {"HOME": "/root"}
+    for item in recipe.run:
+        title = "'{}'".format(item.text.strip().partition("\n")[0])
+        step = Step(title, item.place, ["/bin/sh", "-ec", item.text], env, start.cwd, watched=watched)
+        job.steps.run(tree, step, own)
+
+
+def _trim(tree: Tree, recipe: Recipe, own: set[str], named: set[str]) -> set[str]:
     """Returns the paths that `keep` protects. Only the recipe's own `drop` applies to its local files."""
     kept = trim.with_targets(tree, trim.listed(tree, recipe.keep))
-    trim.remove(tree, (trim.matches(tree, trim.DEFAULT_DROP) - own) | trim.listed(tree, recipe.drop), kept)
+    unneeded = set() if recipe.is_whole else trim.unneeded(tree, named) - own
+    trim.remove(tree, unneeded | trim.listed(tree, recipe.drop), kept)
     return kept

@@ -6,7 +6,6 @@ The image's own interpreter is untrusted, and is never run.
 import json
 import posixpath
 import re
-import shutil
 import sys
 from pathlib import Path
 
@@ -44,7 +43,7 @@ def compile_all(tree: Tree, pythons: list[Python], work: Path) -> None:
             sources.get(match[1] if match else pythons[0].version, []).append(path)
     for version, paths in sources.items():
         ours = version == f"{sys.version_info.major}.{sys.version_info.minor}"
-        interpreter = sys.executable if ours else shutil.which(f"python{version}")
+        interpreter = sys.executable if ours else host.working_program(f"python{version}", "-VV")
         if interpreter:
             _compile(tree, paths, version, interpreter, work)
         else:

@@ -4,9 +4,9 @@ import posixpath
 from dataclasses import dataclass, field
 
 from .accounts import Owner
-from .recipe import Recipe
+from .recipe import Item, Recipe
 from .report import BuildError
-from .tree import Tree, encode, file, folder
+from .tree import Node, Tree, encode, file, folder
 
 # guest-tools/system/settings.c reads this file.
 COMMAND_FILE = "/etc/hyperfork/command"
@@ -20,17 +20,18 @@ class Command:
     cwd: str = "/"
     user: str | None = None
     options: list[str] = field(default_factory=list)
+    owns_cwd: bool = False  # The folder was made for the command, before its user was known.
 
 
-def combine(inherited: Command, recipe: Recipe) -> Command:
+def combine(inherited: Command, recipe: Recipe, user: Item | None) -> Command:
     """The recipe overrides what its base image says."""
     argv = [recipe.init.text] if recipe.init else [item.text for item in recipe.command] or inherited.argv
     # Init takes a user's home from /etc/passwd.
-    defaults = {"PATH": DEFAULT_PATH} | ({} if recipe.user else {"HOME": "/root"})
+    defaults = {"PATH": DEFAULT_PATH} | ({} if user else {"HOME": "/root"})
     return Command(
         argv=argv or ["/bin/sh"],
         env=defaults | inherited.env | recipe.env,
-        user=recipe.user.text if recipe.user else None,
+        user=user.text if user else None,
         options=[] if argv else ["default-shell"],
         cwd=recipe.workdir.text if recipe.workdir else inherited.cwd,
     )
@@ -73,12 +74,20 @@ def check(tree: Tree, command: Command, recipe: Recipe) -> None:
             raise BuildError(f"{place}: {path} runs under {words[0]}, which the image lacks; add its package")
 
 
-def store(tree: Tree, command: Command, owner: Owner) -> None:
+def make_cwd(tree: Tree, command: Command) -> Node:
     directory = tree.get(command.cwd)
     if not directory:
-        tree.add(tree.resolve(command.cwd) or command.cwd, owner.own(folder()))
+        directory, command.owns_cwd = folder(), True
+        tree.add(tree.resolve(command.cwd) or command.cwd, directory)
     elif not directory.is_folder:
         raise BuildError(f"the working directory {command.cwd} is a file; set 'workdir' to a folder")
+    return directory
+
+
+def store(tree: Tree, command: Command, owner: Owner) -> None:
+    directory = make_cwd(tree, command)
+    if command.owns_cwd and not directory.uid:
+        owner.own(directory)
     records = [f"arg={word}" for word in command.argv]
     records += [f"env={name}={value}" for name, value in sorted(command.env.items())]
     records += [f"user={command.user}"] if command.user else []

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from .command import COMMAND_FILE
-from .report import MIB, BuildError
+from .report import MIB, BuildError, warn
 from .tree import Node, Tree, encode
 
 INIT = "/init"
@@ -30,6 +30,9 @@ def write(tree: Tree, path: Path) -> None:
     names = Counter(node for _, node in entries)
     inodes = {node: number for number, node in enumerate(names, 1)}
     unwritten = names.copy()
+    if capable := [name for name, node in entries if node.capability]:
+        more = f" and {len(capable) - 1} more" * (len(capable) > 1)
+        warn(f"cpio cannot hold the file capabilities of {capable[0]}{more}; use --format ext4 to keep them")
     with path.open("wb") as output:
         for name, node in entries:
             if node.size > MAX_FILE:

@@ -1,10 +1,11 @@
 """Writes a tree as an ext4 image, with e2fsprogs.
 
-mke2fs copies a staging folder that belongs to the user, and debugfs then sets each inode's owner, mode and
-times.
+mke2fs copies a staging folder that belongs to the user, and debugfs then sets each inode's owner, mode, times
+and capability.
 """
 
 import os
+import shutil
 import uuid
 from pathlib import Path
 
@@ -36,7 +37,6 @@ def write(tree: Tree, path: Path, work: Path, free_mib: int) -> None:
     entries = list(tree.walk())
     script = b"".join(_attributes(name, node) for name, node in [("/", tree.root), *entries])
     _stage(entries, work / "root")
-    (work / "mke2fs.conf").write_text(PROFILE)
 
     inodes = len(entries) + 64 + free_mib * MIB // BYTES_PER_FREE_INODE
     used = sum(_blocks(node) for node in {tree.root, *(node for _, node in entries)})
@@ -44,8 +44,23 @@ def write(tree: Tree, path: Path, work: Path, free_mib: int) -> None:
     blocks += blocks // 100  # for bitmaps, extent trees and spare superblocks
     blocks += -blocks % (MIB // BLOCK)
     identity = uuid.UUID(host.cache_key(script, b"%d" % blocks), version=4)
+    argv = [f"-N{inodes}", f"-Jsize={JOURNAL_MIB}", f"-U{identity}", f"-d{work / 'root'}"]
+    # Without discard, the result does not depend on whether the host's file system can punch holes.
+    argv += [f"-Ehash_seed={identity},no_copy_xattrs,nodiscard,lazy_itable_init=0,lazy_journal_init=1"]
+    _make(path, work, blocks * BLOCK, argv)
+    shutil.rmtree(work / "root")
+    _edit(path, script)
+
+
+def write_empty(path: Path, work: Path, size: int) -> None:
+    """Makes a sparse file system for passing use, with no journal."""
+    _make(path, work, size, ["-O^has_journal", f"-i{BYTES_PER_FREE_INODE}", "-Enodiscard,lazy_itable_init=1"])
+
+
+def _make(path: Path, work: Path, size: int, options: list[str]) -> None:
+    (work / "mke2fs.conf").write_text(PROFILE)
     with path.open("wb") as image:
-        image.truncate(blocks * BLOCK)
+        image.truncate(size)
     argv = [
         host.program("mke2fs", "e2fsprogs"),
         "-q",
@@ -55,12 +70,8 @@ def write(tree: Tree, path: Path, work: Path, free_mib: int) -> None:
         f"-I{INODE}",
         "-m0",
     ]
-    argv += [f"-N{inodes}", f"-Jsize={JOURNAL_MIB}", f"-U{identity}", f"-d{work / 'root'}"]
-    # Without discard, the result does not depend on whether the host's file system can punch holes.
-    argv += [f"-Ehash_seed={identity},no_copy_xattrs,nodiscard,lazy_itable_init=0,lazy_journal_init=1"]
     settings = FIXED_TIME | {"MKE2FS_CONFIG": str(work / "mke2fs.conf")}
-    host.run("make the ext4 image", [*argv, path.absolute()], env=settings)
-    _edit(path, script)
+    host.run("make the ext4 image", [*argv, *options, path.absolute()], env=settings)
 
 
 def _blocks(node: Node) -> int:
@@ -94,7 +105,11 @@ def _attributes(name: str, node: Node) -> bytes:
     quoted = name.replace('"', '""')
     fields = {"mode": f"0{node.mode:o}", "uid": str(node.uid), "gid": str(node.gid)}
     fields |= dict.fromkeys(("atime", "ctime", "mtime"), f"@{node.mtime}")
-    return encode("".join(f'sif "{quoted}" {field} {value}\n' for field, value in fields.items()))
+    commands = [f'sif "{quoted}" {field} {value}\n' for field, value in fields.items()]
+    if node.capability:
+        escaped = "".join(f"\\{byte:03o}" for byte in node.capability)
+        commands.append(f'ea_set "{quoted}" security.capability {escaped}\n')
+    return encode("".join(commands))
 
 
 def _edit(image: Path, script: bytes) -> None:

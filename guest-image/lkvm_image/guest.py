@@ -20,14 +20,15 @@ class GuestFiles:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.monitor = path.parent / "lkvm"
 
     def add_tools(self, tree: Tree, pythons: list[Python]) -> None:
-        local.add(tree, self._source("overlay"), "/")
+        local.add(tree, self.source("overlay"), "/")
         for path, target in LINKS.items():
             if tree.get(f"/{target}"):
                 tree.add(path, link(target))
         for python in pythons:
-            for source in map(self._source, PYTHON_FILES):
+            for source in map(self.source, PYTHON_FILES):
                 local.add(tree, source, f"{python.site}/{source.name}")
 
     def add_init(self, tree: Tree, path: str, command: Command) -> None:
@@ -46,9 +47,9 @@ class GuestFiles:
                 warn(f"the image's own {path} is now {path}.image")
             tree.add(f"{path}.image", own)
             tree.remove(path)
-        local.add(tree, self._source("init"), path)
+        local.add(tree, self.source("init"), path)
 
-    def _source(self, name: str) -> Path:
+    def source(self, name: str) -> Path:
         if not (self.path / name).exists():
             raise BuildError(f"{self.path / name} is missing; run make to build the guest's files")
         return self.path / name

@@ -4,9 +4,11 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import struct
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -32,19 +34,55 @@ def program(name: str, package: str) -> str:
     """Finds a program, also in the sbin folders that users lack on their PATH."""
     path = shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"]))
     if not path:
-        raise BuildError(f"this build needs the program {name}; install Debian's {package} package")
+        raise BuildError(f"this build needs the program {name}; install the package {package}")
     return path
 
 
+def working_program(name: str, *probe: str) -> str | None:
+    """Finds a program that succeeds with these arguments. A version manager's inactive shim does not."""
+    for folder in os.get_exec_path():
+        if path := shutil.which(name, path=folder):
+            with contextlib.suppress(ToolError, OSError):
+                run("", [path, *probe])
+                return path
+    return None
+
+
 def run(
-    purpose: str, argv: Sequence[str | Path], *, stdin: bytes = b"", env: Mapping[str, str] | None = None
+    purpose: str,
+    argv: Sequence[str | Path],
+    *,
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
 ) -> subprocess.CompletedProcess[bytes]:
     """Runs a program with no shell between. `purpose` completes the words "cannot ..." if it fails."""
     environment = {**os.environ, "LC_ALL": "C", **(env or {})}
-    result = subprocess.run(argv, input=stdin, env=environment, capture_output=True, check=False)
+    result = subprocess.run(argv, input=stdin, env=environment, cwd=cwd, capture_output=True, check=False)
     if result.returncode:
         raise ToolError(purpose, result)
     return result
+
+
+def run_aloud(
+    argv: Sequence[str | Path],
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    hidden: bytes = b"",
+) -> int:
+    """Runs a program and shows its output, but for the pattern `hidden`. Returns its status."""
+    environment = {**os.environ, **(env or {})}
+    with subprocess.Popen(
+        argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env=environment, cwd=cwd
+    ) as child:
+        try:
+            while child.stdout and (said := os.read(child.stdout.fileno(), 1 << 16)):
+                sys.stderr.buffer.write(re.sub(hidden, b"", said))
+                sys.stderr.flush()
+            return child.wait()
+        finally:
+            child.terminate()
 
 
 def cache(name: str) -> Path:

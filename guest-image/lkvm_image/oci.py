@@ -17,6 +17,9 @@ from .recipe import Item
 from .report import MIB, BuildError, info
 from .tree import Extent, Node, Tree, file
 
+OURS = "linux/amd64"
+# A tag as Docker shows it lacks this part of its full name.
+DOCKERS_PREFIX = re.compile(r"^docker\.io/(library/)?")
 MAX_JSON = 4 * MIB
 MAX_INDEXES = 64
 NAME_ANNOTATIONS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
@@ -33,10 +36,14 @@ class _Image:
     names: list[str]
     config: str
     layers: list[str]
+    variant: str = ""  # such as v2, for a build that needs a newer CPU
 
 
-def unpack(tree: Tree, source: Path, tag: Item | None, work: Path) -> Command:
-    """Applies the image's layers to the tree, and returns the command that it would run."""
+def unpack(tree: Tree, source: Path, tag: Item | None, work: Path, label: str) -> Command:
+    """Applies the image's layers to the tree, and returns the command that it would run.
+
+    `label` is what the user calls the image.
+    """
     expander = Expander(work)
     try:
         store = _Store(source, expander)
@@ -46,7 +53,7 @@ def unpack(tree: Tree, source: Path, tag: Item | None, work: Path) -> Command:
         image = _choose(store.images(), tag)
         config = store.json(image.config, dict)
         platform = _platform(config)
-        if platform != "linux/amd64":
+        if platform != OURS:
             raise BuildError(f"the image is for {platform}; save one for linux/amd64")
         digests = _strings(_field(config, "rootfs", dict), "diff_ids")
         if len(digests) != len(image.layers):
@@ -58,7 +65,7 @@ def unpack(tree: Tree, source: Path, tag: Item | None, work: Path) -> Command:
             archive.add_layer(tree, layer)
         return _command(_field(config, "config", dict))
     except BuildError as error:
-        raise BuildError(f"{source}: {error}") from error
+        raise BuildError(f"{label}: {error}") from error
 
 
 class _Store:
@@ -93,13 +100,17 @@ class _Store:
             raise BuildError(f"{name} is not JSON ({error}); {REMEDY}") from error
 
     def images(self) -> list[_Image]:
+        """In Docker's archive of several platforms, manifest.json has only that of the host that saved it."""
+        has_index = self.files.get("index.json")
         if self.files.get("manifest.json"):
             entries = [_typed(entry, dict, "manifest.json") for entry in self.json("manifest.json", list)]
-            return [
+            images = [
                 _Image(_strings(entry, "RepoTags"), _field(entry, "Config", str), _strings(entry, "Layers"))
                 for entry in entries
             ]
-        if self.files.get("index.json"):
+            if not has_index or all(_platform(self.json(image.config, dict)) == OURS for image in images):
+                return images
+        if has_index:
             return self._listed(self.json("index.json", dict), [])
         raise BuildError(
             "no index.json or manifest.json; "
@@ -111,18 +122,21 @@ class _Store:
         self.indexes += 1
         if self.indexes > MAX_INDEXES:
             raise BuildError(f"more than {MAX_INDEXES} indexes; save the one image alone")
+        entries = [_typed(entry, dict, "manifests") for entry in _field(index, "manifests", list)]
+        ours = [entry for entry in entries if _platform(_field(entry, "platform", dict)) == OURS]
         images = []
-        for entry in _field(index, "manifests", list):
-            if _platform(_field(_typed(entry, dict, "manifests"), "platform", dict)) != "linux/amd64":
-                continue
+        # Docker lists platforms that it has not fetched.
+        for entry in [entry for entry in ours if self.files.get(_blob(entry))] or ours:
             notes = _field(entry, "annotations", dict)
             names = inherited + [_field(notes, key, str) for key in NAME_ANNOTATIONS if key in notes]
+            names += [short for name in names if (short := DOCKERS_PREFIX.sub("", name)) != name]
             manifest = self.json(_blob(entry), dict)
             if "manifests" in manifest:
                 images += self._listed(manifest, names)
             else:
                 layers = [_blob(layer) for layer in _field(manifest, "layers", list)]
-                images.append(_Image(names, _blob(manifest.get("config")), layers))
+                variant = _field(_field(entry, "platform", dict), "variant", str).removeprefix("v1")
+                images.append(_Image(names, _blob(manifest.get("config")), layers, variant))
         return images
 
 
@@ -130,6 +144,12 @@ def _choose(images: list[_Image], tag: Item | None) -> _Image:
     if not images:
         raise BuildError("it holds no image for linux/amd64; save one for that platform")
     chosen = [image for image in images if not tag or tag.text in image.names]
+    # Of one image's builds for several CPUs, the plainest runs anywhere.
+    chosen = [
+        image
+        for image in chosen
+        if not any(other.names == image.names and other.variant < image.variant for other in chosen)
+    ]
     if len({image.config for image in chosen}) == 1:
         return chosen[0]
     names = sorted({name for image in images for name in image.names})
@@ -140,9 +160,11 @@ def _choose(images: list[_Image], tag: Item | None) -> _Image:
 
 def _command(config: dict[str, Any]) -> Command:
     user = _field(config, "User", str)
+    # A list of one empty word is how a Dockerfile clears what it inherits.
+    parts = [_strings(config, "Entrypoint"), _strings(config, "Cmd")]
     variables = (entry.partition("=") for entry in _strings(config, "Env"))
     return Command(
-        argv=_strings(config, "Entrypoint") + _strings(config, "Cmd"),
+        argv=[word for words in parts if words != [""] for word in words],
         env={name: value for name, equals, value in variables if name and equals},
         cwd="/" + _field(config, "WorkingDir", str).lstrip("/"),
         user=None if user.partition(":")[0] in ("", "0", "root") else user,

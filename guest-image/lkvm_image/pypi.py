@@ -1,84 +1,210 @@
-"""Installs wheels from PyPI with the host's pip, for the image's Python and C library."""
+"""Installs PyPI requirements: wheels with uv on the host, and anything else with pip in a VM."""
 
-import importlib.util
 import re
 import shutil
-import sys
+from collections.abc import Mapping
 from pathlib import Path
 
-from . import host, local
+from . import distributions, host, local, python, uv
+from .build_vm import INPUTS
+from .distributions import Distribution
 from .python import Python
-from .recipe import Item
+from .recipe import Item, Wheel
 from .report import BuildError, info
+from .steps import Step, Steps
 from .tree import Tree, encode
 
 # The interpreter, and the libraries that a manylinux wheel may expect of the system.
 DEBIAN_PACKAGES = ("python3", "libstdc++6", "zlib1g")
-GLIBC_PATHS = ("/lib/x86_64-linux-gnu/libc.so.6", "/usr/lib/x86_64-linux-gnu/libc.so.6", "/lib64/libc.so.6")
-OLD_MANYLINUX = {5: "manylinux1", 12: "manylinux2010", 17: "manylinux2014"}
-# pip starts a script through sh when the interpreter's path is long or has a space.
+# A script is started through sh when the interpreter's path is long or has a space.
 SHEBANG = re.compile(rb"\A#!(?:/bin/sh\n'''exec' .*\n' '''|.*python.*)\n")
+NO_WHEEL = re.compile(
+    r"no usable wheels|no wheels with|[Bb]uilding (from source|source distributions) is disabled"
+)
+# In a cache entry, this file says that wheels were not enough.
+NEEDS_BUILDING = "needs-building"
+# pip's settings that mean the same in a VM.
+PORTABLE_SETTINGS = ("index-url", "extra-index-url", "no-index", "trusted-host", "proxy", "pre")
 
 
-def install(tree: Tree, python: Python, requirements: list[Item], work: Path, *, refresh: bool) -> None:
-    target = [f"--python-version={python.version}", *(f"--platform={name}" for name in _platforms(tree))]
-    listing = "".join(f"{item.text}\n" for item in requirements).encode()
-    entry = host.cache("pypi") / host.cache_key(listing, *map(encode, [python.program, *target]))
+class _NoWheel(BuildError):
+    pass
+
+
+def install(
+    tree: Tree,
+    target: Python,
+    requirements: list[Item],
+    env: Mapping[str, str],
+    steps: Steps | None,
+    *,
+    refresh: bool,
+) -> None:
+    """`env` is the image's environment. Without `steps`, every requirement must have a wheel."""
+    platform = uv.platform(python.glibc_minor(tree, target))
+    system = [f"--python-version={python.full_version(tree, target)}", f"--python-platform={platform}"]
+    present = distributions.find(tree, target.site)
+    parts = [item.path.read_bytes() if isinstance(item, Wheel) else b"" for item in requirements]
+    words = [*(item.text for item in requirements), *system, repr(target), repr(present), str(bool(steps))]
+    entry = host.cache("pypi") / host.cache_key(*parts, *map(encode, words))
     with host.locked(entry.parent):
         if refresh or not entry.exists():
             info(f"downloading {', '.join(map(_name, requirements))} from PyPI")
-            (work / "requirements.txt").write_bytes(listing)
             with host.replacing(entry) as draft:
-                _pip(requirements, [*target, f"--target={draft}", f"--requirement={work}/requirements.txt"])
-                _forget_host(draft, python)
+                try:
+                    _download(draft, target, requirements, present, system + ["--refresh"] * refresh)
+                except _NoWheel:
+                    if not steps:
+                        raise
+                    (draft / NEEDS_BUILDING).touch()
                 shutil.rmtree(entry, ignore_errors=True)
-    for child in sorted(entry.iterdir()):
-        local.add(tree, child, python.scripts if child.name == "bin" else f"{python.site}/{child.name}")
+    if steps and (entry / NEEDS_BUILDING).exists():
+        _build(tree, target, requirements, env, steps, system)
+    else:
+        _add(tree, target, entry, env)
 
 
-def _platforms(tree: Tree) -> list[str]:
-    if tree.get("/lib/ld-musl-x86_64.so.1"):
-        return ["musllinux_1_2_x86_64", "musllinux_1_1_x86_64"]
-    libc = next(filter(None, map(tree.get, GLIBC_PATHS)), None)
-    newest = max(map(int, re.findall(rb"GLIBC_2\.(\d\d?)\0", libc.read() if libc else b"")), default=0)
-    names = []
-    for minor in range(newest, 4, -1):
-        names.append(f"manylinux_2_{minor}_x86_64")
-        if minor in OLD_MANYLINUX:
-            names.append(f"{OLD_MANYLINUX[minor]}_x86_64")
-    return names or ["any"]
+def _listing(requirements: list[Item], wheels: str | None = None) -> bytes:
+    """A requirements file. Local wheels are where they are, or else in the folder `wheels`."""
+    lines = [
+        Path(wheels or item.path.parent, item.path.name).as_uri() if isinstance(item, Wheel) else item.text
+        for item in requirements
+    ]
+    return "".join(f"{line}\n" for line in lines).encode()
 
 
-def _pip(requirements: list[Item], arguments: list[str]) -> None:
-    if not importlib.util.find_spec("pip"):
-        raise BuildError(
-            f"'requirements' needs pip for {sys.executable}; install Debian's python3-pip package"
-        )
-    argv = [sys.executable, "-P", "-m", "pip", "install", "--only-binary=:all:", "--no-compile", "--no-user"]
-    argv += ["--no-input", "--disable-pip-version-check", f"--cache-dir={host.cache('pip')}"]
+def _download(
+    entry: Path, target: Python, requirements: list[Item], present: list[Distribution], options: list[str]
+) -> None:
+    """Leaves in `entry` the folder site, and the folder prefix for all that goes elsewhere.
+
+    uv is shown what the image has, so that it keeps what will do. It gets no list of those files, which it
+    might then delete on the host.
+    """
+    prefix = entry / "prefix"
+    site = prefix / uv.SITE
+    site.mkdir(parents=True)
+    stubs = [site / f"{old.name.replace('-', '_')}-{old.version}.dist-info" for old in present]
+    for old, stub in zip(present, stubs, strict=True):
+        fields = [f"Name: {old.name}", f"Version: {old.version}"]
+        fields += [f"Requires-Dist: {text}" for text in old.requires if "@" not in text]
+        fields += [f"Provides-Extra: {text}" for text in old.extras]
+        stub.mkdir(exist_ok=True)
+        lines = ["Metadata-Version: 2.1", *(" ".join(field.split()) for field in fields), ""]
+        (stub / "METADATA").write_bytes(encode("\n".join(lines)))
+        (stub / "RECORD").write_text(f"{stub.name}/METADATA,,\n{stub.name}/RECORD,,\n")
+    (entry / "requirements.txt").write_bytes(_listing(requirements))
     try:
-        host.run("install the requirements", [*argv, *arguments])
+        uv.install([*options, f"--prefix={prefix}", f"--requirements={entry / 'requirements.txt'}"])
     except host.ToolError as error:
-        if "Retrying (" in error.output:
-            raise BuildError("pip cannot reach its index; check the network and pip config list") from error
-        if not (match := re.search(r"No matching distribution found for (.*)", error.output)):
-            raise
-        wanted = Item(match[1], requirements[0].place)
-        item = next((item for item in requirements if _name(item) == _name(wanted)), wanted)
-        raise BuildError(
-            f"{item.place}: PyPI has no wheel of '{item.text}' for the image's Python; "
-            "check the name and version, or use Debian's package"
-        ) from error
+        raise _explain(error, requirements) from error
+    for stub in stubs:
+        if stub.exists() and not (stub / "WHEEL").exists():
+            shutil.rmtree(stub)
+    site.rename(entry / "site")
+    (prefix / ".lock").unlink(missing_ok=True)
+    _forget_host(entry, target)
+
+
+def _explain(error: host.ToolError, requirements: list[Item]) -> BuildError:
+    said = " ".join(re.sub(r"[^ -~]+", " ", error.output[error.output.find("error:") :]).split())
+    said = said.removeprefix("error: ").replace(" cause: ", ": ").partition(" hint: Wheels are required")[0]
+    mentioned = set(map(distributions.normalized, re.findall(r"[\w.-]*\w", said)))
+    item = next((item for item in requirements if _name(item) in mentioned), requirements[0])
+    if NO_WHEEL.search(said):
+        return _NoWheel(
+            f"{item.place}: PyPI has no wheel of '{item.text}', or of something that it needs, for the "
+            f"image's Python; add run = [] to build it in a VM. uv says: {said}"
+        )
+    return BuildError(f"{item.place}: cannot install '{item.text}': {said}")
 
 
 def _name(requirement: Item) -> str:
-    return re.sub(r"[_.-]+", "-", re.split(r"[^\w.-]", requirement.text)[0]).lower()
+    if isinstance(requirement, Wheel):
+        return distributions.normalized(requirement.path.name.partition("-")[0])
+    return distributions.normalized(re.split(r"[^\w.-]", requirement.text)[0])
 
 
-def _forget_host(installed: Path, python: Python) -> None:
+def _forget_host(entry: Path, target: Python) -> None:
     """Scripts name the host's interpreter, and each RECORD holds their hashes."""
-    for script in filter(Path.is_file, installed.glob("bin/*")):
-        script.write_bytes(SHEBANG.sub(lambda _: encode(f"#!{python.program}\n"), script.read_bytes()))
-    for record in installed.glob("*.dist-info/RECORD"):
-        lines = record.read_bytes().splitlines(keepends=True)
-        record.write_bytes(b"".join(line for line in lines if not line.startswith(b"../")))
+    for script in filter(Path.is_file, entry.glob("prefix/bin/*")):
+        script.write_bytes(SHEBANG.sub(lambda _: encode(f"#!{target.program}\n"), script.read_bytes()))
+    for record in entry.glob("site/*.dist-info/RECORD"):
+        record.write_bytes(re.sub(rb"(?m)^(\.\./.*),.*,.*$", rb"\1,,", record.read_bytes()))
+
+
+def _add(tree: Tree, target: Python, entry: Path, env: Mapping[str, str]) -> None:
+    """An old version goes from the site, and from any folder that Python searches before it."""
+    new = Tree()
+    local.add(new, entry / "site", "/")
+    names = {distribution.name for distribution in distributions.find(new, "/")}
+    users_site = f"/.local/lib/python{target.version}/site-packages"
+    sites = [target.site, *filter(None, env.get("PYTHONPATH", "").split(":"))]
+    sites += [path for path, _ in tree.walk() if path.endswith(users_site)]
+    for site in sites:
+        for old in distributions.find(tree, site):
+            if old.name in names:
+                distributions.remove(tree, old)
+    local.add(tree, entry / "site", target.site)
+    for path in sorted(entry.glob("prefix/**/*")):
+        if not path.is_dir():
+            local.add(tree, path, f"{target.prefix}/{path.relative_to(entry / 'prefix')}")
+
+
+def _build(
+    tree: Tree,
+    target: Python,
+    requirements: list[Item],
+    env: Mapping[str, str],
+    steps: Steps,
+    system: list[str],
+) -> None:
+    listing = host.cache("requirements") / host.cache_key(text := _listing(requirements, INPUTS))
+    listing.write_bytes(text)
+    inputs = {"requirements.txt": listing}
+    inputs |= {item.path.name: item.path for item in requirements if isinstance(item, Wheel)}
+    pip = ["-m", "pip"]
+    if not any(tree.get(f"{site}/pip") for site in (target.site, *_system_sites(target))):
+        inputs["pip"], pip = _fetch_pip(system), [f"{INPUTS}/pip"]
+    settings = _pip_settings(inputs) | {"break-system-packages": "1", "root-user-action": "ignore"}
+    variables = {f"PIP_{name.upper().replace('-', '_')}": value for name, value in settings.items()}
+    argv = [
+        target.program,
+        *pip,
+        "install",
+        "--no-cache-dir",
+        "--disable-pip-version-check",
+        "--prefer-binary",
+    ]
+    argv.append(f"--requirement={INPUTS}/requirements.txt")
+    title = f"the build of {', '.join(map(_name, requirements))}"
+    step = Step(title, requirements[0].place, argv, {**variables, **env, "HOME": "/root"}, inputs=inputs)
+    steps.run(tree, step)
+
+
+def _system_sites(target: Python) -> list[str]:
+    return ["/usr/lib/python3/dist-packages"] if target.site.endswith("dist-packages") else []
+
+
+def _pip_settings(inputs: dict[str, Path]) -> dict[str, str]:
+    """The host's settings for the VM's pip. The files that they name join `inputs`."""
+    hosts = uv.pip_settings()
+    settings = {name: value for name, value in hosts.items() if name in PORTABLE_SETTINGS}
+    for name in ("find-links", "cert", "client-cert", "constraint"):
+        places = hosts.get(name, "").split()
+        for number, place in enumerate(places):
+            if (path := Path(place.removeprefix("file://"))).exists():
+                inputs[f"{name}-{number}"] = path
+                places[number] = f"{INPUTS}/{name}-{number}"
+        if places:
+            settings[name] = " ".join(places)
+    return settings
+
+
+def _fetch_pip(system: list[str]) -> Path:
+    folder = host.cache("programs") / host.cache_key(b"pip", *map(encode, system))
+    with host.locked(folder.parent):
+        if not folder.exists():
+            with host.replacing(folder) as draft:
+                uv.install([*system, f"--target={draft}", "pip"])
+    return folder / "pip"

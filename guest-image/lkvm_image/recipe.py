@@ -3,9 +3,10 @@
 import difflib
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from . import engines
 from .report import MIB, BuildError
 
 if sys.version_info >= (3, 11):
@@ -16,9 +17,14 @@ else:
 KEYS = (
     "from",
     "tag",
+    "suite",
+    "mirror",
+    "keyring",
     "packages",
+    "scripts",
     "requirements",
     "files",
+    "run",
     "command",
     "init",
     "user",
@@ -28,15 +34,19 @@ KEYS = (
     "drop",
 )
 # Inside [env], these keys are taken for variables and not for slips.
-LIKELY_VARIABLES = ("init", "user")
+LIKELY_VARIABLES = ("init", "user", "suite", "mirror", "keyring", "scripts", "run")
 MAX_TEXT = MIB
 PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+](=[0-9][A-Za-z0-9.+:~-]*)?")
-# A name, extras, versions, a marker and hashes. Paths, URLs and options could make pip run code on the host.
+SUITE = re.compile(r"[a-z][a-z0-9.-]*")
+MIRROR = re.compile(r"(https?|file|copy):/[^\s#\[\]\"]+")
+# A name, extras, versions, a marker and hashes. Options, URLs and most paths could run code on the host.
 REQUIREMENT = re.compile(
     r"(?![\w.-]*\.(?:whl|zip|tar|tgz|tbz|txz|tlz)\b)[A-Za-z0-9][\w.-]*"
-    r" *(\[[\w., -]*\] *)?([(<>=!~][\w.*+!<>=~,() ]*)?(;[\w.<>=!~'\"() ]*)?(--hash[= ]\w+:[0-9a-f]+ *)*",
+    r" *(\[[\w., -]*\] *)?([(<>=!~][\w.*+!<>=~,() ]*)?"
+    r"""(;([\w.<>=!~() ]|'[ -&(-\[\]-~]*'|"[ !#-\[\]-~]*")*)?(--hash[= ]\w+:[0-9a-f]+ *)*""",
     re.ASCII | re.IGNORECASE,
 )
+WHEEL = re.compile(r"(?!-|.*://).*\.whl")
 
 
 @dataclass(frozen=True)
@@ -55,33 +65,79 @@ class Copy:
 
 
 @dataclass(frozen=True)
+class Wheel(Item):
+    """A requirement that is a file on the host."""
+
+    path: Path
+
+
+@dataclass(frozen=True)
+class Registry:
+    reference: str
+
+
+@dataclass(frozen=True)
+class Dockerfile:
+    path: Path
+
+
+@dataclass(frozen=True)
+class Archive:
+    """Where Debian's packages come from, in place of the host's apt sources. None stands for the default."""
+
+    suite: str | None = None
+    mirror: str | None = None
+    keyring: Path | None = None
+
+
+@dataclass(frozen=True)
 class Recipe:
     path: Path
-    base: Path | None
-    tag: Item | None
-    packages: list[Item]
-    requirements: list[Item]
-    files: list[Copy]
-    command: list[Item]
-    init: Item | None
-    user: Item | None
-    env: dict[str, str]
-    workdir: Item | None
-    keep: list[Item]
-    drop: list[Item]
+    base: Path | Registry | Dockerfile | None
+    is_whole: bool  # Nothing is dropped unless the recipe says so.
+    uses_vm: bool = False
+    scripts: bool | None = None  # whether packages' scripts run; None if nothing says
+    tag: Item | None = None
+    archive: Archive | None = None
+    packages: list[Item] = field(default_factory=list)
+    requirements: list[Item] = field(default_factory=list)
+    files: list[Copy] = field(default_factory=list)
+    run: list[Item] = field(default_factory=list)
+    command: list[Item] = field(default_factory=list)
+    init: Item | None = None
+    user: Item | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    workdir: Item | None = None
+    keep: list[Item] = field(default_factory=list)
+    drop: list[Item] = field(default_factory=list)
+
+
+def of_container(base: Registry | Dockerfile, label: Path) -> Recipe:
+    """The recipe for a container image just as it is."""
+    if isinstance(base, Dockerfile) and not base.path.is_file():
+        raise BuildError(f"there is no file {base.path}; check the path")
+    return Recipe(label, base, is_whole=True)
 
 
 def load(path: Path) -> Recipe:
     document = _Document(path)
     document.check_keys()
     base, tag, workdir = (document.string(key) for key in ("from", "tag", "workdir"))
+    has_run = "run" in document.values
+    scripts = document.switch("scripts") if "scripts" in document.values else has_run or None
+    origin = _base(path, base) if base else None
     recipe = Recipe(
         path=path,
-        base=_existing(path, base) if base else None,
+        base=origin,
+        is_whole=has_run or bool(scripts) or isinstance(origin, Registry | Dockerfile),
+        uses_vm=has_run or bool(scripts),
+        scripts=scripts,
         tag=tag,
+        archive=_archive(document),
         packages=[_package(item) for item in document.strings("packages")],
-        requirements=[_requirement(item) for item in _requirements(document)],
+        requirements=_requirements(document),
         files=[_copy(path, name, item) for name, item in document.table("files").items()],
+        run=document.strings("run"),
         command=document.strings("command"),
         init=_init(document),
         user=document.string("user"),
@@ -90,18 +146,30 @@ def load(path: Path) -> Recipe:
         keep=[_absolute(item) for item in document.strings("keep")],
         drop=[_absolute(item) for item in document.strings("drop")],
     )
-    if tag and not base:
-        raise BuildError(f"{tag.place}: 'tag' picks an image in the archive that 'from' names; add 'from'")
+    _check_together(recipe, document)
+    return recipe
+
+
+def _check_together(recipe: Recipe, document: "_Document") -> None:
+    base = recipe.base
+    if recipe.tag and not isinstance(base, Path):
+        remedy = "put it after the name there" if base else "add 'from'"
+        raise BuildError(
+            f"{recipe.tag.place}: 'tag' picks an image in the archive that 'from' names; {remedy}"
+        )
     if recipe.init and recipe.command:
         raise BuildError(f"{recipe.init.place}: 'init' runs in place of 'command'; give one of them")
-    if base and recipe.packages:
+    if base and recipe.packages and not recipe.scripts:
         raise BuildError(
             f"{document.place('packages')}: the host's Debian packages may not match the libraries of the "
-            "image in 'from'; install them in that image instead"
+            "image in 'from'; add scripts = true, and the image's own apt installs them in a VM"
         )
+    for key in ("suite", "mirror", "keyring"):
+        if key in document.values and (base or not (recipe.packages or recipe.requirements)):
+            cause = "the image in 'from' has its own sources" if base else "the recipe has no packages"
+            raise BuildError(f"{document.place(key)}: '{key}' is of no use, since {cause}; remove it")
     if not (base or recipe.packages or recipe.requirements or recipe.files):
-        raise BuildError(f"{path}: the image would be empty; add 'packages', 'files' or 'from'")
-    return recipe
+        raise BuildError(f"{recipe.path}: the image would be empty; add 'packages', 'files' or 'from'")
 
 
 def _read_text(path: Path) -> str:
@@ -156,6 +224,12 @@ class _Document:
             return None
         return _item(self.values[key], self.place(key), f"'{key}'")
 
+    def switch(self, key: str) -> bool:
+        value = self.values[key]
+        if not isinstance(value, bool):
+            raise BuildError(f"{self.place(key)}: '{key}' must be true or false, without quotes")
+        return value
+
     def strings(self, key: str) -> list[Item]:
         values = self.values.get(key, [])
         if not isinstance(values, list):
@@ -202,6 +276,34 @@ def _existing(recipe: Path, item: Item) -> Path:
     return path
 
 
+def _base(recipe: Path, item: Item) -> Path | Registry | Dockerfile:
+    if item.text.startswith(engines.SCHEME):
+        return Registry(item.text.removeprefix(engines.SCHEME))
+    if ":" in item.text and not (recipe.parent / item.text).exists():
+        raise BuildError(
+            f"{item.place}: '{item.text}' does not exist; for a registry's image, start with {engines.SCHEME}"
+        )
+    path = _existing(recipe, item)
+    is_layout = any((path / name).exists() for name in ("index.json", "manifest.json"))
+    is_archive = path.suffix in (".tar", ".tgz", ".gz", ".zst")
+    dockerfile = None if is_layout or is_archive else engines.find_dockerfile(path)
+    return Dockerfile(dockerfile) if dockerfile else path
+
+
+def _archive(document: _Document) -> Archive | None:
+    suite, mirror, keyring = (document.string(key) for key in ("suite", "mirror", "keyring"))
+    if suite and not SUITE.fullmatch(suite.text.lower()):
+        raise BuildError(f"{suite.place}: '{suite.text}' is not a suite; write its name, such as trixie")
+    if mirror and not MIRROR.fullmatch(mirror.text):
+        raise BuildError(
+            f"{mirror.place}: 'mirror' must be one http, https or file URL, of the folder with dists"
+        )
+    if not (suite or mirror or keyring):
+        return None
+    keys = _existing(document.path, keyring) if keyring else None
+    return Archive(suite.text.lower() if suite else None, mirror.text if mirror else None, keys)
+
+
 def _copy(recipe: Path, destination: str, source: Item) -> Copy:
     _absolute(_item(destination, source.place, "a path"))
     path = _existing(recipe, source)
@@ -224,11 +326,13 @@ def _package(item: Item) -> Item:
     return item
 
 
-def _requirement(item: Item) -> Item:
+def _requirement(listed_in: Path, item: Item) -> Item:
+    if WHEEL.fullmatch(item.text):
+        return Wheel(item.text, item.place, _existing(listed_in, item).absolute())
     if not REQUIREMENT.fullmatch(item.text):
         raise BuildError(
             f"{item.place}: '{item.text}' is not a PyPI requirement; write a name and versions, "
-            "such as 'pillow>=10', with no option, path or URL"
+            "such as 'pillow>=10', or a wheel's path, with no option or URL"
         )
     return item
 
@@ -236,7 +340,7 @@ def _requirement(item: Item) -> Item:
 def _requirements(document: _Document) -> list[Item]:
     name = document.values.get("requirements")
     if not isinstance(name, str):
-        return document.strings("requirements")
+        return [_requirement(document.path, item) for item in document.strings("requirements")]
     path = _existing(document.path, Item(name, document.place("requirements")))
     items: list[Item] = []
     continued = False
@@ -247,4 +351,4 @@ def _requirements(document: _Document) -> list[Item]:
         elif text:
             items.append(Item(text.removesuffix("\\").strip(), f"{path}:{number}"))
         continued = text.endswith("\\")
-    return items
+    return [_requirement(path, item) for item in items]

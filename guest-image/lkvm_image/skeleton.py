@@ -2,6 +2,7 @@
 
 import re
 import stat
+from collections.abc import Set
 
 from .tree import Tree, file, folder, link
 
@@ -17,7 +18,7 @@ FOLDERS = {
 HOSTS, HOST_NAME, RESOLVER, MACHINE_ID = "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/etc/machine-id"
 
 
-def complete(tree: Tree, own: set[str]) -> list[str]:
+def complete(tree: Tree, own: Set[str]) -> list[str]:
     """`own` are the real paths of the recipe's files. Returns the options that tell init to keep those."""
     for path, permissions in FOLDERS.items():
         tree.add_default(path, folder(permissions))

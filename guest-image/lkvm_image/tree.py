@@ -39,7 +39,12 @@ class Node:
     uid: int = 0
     gid: int = 0
     mtime: int = EPOCH
+    capability: bytes = b""  # the attribute security.capability
     children: dict[str, "Node"] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> int:
+        return stat.S_IFMT(self.mode)
 
     @property
     def is_folder(self) -> bool:

@@ -9,10 +9,16 @@ from .tree import Tree, split
 
 DOCUMENTATION = (
     *(f"/usr/share/{name}" for name in ("doc", "doc-base", "man", "info", "lintian", "bug", "menu")),
-    *(f"/usr/share/{name}" for name in ("applications", "pixmaps", "bash-completion", "zsh")),
+    *(f"/usr/share/{name}" for name in ("applications", "pixmaps")),
     *(f"/usr/local/share/{name}" for name in ("doc", "man", "info")),
 )
-LOCALES = ("/usr/share/locale", "/usr/share/i18n", "/usr/lib/*/gconv")
+TRANSLATIONS = ("/usr/share/locale",)
+LOCALES = ("/usr/share/i18n", "/usr/lib/*/gconv")
+# Other packages put their completions in these folders, but the shells' own code is there too.
+COMPLETIONS = {
+    "/usr/share/zsh": ("/bin/zsh", "/usr/bin/zsh"),
+    "/usr/share/bash-completion": ("/usr/share/bash-completion/bash_completion",),
+}
 PACKAGE_MANAGERS = (
     *(f"{top}/{name}" for top in ("/etc", "/usr/lib", "/var/lib", "/var/cache") for name in ("apt", "dpkg")),
     *(f"{top}/{name}" for top in ("/etc", "/lib", "/var/cache", "/sbin") for name in ("apk",)),
@@ -22,7 +28,14 @@ PACKAGE_MANAGERS = (
     "/usr/share/dpkg",
     "/var/cache/debconf",
 )
-DEFAULT_DROP = DOCUMENTATION + LOCALES + PACKAGE_MANAGERS
+
+
+def unneeded(tree: Tree, named: set[str]) -> set[str]:
+    """What goes by default. Of the packages that the recipe `named`, that is only text for people."""
+    unused = [folder for folder, users in COMPLETIONS.items() if not any(map(tree.get, users))]
+    return matches(tree, [*DOCUMENTATION, *TRANSLATIONS, *unused]) | (
+        matches(tree, LOCALES + PACKAGE_MANAGERS) - named
+    )
 
 
 def matches(tree: Tree, patterns: Iterable[str]) -> set[str]:

@@ -41,7 +41,7 @@ static const struct command {
 	{ "debug", command_debug, "Dump a VM's CPUs, or send it an NMI or a SysRq" },
 	{ "sandbox", command_sandbox, "Run one of the host's commands in a VM" },
 	{ "setup", command_setup, "Make a root folder that shows the host's programs" },
-	{ "image", command_image, "Build a root file system from a recipe" },
+	{ "image", command_image, "Build, pull, list and remove images" },
 	{ "doctor", command_doctor, "Check that this host can run and clone VMs" },
 	{ "version", command_version, "Print the version" },
 	{ "help", command_help, "List the commands, or the flags of one" },

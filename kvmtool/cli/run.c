@@ -10,6 +10,7 @@
 #include "base/installed.h"
 #include "base/util.h"
 #include "cli/commands.h"
+#include "cli/named_image.h"
 #include "cli/run.h"
 #include "launch/launch.h"
 
@@ -35,19 +36,6 @@ static const char *find_kernel(char path[PATH_MAX])
 	die(EXIT_NO_KERNEL, "no kernel was found here, beside lkvm or in /boot; name one with -k");
 }
 
-/* A bare name that no file has, such as "python", means the image that comes with lkvm. */
-static const char *find_initrd(const char *given, char path[PATH_MAX])
-{
-	char name[NAME_MAX];
-	struct error error;
-	struct stat file;
-
-	if (strchr(given, '/') || (stat(given, &file) == 0 && !S_ISDIR(file.st_mode)))
-		return given;
-	snprintf(name, sizeof(name), "guest/%s.cpio", given);
-	return installed_path(name, path, &error) == 0 ? path : given;
-}
-
 /* Linux holds the archive while it unpacks it, into a tmpfs that may take half of the rest. */
 static void fit_ram_to_initrd(struct boot_config *boot)
 {
@@ -67,8 +55,9 @@ static int open_image(const char *path, const char *kind, char flag)
 		die(EXIT_FATAL, "cannot open the %s %s; raise the limit on open files (ulimit -n)", kind,
 		    path);
 	if (fd < 0 || fstat(fd, &file) < 0)
-		die(EXIT_FATAL, "cannot open the %s %s: %s; check the path given to -%c", kind, path,
-		    strerror(errno), flag);
+		die(EXIT_FATAL, "cannot open the %s %s: %s; check the path given to -%c%s", kind, path,
+		    strerror(errno), flag,
+		    flag == 'i' && !strchr(path, '/') ? ", or see lkvm image list" : "");
 	if (!S_ISREG(file.st_mode) || !file.st_size)
 		die(EXIT_FATAL, "the %s %s is %s; give -%c a whole file", kind, path,
 		    S_ISREG(file.st_mode) ? "empty" : "not a regular file", flag);
@@ -77,7 +66,7 @@ static int open_image(const char *path, const char *kind, char flag)
 
 int run_vm(struct run_settings *settings)
 {
-	char default_kernel[PATH_MAX], initrd[PATH_MAX], banner[2 * PATH_MAX];
+	char default_kernel[PATH_MAX], named_image[NAMED_IMAGE_SIZE], banner[2 * PATH_MAX];
 	struct boot_config *boot = &settings->boot;
 	struct boot_image *image = &boot->image;
 	struct error error;
@@ -85,13 +74,12 @@ int run_vm(struct run_settings *settings)
 	if (boot->daemon && settings->command)
 		die(EXIT_USAGE,
 		    "--daemon would lose the command's status; use lkvm run --daemon, then lkvm exec");
+	named_image_resolve(settings, named_image);
 	run_devices_create(settings);
 	if (boot->name && name_check(boot->name, &error) < 0)
 		die_of(&error);
 	if (!image->kernel_path)
 		image->kernel_path = find_kernel(default_kernel);
-	if (image->initrd_path)
-		image->initrd_path = find_initrd(image->initrd_path, initrd);
 	image->kernel = open_image(image->kernel_path, "kernel", 'k');
 	image->initrd = image->initrd_path ? open_image(image->initrd_path, "initrd", 'i') : -1;
 	if (settings->ram_may_grow)

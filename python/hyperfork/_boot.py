@@ -67,9 +67,19 @@ def _disk_flag(disk: File | Disk) -> str:
     return f"--disk={path}{DISK_OPTIONS[disk.mode]}"
 
 
-def _image_path(image: File) -> Path:
-    is_name = isinstance(image, str) and "/" not in image and "." not in image
-    return program.guest_file(f"{image}.cpio") if is_name else Path(image)
+def _named_image(name: str) -> Path | Disk | None:
+    """One that `lkvm image` keeps."""
+    data = os.environ.get("XDG_DATA_HOME", "")
+    folder = (Path(data) if data.startswith("/") else Path.home() / ".local/share") / "hyperfork/images"
+    if os.path.isfile(disk := folder / f"{name}.ext4"):
+        return Disk(disk)
+    return initrd if os.path.isfile(initrd := folder / f"{name}.cpio") else None
+
+
+def _find_image(image: File) -> Path | Disk:
+    if not isinstance(image, str) or "/" in image or ("." in image and os.path.isfile(image)):
+        return Path(image)
+    return _named_image(image) or (Path(image) if "." in image else program.guest_file(f"{image}.cpio"))
 
 
 def _enough_memory(image: Path | None) -> int:
@@ -181,13 +191,15 @@ def boot(
 ) -> Steps[Machine]:
     """Boots a guest, and returns once it can run commands.
 
-    `image` is an installed image's name, the path of an initrd, or None for a root on a disk. `memory` is in
-    MiB. `params`, `network` and `flags` go to `lkvm run` as -p, as --network and as they are. The VM keeps
-    `pool` clones ready, which makes its forks faster.
+    `image` is "base", "python", a name in `lkvm image list`, the path of an initrd, or None for a root on a
+    disk. `memory` is in MiB. `params`, `network` and `flags` go to `lkvm run` as -p, as --network and as they
+    are. The VM keeps `pool` clones ready, which makes its forks faster.
     """
     deadline, home = Deadline(timeout), Home()
     name = _checked_name(name, disks, mounts, flags)
-    initrd = None if image is None else _image_path(image)
+    initrd = None if image is None else _find_image(image)
+    if isinstance(initrd, Disk):
+        initrd, disks = None, [initrd, *disks]
     argv = [
         str(program.find()),
         "run",
