@@ -2,11 +2,13 @@
 """Builds the images that the boot tests need, since the lab has no network: build_images.py OUTDIR."""
 
 import argparse
+import os
 import subprocess
 import tempfile
 from pathlib import Path
 
-from image_inputs import docker_save, oci_layout, program, tar
+from container_tools import busybox_context, own_store
+from image_inputs import add_wheel, docker_save, oci_layout, program, tar
 
 ROOT = Path(__file__).resolve().parent.parent
 # The only program in the container image, which so has no shell and no C library.
@@ -29,6 +31,10 @@ CONFIG = {
     "Env": ["PATH=/opt/bin", "GREETING=hello there"],
     "WorkingDir": "/srv/app",
 }
+TOOLS = """
+packages = ["git", "make", "zsh", "python3-pip"]
+files = { "/wheels/" = "demo-1.0-py3-none-any.whl" }
+"""
 
 
 def build(recipe, output):
@@ -45,6 +51,18 @@ def build_containers(work, output):
         build(work / "recipe.toml", output / f"{name}.cpio")
 
 
+def build_named(work, output):
+    """They go to OUTDIR as if it were XDG_DATA_HOME."""
+    env = os.environ | own_store(work) | {"XDG_DATA_HOME": str(output.absolute())}
+    busybox_context(work / "app", 'USER app\nWORKDIR /tmp\nCMD echo "$(id -un) in $PWD at $HOME"; exit 9\n')
+    add_wheel(work, "demo", "def main(): print('demo runs')")
+    (work / "tools.toml").write_text(TOOLS)
+    for source, name in (("app", "app:1.0"), ("tools.toml", "tools")):
+        subprocess.run(
+            [ROOT / "build/lkvm-image", "build", work / source, "--name", name], env=env, check=True
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", metavar="OUTDIR", type=Path)
@@ -52,6 +70,7 @@ def main():
     output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as work:
         build_containers(Path(work), output)
+        build_named(Path(work), output)
     build(ROOT / "guest-image/recipes/base.toml", output / "base.ext4")
 
 

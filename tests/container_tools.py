@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def own_store(folder):
-    """Returns the variables for it. They ask for no overlay, namespaces or runtime, which a CI job may lack."""
+    """Returns the variables for it. They need no overlay or runtime, which a CI job may lack."""
     settings = folder / "storage.conf"
     settings.write_text(
         f'[storage]\ndriver = "vfs"\nrunroot = "{folder}/run"\ngraphroot = "{folder}/graph"\n'

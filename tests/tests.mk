@@ -30,7 +30,7 @@ test-lab: test-inputs
 
 test-inputs: all $(TEST_INPUTS) | setup-test
 
-build/tests/images/base.ext4: tests/build_images.py tests/image_inputs.py $(BUILDER) | setup-test
+build/tests/images/base.ext4: tests/build_images.py tests/image_inputs.py tests/container_tools.py $(BUILDER) | setup-test
 	$(PYTHON) $< $(@D)
 
 build/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy build/obj/dsdt.h | setup-test

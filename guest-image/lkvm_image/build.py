@@ -1,5 +1,6 @@
 """The steps from a recipe to a finished tree."""
 
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +25,8 @@ from .recipe import Dockerfile, Item, Recipe, Registry
 from .report import BuildError, warn
 from .steps import Step, Steps
 from .tree import Node, Tree
+
+MAX_TITLE = 80
 
 
 @dataclass(frozen=True)
@@ -153,7 +156,7 @@ def _run(
     command.make_cwd(tree, start)
     env = start.env | {"HOME": "/root"}
     for item in recipe.run:
-        title = "'{}'".format(item.text.strip().partition("\n")[0])
+        title = f"'{textwrap.shorten(item.text, MAX_TITLE, placeholder=' ...')}'"
         step = Step(title, item.place, ["/bin/sh", "-ec", item.text], env, start.cwd, watched=watched)
         job.steps.run(tree, step, own)
 

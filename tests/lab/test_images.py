@@ -4,6 +4,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from sdk.lab import inside
+
+import hyperfork
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
 BASE = "guest/base.cpio"
@@ -48,6 +51,48 @@ def test_init_prepares_the_system_and_drains_the_console(kernel):
 def test_shell_reads_input_sent_before_boot():
     status, console = boot(BASE, "unknown-word", stdin="echo $((6 * 7))nd\nexit 3\n")
     assert "42nd" in console and status == 3
+
+
+@pytest.fixture
+def named(home, monkeypatch):
+    """The home has the images that build_images.py named."""
+    home.env["XDG_DATA_HOME"] = str(BUILD / "tests/images")
+    monkeypatch.setenv("XDG_DATA_HOME", home.env["XDG_DATA_HOME"])
+    return home
+
+
+def test_dockerfiles_image_boots_by_name_as_its_user(named):
+    result = named.lkvm("run", "-i", "app:1.0", "-p", "quiet", check=False)
+    assert "app in /tmp at /home/app" in result.stdout and result.returncode == 9
+    assert "or see lkvm image list" in named.lkvm("run", "-i", "app", check=False).stderr
+
+
+def test_large_image_is_a_cow_disk_on_which_debians_tools_work(named, tmp_path):
+    disk = BUILD / "tests/images/hyperfork/images/tools.ext4"
+    before = disk.stat().st_mtime_ns
+    (tmp_path / "data").write_bytes(b"second disk".ljust(512))
+    named.lkvm(
+        "run", "--daemon", "--name", "vm", "-i", "tools", "-d", tmp_path / "data", "--ready-timeout", 120
+    )
+    lines = [
+        "head -c 11 /dev/vdb; echo; git init -q a; cd a",
+        "printf 'all:\\n\\t@echo made | sed s/m/M/' >Makefile",
+        "git add .; git -c user.name=a -c user.email=b commit -qm c; git clone -q . ../b; env make -sC ../b",
+        "zsh -c 'autoload -U is-at-least; is-at-least 5 && echo zsh'",
+    ]
+    said = named.lkvm("exec", "-n", "vm", "--", "sh", "-ec", "\n".join(lines)).stdout
+    assert said == "second disk\nMade\nzsh\n"
+    assert (
+        disk.stat().st_mtime_ns == before
+        and "in use" in named.lkvm("image", "rm", "tools", check=False).stderr
+    )
+
+
+@pytest.mark.long
+def test_debians_pip_installs_in_a_guest_that_the_sdk_boots_by_name(named):
+    with inside(named), hyperfork.boot("tools") as vm:
+        result = vm.fork().exec(["sh", "-c", "pip install -q --no-index /wheels/* && demo"], timeout=600)
+    assert result.stdout == b"demo runs\n"
 
 
 def test_missing_command():
