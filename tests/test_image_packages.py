@@ -1,5 +1,6 @@
 """Debian packages, from a mirror that the tests make."""
 
+import os
 import subprocess
 
 import pytest
@@ -163,6 +164,16 @@ def test_recipe_names_its_suite_mirror_and_keys(shop, signed_suite):
     assert "/usr/bin/app" in shop.build(APP + lines)
     assert "the suite other has no package 'nope'" in shop.refusal('packages = ["nope"]\n' + lines)
     assert "cannot fetch the package lists" in shop.refusal(APP + lines.replace("other", "absent"))
+
+
+def test_two_mirrors_files_of_one_name_size_and_date_are_kept_apart(shop):
+    for content in (b"first", b"other"):
+        shop.mirror = shop.path / content.decode()
+        shop.mirror.mkdir()
+        add_deb(shop.mirror, "app", [program("usr/bin/app", content)])
+        os.utime(shop.mirror / "app_1.deb", (0, 0))
+        shop.use_mirror("file")
+        assert shop.build(APP)["/usr/bin/app"].data == content
 
 
 def test_host_without_apt_is_told_its_choices(shop):

@@ -132,7 +132,7 @@ def test_old_version_goes_and_one_that_will_do_stays(shop):
         program("usr/local/bin/old-top"),
     ]
     old += installed("/home/app/.local/lib/python3.12/site-packages", "top", "1.0", "top.py")
-    old += [entry("task/top.egg-info/PKG-INFO", b"Name: top\nVersion: 0.1\n"), entry("task/top/a.py")]
+    old += [entry("task/top.egg-info/PKG-INFO", b"Name: top\nVersion: 0.1\n"), entry("task/top/__init__.py")]
     old += [entry("task/top.egg-info/top_level.txt", b"top\n")]
     image = in_image(
         shop, ["top>=2"], *old, *installed(IMAGES_SITE, "below", "4", "below.py"), env=["PYTHONPATH=/task"]
@@ -143,6 +143,26 @@ def test_old_version_goes_and_one_that_will_do_stays(shop):
     assert left == {f"{IMAGES_SITE}/top.py", "/usr/local/bin/top"}
     assert image[f"{IMAGES_SITE}/below.py"].data == b"" and f"{IMAGES_SITE}/below-4.dist-info/RECORD" in image
     assert victim.read_text() == "untouched"
+
+
+def test_odd_old_distributions_neither_fail_the_build_nor_take_others_with_them(shop):
+    add_wheel(shop.wheels, "top", "", version="2")
+    add_wheel(shop.wheels, "torn", "", version="2")
+    old = installed(IMAGES_SITE, "legacy", "0.1.43ubuntu1", "legacy.py", "spaces/other.py")
+    old += installed(IMAGES_SITE, "torn", "1")[:1]
+    old += [entry(f"{IMAGES_SITE}/torn-1.dist-info/RECORD", b'"open\n' + b"line,,\n" * 30000)]
+    old += [entry(f"{IMAGES_SITE}/top.egg-info/PKG-INFO", b"Name: top\nVersion: 1\n")]
+    old += [entry(f"{IMAGES_SITE}/top.egg-info/top_level.txt", b"spaces\n")]
+    image = in_image(shop, ["top>=2", "torn>=2"], *old)
+    assert {f"{IMAGES_SITE}/{name}.py" for name in ("top", "torn", "legacy", "spaces/other")} <= image.keys()
+
+
+def test_glibc_between_two_that_uv_knows(shop):
+    glibc = entry(f"{LIB}/libc.so.6", b"GLIBC_2.27\0")
+    for name, minor in (("fits", 24), ("too_new", 28)):
+        add_wheel(shop.wheels, name, "", tag=f"py3-none-manylinux_2_{minor}_x86_64")
+    assert f"{IMAGES_SITE}/fits.py" in in_image(shop, ["fits"], glibc)
+    assert "has no wheel of 'too_new'" in shop.refusal('from = "oci"\nrequirements = ["too_new"]')
 
 
 def test_markers_follow_the_image(shop):

@@ -1,5 +1,6 @@
 """The steps from a recipe to a finished tree."""
 
+import re
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,10 +64,16 @@ def assemble(recipe: Recipe, job: Job) -> Image:
     _add_requirements(tree, recipe, start, job)
     earlier = {node for _, node in tree.walk()}
     own = _add_files(tree, recipe)
-    _run(tree, recipe, start, job, own, earlier)
+    may_create = not (has_accounts or accounts.FILES & own)
+    if recipe.run:
+        # Steps may want the user to exist, unless they make it themselves.
+        is_early = may_create and not any(re.search("useradd|adduser", item.text) for item in recipe.run)
+        watched = frozenset(node for _, node in tree.walk() if node not in earlier)
+        accounts.prepare(tree, user if is_early else None, may_create=may_create)
+        _run(tree, recipe, start, job, own, watched)
     kept = own | _trim(tree, recipe, own, unpacked.named)
     start.options += skeleton.complete(tree, own)
-    owner = accounts.prepare(tree, user, may_create=not (has_accounts or accounts.FILES & own))
+    owner = accounts.prepare(tree, user, may_create=may_create)
 
     pythons = python.find(tree, start.env["PATH"])
     job.guest.add_tools(tree, pythons)
@@ -143,18 +150,14 @@ def _add_files(tree: Tree, recipe: Recipe) -> set[str]:
 
 
 def _run(
-    tree: Tree, recipe: Recipe, start: command.Command, job: Job, own: set[str], earlier: set[Node]
+    tree: Tree, recipe: Recipe, start: command.Command, job: Job, own: set[str], watched: frozenset[Node]
 ) -> None:
-    if not recipe.run:
-        return
-    watched = frozenset(node for _, node in tree.walk() if node not in earlier)
     if not tree.get("/bin/sh"):
         raise BuildError(
             f"{recipe.run[0].place}: 'run' needs /bin/sh in the image; add a package that has it"
         )
-    accounts.prepare(tree, None, may_create=False)
     command.make_cwd(tree, start)
-    env = start.env | {"HOME": "/root"}
+    env = start.env | {"HOME": recipe.env.get("HOME", "/root")}
     for item in recipe.run:
         title = f"'{textwrap.shorten(item.text, MAX_TITLE, placeholder=' ...')}'"
         step = Step(title, item.place, ["/bin/sh", "-ec", item.text], env, start.cwd, watched=watched)

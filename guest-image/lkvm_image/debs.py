@@ -2,6 +2,7 @@
 
 import email
 import functools
+import os
 import re
 import subprocess
 from dataclasses import dataclass
@@ -52,7 +53,8 @@ def _names(relations: str) -> list[str]:
 def _part(deb: Path, part: str) -> Path:
     """Returns one of a package's two archives, which the cache holds uncompressed."""
     status = deb.stat()
-    path = host.cache("unpacked") / f"{deb.stem}-{status.st_size}-{status.st_mtime_ns}.{part}.tar"
+    key = host.cache_key(os.fsencode(deb), b"%d %d" % (status.st_size, status.st_mtime_ns))
+    path = host.cache("unpacked") / f"{deb.stem}-{key}.{part}.tar"
     if not path.exists():
         argv = [host.program("dpkg-deb", "dpkg"), f"--{part}-tarfile", str(deb)]
         with host.replacing(path) as draft, draft.open("wb") as output:

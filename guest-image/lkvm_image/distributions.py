@@ -64,12 +64,15 @@ def remove(tree: Tree, distribution: Distribution) -> None:
 def _files(tree: Tree, distribution: Distribution, site: str) -> list[str]:
     record = distribution.record
     if listing := _text(tree, f"{record}/RECORD"):
-        rows = csv.reader(line for line in listing.splitlines() if len(line) < csv.field_size_limit())
-        return [posixpath.join(site, row[0]) for row in rows if row]
+        lines = [line for line in listing.splitlines() if 0 < len(line) < csv.field_size_limit()]
+        return [posixpath.join(site, next(csv.reader([line]))[0]) for line in lines]
     if listing := _text(tree, f"{record}/installed-files.txt"):
         return [posixpath.join(record, line) for line in listing.splitlines()]
-    modules = filter(str.isidentifier, _text(tree, f"{record}/top_level.txt").split())
-    return [f"{site}/{module}{suffix}" for module in modules for suffix in ("", ".py")]
+    # A package without __init__.py, or one that is declared a namespace, holds other distributions too.
+    modules = set(filter(str.isidentifier, _text(tree, f"{record}/top_level.txt").split()))
+    modules -= set(_text(tree, f"{record}/namespace_packages.txt").split())
+    packages = [f"{site}/{module}" for module in modules if tree.get(f"{site}/{module}/__init__.py")]
+    return packages + [f"{site}/{module}.py" for module in modules]
 
 
 def _text(tree: Tree, path: str) -> str:

@@ -13,8 +13,8 @@ from .steps import Step, Steps
 from .tree import Tree, file, folder, link
 
 ENVIRONMENT = {"PATH": DEFAULT_PATH, "HOME": "/root", "DEBIAN_FRONTEND": "noninteractive", "LC_ALL": "C"}
-# Without the last, apt would pick a package that converts an unmerged /usr, and Perl to run it.
-BASE_SYSTEM = (apt.ESSENTIAL, "apt", "?exact-name(usr-is-merged)")
+# passwd has useradd. Without the last, apt would pick a package that converts /usr, and Perl to run it.
+BASE_SYSTEM = (apt.ESSENTIAL, "apt", "passwd", "?exact-name(usr-is-merged)")
 # The files are in place already, so the order does not matter, and dpkg's warnings about it are no news.
 INSTALL_BASE = f"""
 dpkg --force-unsafe-io --force-depends --install {INPUTS}/*.deb >/dev/said 2>&1 || ! tail -n 30 /dev/said

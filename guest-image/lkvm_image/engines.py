@@ -14,7 +14,7 @@ SCHEME = "docker://"
 BUILDERS = ("buildah", "podman", "docker")
 PULLERS = ("skopeo", *BUILDERS)
 PLATFORM = "--platform=linux/amd64"
-# The tools check the details. This keeps a name from being read as an option or as another transport.
+# The tools check the details. This keeps a name from being read as an option.
 REFERENCE = re.compile(r"[A-Za-z0-9\[][\w.:/@\[\]-]*", re.ASCII)
 DOCKERFILE = re.compile(r"(.*\.)?(docker|container)file|(docker|container)file[._-](?!(.*\.)?toml$).*", re.I)
 
@@ -87,16 +87,19 @@ def _choose(names: Sequence[str], choices: Choices, task: str) -> tuple[str, str
 def _pull(name: str, program: str, reference: str, output: Path) -> None:
     purpose = f"pull {reference}"
     # Like Docker, ask for no certificate of a registry on this host.
-    unverified = _is_loopback(reference) and name != "docker"
+    unverified = _is_loopback(reference)
     if name == "skopeo":
         argv = [program, "--override-os=linux", "--override-arch=amd64", "copy", "--remove-signatures"]
         argv += ["--src-tls-verify=false"] if unverified else []
         # A colon in the destination would end its path.
         _show(purpose, [*argv, SCHEME + reference, f"oci:{output.name}"], output.parent)
+    elif name == "docker":
+        _show(purpose, [program, "pull", PLATFORM, reference])
+        _save(name, program, reference, output)
     else:
         argv = [program, "pull", PLATFORM, *(["--policy=always"] if name == "buildah" else [])]
-        _show(purpose, [*argv, *(["--tls-verify=false"] if unverified else []), reference])
-        _save(name, program, reference, output)
+        argv += ["--tls-verify=false"] if unverified else []
+        _save(name, program, host.run(purpose, [*argv, SCHEME + reference]).stdout.decode().strip(), output)
 
 
 def _is_loopback(reference: str) -> bool:

@@ -161,13 +161,14 @@ def _choose(images: list[_Image], tag: Item | None) -> _Image:
 def _command(config: dict[str, Any]) -> Command:
     user = _field(config, "User", str)
     # A list of one empty word is how a Dockerfile clears what it inherits.
-    parts = [_strings(config, "Entrypoint"), _strings(config, "Cmd")]
+    entry_point, words = (_strings(config, key) for key in ("Entrypoint", "Cmd"))
+    argv = words if entry_point == [""] else entry_point + words
     variables = (entry.partition("=") for entry in _strings(config, "Env"))
     return Command(
-        argv=[word for words in parts if words != [""] for word in words],
+        argv=[] if argv == [""] else argv,
         env={name: value for name, equals, value in variables if name and equals},
         cwd="/" + _field(config, "WorkingDir", str).lstrip("/"),
-        user=None if user.partition(":")[0] in ("", "0", "root") else user,
+        user=None if re.fullmatch("(0|root)?(:0|:root)?", user) else user,
     )
 
 

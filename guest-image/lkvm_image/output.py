@@ -1,5 +1,6 @@
 """Builds an image and puts it in its place: a file, or a name."""
 
+import os
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from . import build, build_vm, cpio, engines, ext4, host, store
 from .guest import GuestFiles
-from .recipe import Dockerfile, Recipe
+from .recipe import Dockerfile, Recipe, Registry
 from .report import MIB, BuildError, info, mebibytes, warn
 from .steps import Steps
 from .tree import Tree
@@ -64,7 +65,12 @@ def _check_file(path: Path, recipe: Recipe, choices: engines.Choices) -> None:
     if path.exists() and not path.is_file():
         raise BuildError(f"{path} is not a regular file; name a file with -o")
     host.check_replaceable(path)
-    sources = [recipe.path, *(copy.source for copy in recipe.files)]
+    if not os.access(path.parent, os.W_OK):
+        raise BuildError(f"cannot write to the folder {path.parent}; check its rights, or change -o")
+    sources = [copy.source for copy in recipe.files]
+    # For `pull`, the recipe's path is only the image's name.
+    if recipe.base != Registry(str(recipe.path)):
+        sources.append(recipe.path)
     if isinstance(recipe.base, Path):
         sources.append(recipe.base)
     elif isinstance(recipe.base, Dockerfile):

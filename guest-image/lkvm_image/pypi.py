@@ -3,6 +3,7 @@
 import re
 import shutil
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import distributions, host, local, python, uv
@@ -21,13 +22,27 @@ SHEBANG = re.compile(rb"\A#!(?:/bin/sh\n'''exec' .*\n' '''|.*python.*)\n")
 NO_WHEEL = re.compile(
     r"no usable wheels|no wheels with|[Bb]uilding (from source|source distributions) is disabled"
 )
+UNREADABLE = re.compile(r"Failed to (read|parse) metadata")
 # In a cache entry, this file says that wheels were not enough.
 NEEDS_BUILDING = "needs-building"
 # pip's settings that mean the same in a VM.
 PORTABLE_SETTINGS = ("index-url", "extra-index-url", "no-index", "trusted-host", "proxy", "pre")
 
 
+@dataclass(frozen=True)
+class _Order:
+    requirements: list[Item]
+    present: list[Distribution]
+    version: str
+    glibc: int | None
+    refresh: bool
+
+
 class _NoWheel(BuildError):
+    pass
+
+
+class _Unreadable(Exception):
     pass
 
 
@@ -41,18 +56,23 @@ def install(
     refresh: bool,
 ) -> None:
     """`env` is the image's environment. Without `steps`, every requirement must have a wheel."""
-    platform = uv.platform(python.glibc_minor(tree, target))
-    system = [f"--python-version={python.full_version(tree, target)}", f"--python-platform={platform}"]
+    version, glibc = python.full_version(tree, target), python.glibc_minor(tree, target)
+    system = uv.system(version, glibc)
     present = distributions.find(tree, target.site)
     parts = [item.path.read_bytes() if isinstance(item, Wheel) else b"" for item in requirements]
-    words = [*(item.text for item in requirements), *system, repr(target), repr(present), str(bool(steps))]
+    words = [
+        *(item.text for item in requirements),
+        version,
+        *map(repr, (glibc, target, present, bool(steps))),
+    ]
     entry = host.cache("pypi") / host.cache_key(*parts, *map(encode, words))
     with host.locked(entry.parent):
         if refresh or not entry.exists():
             info(f"downloading {', '.join(map(_name, requirements))} from PyPI")
             with host.replacing(entry) as draft:
                 try:
-                    _download(draft, target, requirements, present, system + ["--refresh"] * refresh)
+                    _download(draft, _Order(requirements, present, version, glibc, refresh))
+                    _forget_host(draft, target)
                 except _NoWheel:
                     if not steps:
                         raise
@@ -73,37 +93,62 @@ def _listing(requirements: list[Item], wheels: str | None = None) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode()
 
 
-def _download(
-    entry: Path, target: Python, requirements: list[Item], present: list[Distribution], options: list[str]
-) -> None:
-    """Leaves in `entry` the folder site, and the folder prefix for all that goes elsewhere.
+def _download(entry: Path, order: _Order) -> None:
+    try:
+        _try_download(entry, order)
+    except _Unreadable:
+        # uv is stricter than the tools that installed some old distributions.
+        _download(entry, replace(order, present=[]))
+    except _NoWheel:
+        # The image's glibc may lie between two that uv knows. The newer will do if the wheels need no more.
+        newer = uv.newer_glibc(order.glibc)
+        if not (order.glibc and newer):
+            raise
+        _try_download(entry, replace(order, glibc=newer))
+        for wheel in entry.glob("site/*.dist-info/WHEEL"):
+            if min(map(int, re.findall(r"manylinux_2_(\d+)", wheel.read_text())), default=0) > order.glibc:
+                raise
 
-    uv is shown what the image has, so that it keeps what will do. It gets no list of those files, which it
-    might then delete on the host.
-    """
+
+def _try_download(entry: Path, order: _Order) -> None:
+    """Leaves in `entry` the folder site, and the folder prefix for all that goes elsewhere."""
     prefix = entry / "prefix"
     site = prefix / uv.SITE
+    shutil.rmtree(entry, ignore_errors=True)
     site.mkdir(parents=True)
-    stubs = [site / f"{old.name.replace('-', '_')}-{old.version}.dist-info" for old in present]
-    for old, stub in zip(present, stubs, strict=True):
-        fields = [f"Name: {old.name}", f"Version: {old.version}"]
-        fields += [f"Requires-Dist: {text}" for text in old.requires if "@" not in text]
-        fields += [f"Provides-Extra: {text}" for text in old.extras]
-        stub.mkdir(exist_ok=True)
-        lines = ["Metadata-Version: 2.1", *(" ".join(field.split()) for field in fields), ""]
-        (stub / "METADATA").write_bytes(encode("\n".join(lines)))
-        (stub / "RECORD").write_text(f"{stub.name}/METADATA,,\n{stub.name}/RECORD,,\n")
-    (entry / "requirements.txt").write_bytes(_listing(requirements))
+    # On a host such as Fedora, compiled modules would otherwise go elsewhere.
+    (prefix / "lib64").symlink_to("lib")
+    stubs = [_write_stub(site, old) for old in order.present]
+    listing = entry / "requirements.txt"
+    listing.write_bytes(_listing(order.requirements))
+    options = uv.system(order.version, order.glibc) + ["--refresh"] * order.refresh
     try:
-        uv.install([*options, f"--prefix={prefix}", f"--requirements={entry / 'requirements.txt'}"])
+        uv.install([*options, f"--prefix={prefix}", f"--requirements={listing}"])
     except host.ToolError as error:
-        raise _explain(error, requirements) from error
+        if stubs and UNREADABLE.search(error.output):
+            raise _Unreadable from error
+        raise _explain(error, order.requirements) from error
     for stub in stubs:
         if stub.exists() and not (stub / "WHEEL").exists():
             shutil.rmtree(stub)
     site.rename(entry / "site")
-    (prefix / ".lock").unlink(missing_ok=True)
-    _forget_host(entry, target)
+    for name in ("lib64", ".lock"):
+        (prefix / name).unlink(missing_ok=True)
+
+
+def _write_stub(site: Path, old: Distribution) -> Path:
+    """Shows uv a distribution that the image has, so that it keeps one that will do.
+
+    It gets no list of the files, which it might then delete on the host.
+    """
+    stub = site / f"{old.name.replace('-', '_')}-{old.version}.dist-info"
+    stub.mkdir(exist_ok=True)
+    fields = ["Metadata-Version: 2.1", f"Name: {old.name}", f"Version: {old.version}"]
+    fields += [f"Requires-Dist: {text}" for text in old.requires if "@" not in text]
+    fields += [f"Provides-Extra: {text}" for text in old.extras]
+    (stub / "METADATA").write_bytes(encode("".join(" ".join(field.split()) + "\n" for field in fields)))
+    (stub / "RECORD").write_text(f"{stub.name}/METADATA,,\n{stub.name}/RECORD,,\n")
+    return stub
 
 
 def _explain(error: host.ToolError, requirements: list[Item]) -> BuildError:

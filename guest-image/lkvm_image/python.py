@@ -86,10 +86,11 @@ def glibc_minor(tree: Tree, python: Python) -> int | None:
     """Returns 36 for glibc 2.36, and None for musl. In an image with both, the program's loader decides."""
     program = tree.get(python.program)
     needs = elf.needs(program).libraries if program else []
-    libc = next(filter(None, map(tree.get, GLIBC_PATHS)), None)
-    if any(name.endswith(MUSL) for name in needs) or not libc:
+    elsewhere = (node for path, node in tree.walk() if path.endswith("/libc.so.6") and node.is_file)
+    libc = next(filter(None, map(tree.get, GLIBC_PATHS)), None) or next(elsewhere, None)
+    if any(name.endswith(MUSL) for name in needs) or (not libc and tree.get(f"/lib/{MUSL}")):
         return None
-    return max(map(int, re.findall(rb"GLIBC_2\.(\d\d?)\0", libc.read())), default=0)
+    return max(map(int, re.findall(rb"GLIBC_2\.(\d\d?)\0", libc.read() if libc else b"")), default=0)
 
 
 def admit_pip(tree: Tree) -> None:

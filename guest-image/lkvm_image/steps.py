@@ -119,6 +119,13 @@ class Steps:
                 raise BuildError(f"{step.place}: {step.title} {error}") from error
             archive.cut_at_end(draft / "layer.tar")
             seen = {path: self._appearance(watched[path]) for path in paths}
+            for path, appearance in seen.items():
+                # The VM's disk may hold an edit that came after the file was hashed.
+                del self._contents[watched[path]]
+                if self._appearance(watched[path]) != appearance:
+                    raise BuildError(
+                        f"{step.place}: the source of {path} changed during the build; build again"
+                    )
             (draft / "seen.json").write_text(json.dumps(seen))
         for old in _results(entry)[KEPT_RESULTS:]:
             shutil.rmtree(old)

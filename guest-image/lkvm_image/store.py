@@ -1,4 +1,4 @@
-"""The user's named images. kvmtool/cli/run.c and the SDK look for them in the same place."""
+"""The user's named images. kvmtool/cli/named_image.c and the SDK look for them in the same place."""
 
 import os
 import re

@@ -31,10 +31,18 @@ SITE = f"lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packag
 TRUE = ("1", "true", "yes", "on", "y", "t")
 
 
-def platform(glibc_minor: int | None) -> str:
-    if glibc_minor is None:
-        return "x86_64-unknown-linux-musl"
-    return f"x86_64-manylinux_2_{max(minor for minor in GLIBC_MINORS if minor <= max(glibc_minor, 17))}"
+def system(python_version: str, glibc_minor: int | None) -> list[str]:
+    """The options that describe an image. Without a glibc it has musl."""
+    known = max(minor for minor in GLIBC_MINORS if minor <= max(glibc_minor or 0, GLIBC_MINORS[0]))
+    platform = "x86_64-unknown-linux-musl" if glibc_minor is None else f"x86_64-manylinux_2_{known}"
+    return [f"--python-version={python_version}", f"--python-platform={platform}"]
+
+
+def newer_glibc(minor: int | None) -> int | None:
+    """For a version that uv does not know, the next that it does."""
+    if minor is None or minor in GLIBC_MINORS:
+        return None
+    return next((known for known in GLIBC_MINORS if known > minor), None)
 
 
 @functools.cache
@@ -81,7 +89,7 @@ def install(arguments: Sequence[str | Path]) -> None:
 @functools.cache
 def _program() -> str:
     """Few distributions have a package of uv, so pip fetches one for a host that has none."""
-    flags = ("--no-installer-metadata", f"--python-platform={platform(max(GLIBC_MINORS))}", "--help")
+    flags = ("--no-installer-metadata", *system("3.12", GLIBC_MINORS[-1]), "--help")
     if program := host.working_program("uv", "pip", "install", *flags):
         return program
     folder = host.cache("programs") / host.cache_key(RELEASES.encode())

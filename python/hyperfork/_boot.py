@@ -197,9 +197,8 @@ def boot(
     """
     deadline, home = Deadline(timeout), Home()
     name = _checked_name(name, disks, mounts, flags)
-    initrd = None if image is None else _find_image(image)
-    if isinstance(initrd, Disk):
-        initrd, disks = None, [initrd, *disks]
+    found = None if image is None else _find_image(image)
+    initrd, disks = (None, [found, *disks]) if isinstance(found, Disk) else (found, disks)
     argv = [
         str(program.find()),
         "run",
