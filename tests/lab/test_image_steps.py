@@ -12,7 +12,7 @@ from net_world import GATEWAY, TcpServer, own_network, serving
 LONG_NAME = "n" * 200
 CHANGES = rf"""
 cat /app/needs >/copy; ln /copy /again; ln -s {LONG_NAME} /{LONG_NAME}.link; mkfifo /pipe
-echo 'app:x:77:88::/:/bin/sh' >>/etc/passwd; echo "$GREETING" >here; chown 5:6 here; chmod 4750 here
+id -u app >/uid; echo "$GREETING" >here; chown 5:6 here; chmod 4750 here
 rm /old/gone; rm -r /old/folder; mkdir /old/folder; touch "/old/folder/$(printf 'new \377')"
 touch /bin/ping; unshare -U true; nc {GATEWAY} $PORT </dev/null >/fetched
 (trap 'echo stopped >/server; exit' TERM; touch /server; while sleep 1; do :; done) &
@@ -57,7 +57,7 @@ def test_steps_are_kept_and_repeat_only_for_files_that_they_looked_at(build, hom
     ]
     here = image["/work/here"]
     assert (here.data, here.mode, here.uid, here.gid) == (b"$(hi)\n", stat.S_IFREG | 0o4750, 5, 6)
-    assert image["/work"].uid == 77 and "user=app" in command_of(image)
+    assert image["/work"].uid == int(image["/uid"].data) == 1000 and "user=app" in command_of(image)
     assert image["/copy"].inode == image["/again"].inode and stat.S_ISFIFO(image["/pipe"].mode)
     assert image[f"/{LONG_NAME}.link"].data == LONG_NAME.encode() and image["/etc/resolv.conf"].data == b""
     odd = os.fsdecode(b"/old/folder/new \xff")
