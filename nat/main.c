@@ -25,6 +25,7 @@ enum { WHOLE_LINK = 8192 };
 
 struct nat {
 	struct nat_setup setup;
+	struct closed_set closed;
 	struct stack stack;
 	int routes;
 	bool had_resolver;
@@ -40,22 +41,40 @@ static void lower_limit(int resource, rlim_t most)
 	setrlimit(resource, &limit);
 }
 
+static void take_forward(struct nat *nat, ssize_t size, const struct fd_parcel *parcel)
+{
+	uint16_t port;
+
+	if (size != sizeof(port) || parcel->count != 1)
+		die(EXIT_FATAL, "a forwarded port's socket did not arrive");
+	memcpy(&port, &nat->frame.header, sizeof(port));
+	stack_forward(&nat->stack, parcel->fds[0], nat->setup.guest_ip, port);
+}
+
+static ssize_t receive(struct nat *nat, struct fd_parcel *parcel, int flags)
+{
+	return fd_receive(LINK, frame_with_header(&nat->frame), sizeof(nat->frame.header) + FRAME_MAX, parcel,
+	                  flags);
+}
+
 static void set_up(struct nat *nat)
 {
 	struct nat_setup *setup = &nat->setup;
 
-	if (recv(LINK, setup, sizeof(*setup), MSG_TRUNC) != sizeof(*setup) || setup->version != NAT_VERSION ||
+	if (recv(LINK, setup, sizeof(*setup), MSG_TRUNC) != sizeof(*setup) ||
+	    setup->version < NAT_FIRST_VERSION || setup->version > NAT_VERSION ||
 	    setup->policy.rule_count > NAT_MAX_RULES)
 		die(EXIT_USAGE,
 		    "only an lkvm of the same version starts this program; use lkvm run --network");
+	if (setup->version > NAT_FIRST_VERSION &&
+	    (recv(LINK, &nat->closed, sizeof(nat->closed), MSG_TRUNC) != sizeof(nat->closed) ||
+	     nat->closed.count > NAT_MAX_SPANS))
+		die(EXIT_FATAL, "the addresses that are closed to the guest did not arrive");
 	stack_create(&nat->stack, LINK, setup);
 	for (uint32_t i = 0; i < setup->forward_count; i++) {
 		struct fd_parcel parcel;
-		uint16_t port;
 
-		if (fd_receive(LINK, &port, sizeof(port), &parcel, 0) != sizeof(port) || parcel.count != 1)
-			die(EXIT_FATAL, "a forwarded port's socket did not arrive");
-		stack_forward(&nat->stack, parcel.fds[0], setup->guest_ip, port);
+		take_forward(nat, receive(nat, &parcel, 0), &parcel);
 	}
 }
 
@@ -91,7 +110,7 @@ static void take_frame(struct nat *nat)
 
 	complete_checksum(&nat->frame);
 	packet = packet_parse(&nat->frame);
-	verdict = policy_judge(&nat->setup.policy, &host, &packet);
+	verdict = policy_judge(&nat->setup.policy, &nat->closed, &host, &packet);
 	if (verdict == VERDICT_PASS && packet.type == ETHERTYPE_IP &&
 	    get32(packet.destination) == nat->setup.policy.name_server && nat->had_resolver &&
 	    !resolver_is_readable())
@@ -115,18 +134,18 @@ static void take_fence(struct nat *nat)
 static bool read_link(struct nat *nat, unsigned int most)
 {
 	struct frame *frame = &nat->frame;
-	struct iovec parts[] = { { &frame->header, sizeof(frame->header) }, { frame->bytes, FRAME_MAX } };
 
 	for (unsigned int i = 0; i < most; i++) {
-		ssize_t size =
-			recvmsg(LINK, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = ARRAY_SIZE(parts) },
-		                MSG_DONTWAIT);
+		struct fd_parcel parcel;
+		const ssize_t size = receive(nat, &parcel, MSG_DONTWAIT);
 
 		if (size <= 0)
 			return size < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET);
 		frame->size = MAX((size_t)size, sizeof(frame->header)) - sizeof(frame->header);
 		if (size == sizeof(struct nat_fence))
 			take_fence(nat);
+		else if (size == sizeof(uint16_t))
+			take_forward(nat, size, &parcel);
 		else
 			take_frame(nat);
 	}

@@ -1,6 +1,6 @@
 # lkvm-nat is a program of its own because libslirp comes only as a shared library, and the monitor is static.
 NAT_OBJECTS := $(patsubst %.c,build/obj/%.o,$(wildcard nat/*.c))
-NAT_PARTS := $(NAT_OBJECTS) $(addprefix build/obj/,devices/net/packet.o base/fd.o base/diag.o base/error.o) \
+NAT_PARTS := $(NAT_OBJECTS) $(addprefix build/obj/,devices/net/packet.o protocol/policy_rules.o base/fd.o base/diag.o base/error.o) \
 	$(addprefix build/obj/confine/,common_calls.o filter.o helper_calls.o landlock.o privilege.o)
 
 programs: build/lkvm-nat

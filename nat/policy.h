@@ -13,5 +13,5 @@ struct host_check {
 };
 
 /* VERDICT_REFUSE is given only for a whole TCP, UDP or ICMP packet, whose sender should be told. */
-enum verdict policy_judge(const struct policy *policy, const struct host_check *host,
-                          const struct packet *packet);
+enum verdict policy_judge(const struct policy *policy, const struct closed_set *closed,
+                          const struct host_check *host, const struct packet *packet);

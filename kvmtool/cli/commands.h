@@ -16,6 +16,7 @@ int command_doctor(int argc, char **argv);
 int command_exec(int argc, char **argv);
 int command_export_disk(int argc, char **argv);
 int command_fork(int argc, char **argv);
+int command_forward(int argc, char **argv);
 int command_image(int argc, char **argv);
 int command_list(int argc, char **argv);
 int command_logs(int argc, char **argv);
@@ -32,6 +33,7 @@ int command_setup(int argc, char **argv);
 int command_stat(int argc, char **argv);
 int command_stop(int argc, char **argv);
 int command_template(int argc, char **argv);
+int command_timeout(int argc, char **argv);
 int command_wait(int argc, char **argv);
 
 #define NAME_FLAG(target)                                                                                    \
@@ -48,6 +50,12 @@ int command_wait(int argc, char **argv);
 	}
 
 int open_record_or_die(int home, const char *name, struct record *record);
+
+/* For a request to the VM `name` that has failed. */
+noreturn void die_of_refusal(const char *name, const struct error *error);
+
+/* For a request that needs no work. It takes over `request`, and returns the reply. */
+json_t *call_or_die(int home, const char *name, json_t *request);
 
 void require_name(const struct syntax *syntax, const char *name);
 void require_name_or_all(const struct syntax *syntax, const char *name, bool all);

@@ -1,6 +1,8 @@
 #include <stdio.h>
+#include <string.h>
 
 #include "cli/commands.h"
+#include "client/control.h"
 
 int open_record_or_die(int home, const char *name, struct record *record)
 {
@@ -10,6 +12,29 @@ int open_record_or_die(int home, const char *name, struct record *record)
 	if (fd < 0)
 		die_of(&error);
 	return fd;
+}
+
+/* A VM refuses an op or a key that it does not know, in words that mean little to one who typed a flag. */
+void die_of_refusal(const char *name, const struct error *error)
+{
+	if (strstr(error->text, "left unpacked") || strstr(error->text, "must be an object whose op is"))
+		die(EXIT_FATAL,
+		    "'%s' was started by an older lkvm, which cannot do that; start it again, or save and restore it",
+		    name);
+	die_of(error);
+}
+
+json_t *call_or_die(int home, const char *name, json_t *request)
+{
+	struct client client;
+	struct error error;
+	json_t *reply;
+
+	if (client_open(&client, home, name, PATIENCE_MS, &error) < 0 ||
+	    !(reply = client_call(&client, request, &error)))
+		die_of_refusal(name, &error);
+	client_close(&client);
+	return reply;
 }
 
 void require_name(const struct syntax *syntax, const char *name)

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "client/control.h"
 #include "client/copies.h"
+#include "launch/amounts.h"
 
 static void print_names(json_t *reply)
 {
@@ -26,9 +27,27 @@ static void print_details(json_t *reply)
 	print_json(reply);
 }
 
+/* Several flags count as one with all their keys. Returns NULL if there is none. */
+static json_t *join_rules(const struct syntax *syntax, const struct texts *rules)
+{
+	json_t *joined = NULL;
+
+	for (unsigned int i = 0; i < rules->count; i++) {
+		json_t *before = joined;
+
+		joined = json_sprintf("%s%s%s", before ? json_string_value(before) : "", before ? "," : "",
+		                      rules->items[i]);
+		json_decref(before);
+		if (!joined)
+			usage_error(syntax, "--network takes deny=RANGE, allow=RANGE and none");
+	}
+	return joined;
+}
+
 int command_fork(int argc, char **argv)
 {
-	const char *source = NULL, *name = NULL, *timeout = NULL;
+	const char *source = NULL, *name = NULL, *timeout = NULL, *memory = NULL, *cpu = NULL;
+	struct texts rules = { 0 };
 	bool detach = false, resettable = false, json = false;
 	long count = 0, pool = 0;
 	const struct flag flags[] = {
@@ -36,11 +55,16 @@ int command_fork(int argc, char **argv)
 		{ 0, "name", "SOURCE", "the same", .text = &source },
 		{ 'd', "dst", "NAME", "the clone's name (default guest-PID)", .text = &name },
 		{ 0, "count", "N", "make N clones, NAME-1 to NAME-N", 1, CLONES_MAX, .integer = &count },
+		{ 0, "c", "N", NULL, 1, CLONES_MAX, .integer = &count },
 		{ 0, "detach", NULL, "give the clones no console input", .on = &detach },
 		{ 0, "resettable", NULL, "let lkvm reset rewind the clones", .on = &resettable },
 		{ 0, "pool", "K", "have each clone keep K of its own built and waiting", 0, POOL_MAX,
 		  .integer = &pool },
 		{ 0, "timeout", "SECONDS", "kill each clone after this long", .text = &timeout },
+		{ 0, "network", "RULES", "narrow their network: none, or deny=RANGE,allow=RANGE,...",
+		  .texts = &rules },
+		{ 0, "clone-memory", "SIZE", "a tighter limit on each one's own memory", .text = &memory },
+		{ 0, "clone-cpu", "CORES", "a tighter limit on each one's CPU time", .text = &cpu },
 		{ 0, "json", NULL, "print pids, memory and the time of each phase too", .on = &json },
 		{ 0 },
 	};
@@ -59,9 +83,14 @@ int command_fork(int argc, char **argv)
 		json_pack("{ssso*sbso*so*so*}", "op", "fork", "count", count ? json_integer(count) : NULL,
 	                  "detach", detach, "resettable", resettable ? json_true() : NULL, "timeout", seconds,
 	                  "pool", pool ? json_integer(pool) : NULL);
+	json_object_update_new(
+		order.request,
+		json_pack("{so*so*so*}", "network", join_rules(&syntax, &rules), "memory",
+	                  memory ? json_integer((json_int_t)amount_of_ram("clone-memory", memory)) : NULL,
+	                  "cpu", cpu ? json_real(amount_of_cores(&syntax, cpu)) : NULL));
 	reply = copies_ask(&order, &error);
 	if (!reply)
-		die_of(&error);
+		die_of_refusal(source, &error);
 	(json ? print_details : print_names)(json_incref(reply));
 	if (fflush(stdout) != 0 || ferror(stdout)) {
 		int code = errno;

@@ -35,6 +35,8 @@ static const struct command {
 	{ "pause", command_pause, "Stop a VM's CPUs" },
 	{ "resume", command_resume, "Start them again" },
 	{ "stop", command_stop, "End a VM" },
+	{ "forward", command_forward, "Forward a port of the host to a live VM" },
+	{ "timeout", command_timeout, "Show, set or extend the time that a VM has left" },
 	{ "export-disk", command_export_disk, "Write a VM's disk out as a plain image" },
 	{ "balloon", command_balloon, "Take memory from a guest, or give it back" },
 	{ "stat", command_stat, "Print a guest's memory statistics" },

@@ -32,12 +32,22 @@ int keeper_become_owner(int home, uint64_t family, uint64_t *token, struct error
 }
 
 /* The keeper closes a connection that has been shut only after it has obeyed all that came on it. */
-bool keeper_stop_tree(int home, uint64_t family, uint32_t top, uint32_t spared)
+static bool tell_and_wait(int home, uint64_t family, struct client_message message)
 {
-	int fd = connect_and_send(home, family, (struct client_message){ CLIENT_STOP_TREE, top, spared });
+	int fd = connect_and_send(home, family, message);
 	const bool is_done = fd >= 0 && shutdown(fd, SHUT_WR) == 0 &&
 	                     PERSIST(poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, PATIENCE_MS)) > 0;
 
 	fd_close(&fd);
 	return is_done;
+}
+
+bool keeper_stop_tree(int home, uint64_t family, uint32_t top, uint32_t spared)
+{
+	return tell_and_wait(home, family, (struct client_message){ CLIENT_STOP_TREE, top, spared });
+}
+
+void keeper_permit_port(int home, uint64_t family, uint32_t serial, uint16_t port)
+{
+	tell_and_wait(home, family, (struct client_message){ CLIENT_PERMIT_PORT, serial, port });
 }

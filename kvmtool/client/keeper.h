@@ -14,3 +14,7 @@ int keeper_become_owner(int home, uint64_t family, uint64_t *token, struct error
 
 /* Returns true once the keeper has told the tree's VMs to stop, and false if it cannot be reached. */
 bool keeper_stop_tree(int home, uint64_t family, uint32_t top, uint32_t spared);
+
+/* Comes before a forward request that names a host port. If it fails, so does that request, with the cause.
+ */
+void keeper_permit_port(int home, uint64_t family, uint32_t serial, uint16_t port);

@@ -61,6 +61,13 @@ static int enable(int folder, const char *path, const char *change, struct error
 	return fail_errno(error, "cannot turn on the %s controller in %s", change + 1, path);
 }
 
+static int enable_for(const struct cgroups *cgroups, struct clone_limits limits, struct error *error)
+{
+	if (limits.memory && enable(cgroups->folder, cgroups->path, "+memory", error) < 0)
+		return -1;
+	return limits.cpu_us ? enable(cgroups->folder, cgroups->path, "+cpu", error) : 0;
+}
+
 /* Those with our own pid are an earlier keeper's. One that still has a process stays. */
 static int remove_leftover(int folder, char *name, void *context)
 {
@@ -74,11 +81,11 @@ static int remove_leftover(int folder, char *name, void *context)
 	return 0;
 }
 
-int cgroups_open(struct cgroups *cgroups, const char *path, struct cgroup_limits limits, struct error *error)
+int cgroups_open(struct cgroups *cgroups, const char *path, struct clone_limits limits, struct error *error)
 {
 	struct statfs mount;
 
-	*cgroups = (struct cgroups){ .folder = -1, .limits = limits, .keeper = getpid() };
+	*cgroups = (struct cgroups){ .folder = -1, .path = path, .limits = limits, .keeper = getpid() };
 	if (!path)
 		return 0;
 	cgroups->folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -92,18 +99,15 @@ int cgroups_open(struct cgroups *cgroups, const char *path, struct cgroup_limits
 		return fail(error,
 		            "cannot write to the cgroup %s: %s; give --cgroup one that is delegated to you",
 		            path, strerror(errno));
-	if ((limits.memory && enable(cgroups->folder, path, "+memory", error) < 0) ||
-	    (limits.cpu_us && enable(cgroups->folder, path, "+cpu", error) < 0))
+	if (enable_for(cgroups, limits, error) < 0)
 		return -1;
 	folder_scan(cgroups->folder, PREFIX "*", remove_leftover, cgroups);
 	return 0;
 }
 
 /* Swap would be a way round the limit. A host may have none, and then lacks the file. */
-static int set_limits(const struct cgroups *cgroups, uint32_t number)
+static int set_limits(const struct cgroups *cgroups, uint32_t number, const struct clone_limits *limits)
 {
-	const struct cgroup_limits *limits = &cgroups->limits;
-
 	if (limits->memory && (set(cgroups, number, "memory.max", limits->memory) < 0 ||
 	                       set(cgroups, number, "memory.oom.group", 1) < 0 ||
 	                       (set(cgroups, number, "memory.swap.max", 0) < 0 && errno != ENOENT)))
@@ -124,12 +128,19 @@ static int make(struct cgroups *cgroups, uint32_t *number)
 	return result;
 }
 
-int cgroups_add(struct cgroups *cgroups, pid_t pid, bool limited, uint32_t *number, struct error *error)
+int cgroups_add(struct cgroups *cgroups, pid_t pid, struct clone_limits limits, uint32_t *number,
+                struct error *error)
 {
+	/* The controllers for the family's own limits are on already. */
+	const struct clone_limits further = { cgroups->limits.memory ? 0 : limits.memory,
+		                              cgroups->limits.cpu_us ? 0 : limits.cpu_us };
+
 	*number = 0;
 	if (cgroups->folder < 0)
 		return 0;
-	if (make(cgroups, number) < 0 || (limited && set_limits(cgroups, *number) < 0))
+	if (enable_for(cgroups, further, error) < 0)
+		return -1;
+	if (make(cgroups, number) < 0 || set_limits(cgroups, *number, &limits) < 0)
 		error_set(
 			error,
 			"cannot make the clone's cgroup: %s; see that the one given to --cgroup is still there, and has room",
@@ -156,7 +167,7 @@ static bool has_had(const struct cgroups *cgroups, uint32_t number, const char *
 	char events[512] = "";
 	int fd;
 
-	if (!number || !cgroups->limits.memory)
+	if (!number)
 		return false;
 	fd = openat(cgroups->folder, path_of(cgroups, number, "memory.events").text, O_RDONLY | O_CLOEXEC);
 	(void)!read(fd, events, sizeof(events) - 1);

@@ -27,6 +27,8 @@ struct board_state {
 	_Alignas(max_align_t) uint8_t bytes[BOARD_STATE_BYTES];
 };
 
+enum { FORWARD_ADDED = NETWORK_MAX_FORWARDS };
+
 enum rewind_step { STEP_CHECKPOINT, STEP_REWIND };
 
 /* `place` is a device's place on the virtio bus. Those that return an int return a descriptor. */
@@ -49,7 +51,10 @@ struct host_services {
 	int (*listen_vsock)(struct machine *machine, struct error *error);
 	int (*connect_vsock)(struct machine *machine, uint32_t port);
 
-	/* Listens for a card's forward with that index, and sets `port` to the host's. */
+	/*
+	 * Listens for the forward with that index in a card's flag, or with FORWARD_ADDED for one more, on
+	 * `port` unless that is 0. Sets `port` to the host's.
+	 */
 	int (*listen_forward)(struct machine *machine, uint32_t place, uint32_t index, uint16_t *port,
 	                      struct error *error);
 	/* Returns the link to a new lkvm-nat, in place of the card's last. */

@@ -6,6 +6,7 @@
 
 #include "base/fd.h"
 #include "family/record.h"
+#include "protocol/clone_limits.h"
 
 #define NO_DEADLINE INT64_MAX
 
@@ -26,6 +27,9 @@ enum keeper_request_kind {
 	KEEPER_TAP,     /* a tap for that card; the downscript runs when the answer's socket is shut */
 
 	KEEPER_RANK, /* the sender is part of a live pool, and should be killed first if memory is out */
+
+	KEEPER_ADD_FORWARD,  /* a listener for one more forward, on the port in `index` or else on any */
+	KEEPER_SET_DEADLINE, /* the sender is to end at `deadline` */
 };
 
 /* A clone ends `time_ns` after its start, or at `latest` if that is sooner. Either may be NO_DEADLINE. */
@@ -43,6 +47,7 @@ struct keeper_request {
 	uint32_t template, waits;
 	int64_t timeout_ns, deadline; /* the fork's timeout and the source's deadline; 0 for none */
 	uint64_t owner;               /* the token of the client that is to own the sender, or 0 */
+	struct clone_limits limits; /* the tightest that the sender's fork and its sources' have asked for */
 	int32_t pid, status;
 	uint32_t device, index;
 	uint8_t mac[6];       /* the guest's for a NAT; for a tap, that of the source's tap, or zeroes */
@@ -55,6 +60,7 @@ struct keeper_answer {
 	uint32_t serial;
 	struct allowance allowance;
 	int64_t deadline;
+	struct clone_limits limits; /* for the VM's clones, and for itself if it is one */
 	bool has_cgroups;
 	uint16_t port; /* a forward's, on the host */
 	char name[NAME_SIZE];

@@ -81,6 +81,11 @@ static bool obey(struct keeper *keeper, struct owner *owner, const struct client
 	case CLIENT_STOP_TREE:
 		trees_stop(keeper, &owner->marks, message->serial, MIN(message->argument, NO_SERIAL));
 		return true;
+	case CLIENT_PERMIT_PORT:
+		if (message->argument > UINT16_MAX)
+			return false;
+		port_permits_give(&keeper->permits, message->serial, message->argument);
+		return true;
 	default:
 		return false;
 	}

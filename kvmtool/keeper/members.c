@@ -95,6 +95,16 @@ void members_start_clock(struct keeper *keeper, struct member_entry *member)
 	keeper->next_deadline = MIN(keeper->next_deadline, member->deadline);
 }
 
+int members_set_deadline(struct keeper *keeper, struct member_entry *member, int64_t deadline,
+                         struct error *error)
+{
+	if (!member || member->overdue || member->is_stopping)
+		return fail(error, "the VM is being ended already");
+	member->deadline = deadline;
+	keeper->next_deadline = MIN(keeper->next_deadline, deadline);
+	return 0;
+}
+
 static struct member_entry *find_source(const struct keeper *keeper, const struct keeper_request *message)
 {
 	for (size_t i = 0; i < keeper->member_count; i++)
@@ -145,6 +155,10 @@ static int admit(struct keeper *keeper, pid_t pid, const struct keeper_request *
 	struct member_entry member = { .pid = pid, .serial = record.serial, .deadline = NO_DEADLINE };
 	const struct host_needs *devices = keeper->config.devices;
 	const int home = keeper->config.home;
+	const struct clone_limits limits =
+		clone_limits_tighter(keeper->config.cgroups->limits, message->limits);
+	const struct clone_limits own_limits =
+		record.serial && !message->template ? limits : (struct clone_limits){ 0 };
 	struct error *error = &answer->error;
 	int result;
 
@@ -161,8 +175,7 @@ static int admit(struct keeper *keeper, pid_t pid, const struct keeper_request *
 		return -1;
 	/* Clients count the lineage file's entries, so a clone refused from here on uses up its serial. */
 	keeper->next_serial += record.serial > 0;
-	if (record.serial &&
-	    cgroups_add(keeper->config.cgroups, pid, !message->template, &member.cgroup, error) < 0)
+	if (record.serial && cgroups_add(keeper->config.cgroups, pid, own_limits, &member.cgroup, error) < 0)
 		return -1;
 	home_lock(home);
 	result = clients_listen(keeper, error) < 0
@@ -179,6 +192,8 @@ static int admit(struct keeper *keeper, pid_t pid, const struct keeper_request *
 	free_name(keeper, &keeper->last_record);
 	member.record = fds[FILE_RECORD];
 	member.needs_sync = record.needs_sync;
+	member.memory_limit = own_limits.memory;
+	answer->limits = limits;
 	member.allowance = answer->allowance = allowance_for(keeper, message);
 	if (!message->waits)
 		members_start_clock(keeper, &member);
@@ -246,11 +261,12 @@ static bool was_killed_for_memory(struct keeper *keeper, const struct member_ent
 {
 	const struct cgroups *cgroups = keeper->config.cgroups;
 
-	if (!member->cgroup || !cgroups->limits.memory)
+	if (!member->cgroup || !member->memory_limit)
 		return oom_kills_take(member->cgroup ? &keeper->clone_kills : &keeper->own_kills);
 	if (!cgroups_had_oom_kill(cgroups, member->cgroup))
 		return false;
 	oom_kills_catch_up(&keeper->own_kills);
+	oom_kills_catch_up(&keeper->clone_kills);
 	return true;
 }
 
@@ -266,10 +282,11 @@ static struct ending explain_death(struct keeper *keeper, const struct member_en
 	if (member->overdue && !member->abandoned_by) {
 		ending.status = STATUS_OUT_OF_TIME;
 		copy_text(ending.reason, REASON_LIMIT "it ran past its --timeout");
-	} else if (signal == SIGKILL && cgroups_hit_memory_limit(cgroups, member->cgroup)) {
+	} else if (signal == SIGKILL && member->memory_limit &&
+	           cgroups_hit_memory_limit(cgroups, member->cgroup)) {
 		snprintf(ending.reason, sizeof(ending.reason),
 		         REASON_LIMIT "it needed more than its --clone-memory of %g MiB",
-		         (double)cgroups->limits.memory / MIB);
+		         (double)member->memory_limit / MIB);
 	} else if (lacked_memory) {
 		copy_text(ending.reason, REASON_LIMIT "the host or a cgroup ran out of memory");
 	} else if (signal == SIGBUS) {

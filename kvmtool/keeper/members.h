@@ -7,11 +7,13 @@
 #include "family/keeper_socket.h"
 #include "family/names.h"
 #include "keeper/keeper.h"
+#include "keeper/port_permits.h"
 
 struct member_entry {
 	pid_t pid;
 	int record;
 	uint32_t serial, cgroup;
+	uint64_t memory_limit; /* or 0 */
 	struct allowance allowance;
 	int64_t deadline; /* once it is overdue, when to see whether it has gone */
 	bool overdue;     /* and killed for it */
@@ -21,6 +23,7 @@ struct member_entry {
 	/* What it has been given, since it may have each only once */
 	uint64_t forwards, taps;
 	pid_t nat;
+	uint32_t added_forwards;
 
 	bool is_stopping;                 /* so its clones are refused */
 	const struct owner *abandoned_by; /* the client whose going is the cause, or NULL */
@@ -39,6 +42,8 @@ struct keeper {
 	int64_t next_deadline;
 	struct member_entry *members;
 	size_t member_count;
+
+	struct port_permits permits;
 
 	int listener; /* for clients, while the family has a VM; or -1 */
 	bool cannot_accept;
@@ -60,6 +65,10 @@ int members_admit(struct keeper *keeper, pid_t pid, const struct keeper_request 
 
 /* Sets the deadline of `member`, unless that is NULL or has one. */
 void members_start_clock(struct keeper *keeper, struct member_entry *member);
+
+/* Moves it, unless the VM is being ended already. */
+int members_set_deadline(struct keeper *keeper, struct member_entry *member, int64_t deadline,
+                         struct error *error);
 
 struct member_entry *members_find(const struct keeper *keeper, pid_t pid);
 

@@ -89,6 +89,24 @@ static int forward(const struct keeper *keeper, struct member_entry *member, str
 	return user_host_listen(&request->answer.port, &request->answer.error);
 }
 
+static int add_forward(struct keeper *keeper, struct member_entry *member, struct pending_request *request)
+{
+	const uint16_t port = request->answer.port = request->message.index;
+	int fd;
+
+	if (!find_card(keeper, request->message.device, CARD_USER) ||
+	    member->added_forwards == NETWORK_MAX_FORWARDS)
+		return refuse(request);
+	if (port && !port_permits_take(&keeper->permits, member->serial, port))
+		return fail(
+			&request->answer.error,
+			"the family's keeper has no permit for the host port %u; use lkvm forward, or leave it out",
+			port);
+	fd = user_host_listen(&request->answer.port, &request->answer.error);
+	member->added_forwards += fd >= 0;
+	return fd;
+}
+
 /* The NAT's work counts against the clone's limits. */
 static int replace_nat(const struct keeper *keeper, struct member_entry *member,
                        struct pending_request *request)
@@ -118,7 +136,7 @@ static int order_tap(const struct keeper *keeper, struct member_entry *member,
 	                       request->asker, &request->answer.error);
 }
 
-static void fetch(const struct keeper *keeper, struct pending_request *request)
+static void fetch(struct keeper *keeper, struct pending_request *request)
 {
 	struct member_entry *member = members_find(keeper, request->sender);
 	const uint32_t kind = request->message.kind;
@@ -132,6 +150,8 @@ static void fetch(const struct keeper *keeper, struct pending_request *request)
 		fd = dial(keeper, member, request);
 	else if (member && kind == KEEPER_FORWARD)
 		fd = forward(keeper, member, request);
+	else if (member && kind == KEEPER_ADD_FORWARD)
+		fd = add_forward(keeper, member, request);
 	else if (member && kind == KEEPER_NAT)
 		fd = replace_nat(keeper, member, request);
 	else if (!member || kind != KEEPER_TAP)
@@ -166,6 +186,10 @@ static void serve(struct keeper *keeper, struct pending_request *request)
 		break;
 	case KEEPER_START:
 		members_start_clock(keeper, members_find(keeper, request->sender));
+		break;
+	case KEEPER_SET_DEADLINE:
+		request->answer.refused = members_set_deadline(keeper, members_find(keeper, request->sender),
+		                                               message->deadline, &request->answer.error) < 0;
 		break;
 	case KEEPER_WITHDRAW:
 	case KEEPER_LEAVE:

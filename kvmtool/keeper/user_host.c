@@ -28,7 +28,7 @@ int user_host_listen(uint16_t *port, struct error *error)
 	}
 	if (*port && (errno == EADDRINUSE || errno == EACCES))
 		error_set(error,
-		          "cannot listen on 127.0.0.1:%u: %s; give forward= another host port, or none",
+		          "cannot listen on 127.0.0.1:%u: %s; give the forward another host port, or none",
 		          *port, strerror(errno));
 	else
 		error_set_errno(error, "cannot listen on 127.0.0.1 for a forwarded port");

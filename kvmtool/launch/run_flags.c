@@ -1,6 +1,5 @@
 #include "launch/run_flags.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -8,10 +7,8 @@
 #include "base/options.h"
 #include "base/util.h"
 #include "family/home.h"
+#include "launch/amounts.h"
 #include "monitor/clone/live_pool.h"
-
-#define RAM_MIN (2 * MIB)
-#define RAM_MAX (1000 * GIB)
 
 #define NO_TRANSPORT "every device is virtio 1.x over PCI"
 #define NO_GRAPHICS "there is no display; use the serial console"
@@ -19,24 +16,6 @@
 #define NO_DEBUGGER "there is no such aid; --loglevel debug logs accesses that no device claims"
 #define NO_FORK_MODES                                                                                        \
 	"source and clone always both run; make many with lkvm fork --count, or the guest's fork N"
-
-static uint64_t parse_size(const char *flag, const char *text)
-{
-	static const char units[] = "BKMGTP";
-	char *end;
-	uint64_t number = strtoull(text, &end, 10), size;
-	const char *unit = strchr(units, *end ? toupper((unsigned char)*end) : 'M');
-
-	if (!isdigit((unsigned char)*text) || !unit || (*end && end[1]))
-		die(EXIT_FATAL,
-		    "'%s' is not a size; give --%s a number of MiB, or one followed by K, M, G or T", text,
-		    flag);
-	if (__builtin_mul_overflow(number, UINT64_C(1) << 10 * (unit - units), &size) || size < RAM_MIN ||
-	    size > RAM_MAX || size % (4 * KIB))
-		die(EXIT_FATAL, "RAM cannot have the size '%s'; give --%s a multiple of 4K from 2M to 1000G",
-		    text, flag);
-	return size;
-}
 
 static enum diag_level parse_level(const struct syntax *syntax, const char *text)
 {
@@ -58,17 +37,6 @@ void family_flags_begin(struct run_settings *settings)
 		                           .owner = -1,
 		                           .confine = true,
 		                           .given.guest_fork = true };
-}
-
-/* The kernel's least quota is a millisecond. */
-static uint64_t parse_cores(const struct syntax *syntax, const char *text)
-{
-	char *end;
-	double cores = strtod(text, &end);
-
-	if (*end || !(cores >= 0.01 && cores <= 4096))
-		usage_error(syntax, "--clone-cpu takes a number of cores from 0.01 to 4096, not '%s'", text);
-	return (uint64_t)(cores * CPU_PERIOD_US);
 }
 
 static bool is_stream_socket(int fd)
@@ -93,9 +61,8 @@ void family_flags_finish(struct run_settings *settings, const struct syntax *syn
 		usage_error(syntax, "--clone-memory cannot count the pages of --hugetlbfs; give one");
 	if (settings->given.pool && settings->boot.ram.hugetlbfs)
 		usage_error(syntax, NO_POOL_WITH_HUGETLBFS);
-	settings->clone_limits.memory = memory ? parse_size("clone-memory", memory) : 0;
-	settings->boot.limits_clone_memory = memory;
-	settings->clone_limits.cpu_us = cpu ? parse_cores(syntax, cpu) : 0;
+	settings->clone_limits.memory = memory ? amount_of_ram("clone-memory", memory) : 0;
+	settings->clone_limits.cpu_us = cpu ? (uint64_t)(amount_of_cores(syntax, cpu) * CPU_PERIOD_US) : 0;
 	if (settings->given.timeout)
 		settings->timeout_ns = MAX(options_seconds(syntax, "timeout", settings->given.timeout), 1);
 	if (settings->given.user && account_parse(&settings->account, settings->given.user, &error) < 0)
@@ -195,7 +162,7 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 		options_seconds(&syntax, "ready-timeout", ready_timeout ? ready_timeout : "60");
 	settings->ram_may_grow = !size;
 	boot->cpus = cpus;
-	boot->ram.size = parse_size("mem", size ? size : "256");
+	boot->ram.size = amount_of_ram("mem", size ? size : "256");
 	boot->verbosity = parse_level(&syntax, level);
 	if (debug)
 		boot->verbosity = DIAG_DEBUG;

@@ -49,7 +49,7 @@ struct run_settings {
 	long owner;         /* or -1 */
 	int64_t timeout_ns; /* for each clone, or 0 */
 	const char *cgroup;
-	struct cgroup_limits clone_limits;
+	struct clone_limits clone_limits;
 	struct account account;
 	bool confine;
 	struct {

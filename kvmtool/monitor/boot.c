@@ -258,7 +258,6 @@ void boot(const struct boot_config *config, int keeper_socket)
 		             .host = &monitor_services,
 		             .name = monitor.member.name },
 		.host_cpus = count_host_cpus(),
-		.limits_clone_memory = config->limits_clone_memory,
 		.forbids_guest_forks = config->forbids_guest_forks,
 		.uses_working_sets = config->uses_working_sets,
 		.ends_silently = config->is_job,

@@ -18,7 +18,7 @@ struct boot_config {
 	struct ram_config ram;
 	struct boot_image image;
 	bool is_job; /* its console is one command's output, which must arrive whole and alone */
-	bool forbids_guest_forks, limits_clone_memory, uses_working_sets;
+	bool forbids_guest_forks, uses_working_sets;
 	uint32_t pool; /* its size, or that of the template's */
 	struct virtio_bus virtio;
 	struct restoring *restoring; /* what takes the place of `image`, or NULL */

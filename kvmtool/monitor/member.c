@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "devices/machine.h"
 #include "family/names.h"
 #include "keeper/keeper.h"
 
@@ -39,6 +40,7 @@ int member_join_begin(const struct member *member, const struct join_request *re
 		.timeout_ns = request->timeout_ns,
 		.deadline = member->deadline,
 		.owner = request->owner,
+		.limits = member->limits,
 	};
 	int pending;
 
@@ -69,6 +71,7 @@ int member_join_finish(struct member *member, int pending, struct error *error)
 	member->serial = answer.serial;
 	member->allowance = answer.allowance;
 	member->deadline = answer.deadline;
+	member->limits = answer.limits;
 	member->has_cgroups = answer.has_cgroups;
 	copy_text(member->name, answer.name);
 	return 0;
@@ -82,6 +85,16 @@ int member_start_clock(struct member *member, struct error *error)
 	if (member->deadline != NO_DEADLINE &&
 	    fd_send(member->keeper, &message, sizeof(message), NULL, 0) < 0)
 		return fail_errno(error, "cannot tell the family's keeper to start the clone's --timeout");
+	return 0;
+}
+
+int member_set_deadline(struct member *member, int64_t deadline, struct error *error)
+{
+	const struct keeper_request message = { .kind = KEEPER_SET_DEADLINE, .deadline = deadline };
+
+	if (consult(member->keeper, &message, error) < 0)
+		return -1;
+	member->deadline = deadline;
 	return 0;
 }
 
@@ -131,7 +144,10 @@ int member_listen_vsock(struct member *member, struct error *error)
 int member_listen_forward(const struct member *member, uint32_t place, uint32_t index, uint16_t *port,
                           struct error *error)
 {
-	const struct keeper_request message = { .kind = KEEPER_FORWARD, .device = place, .index = index };
+	const bool is_added = index == FORWARD_ADDED;
+	const struct keeper_request message = { .kind = is_added ? KEEPER_ADD_FORWARD : KEEPER_FORWARD,
+		                                .device = place,
+		                                .index = is_added ? *port : index };
 	struct keeper_answer answer = { 0 };
 	const int fd = keeper_fetch(member->keeper, &message, &answer, error);
 

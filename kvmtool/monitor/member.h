@@ -11,6 +11,7 @@ struct member {
 	uint32_t serial;
 	struct allowance allowance;
 	int64_t deadline;
+	struct clone_limits limits; /* for its clones, and for itself if it is one */
 	bool has_cgroups;
 	char name[NAME_SIZE];
 };
@@ -36,6 +37,8 @@ int member_join_finish(struct member *member, int pending, struct error *error);
 
 /* The --timeout of a clone that `waits` for its siblings runs only from this call. */
 int member_start_clock(struct member *member, struct error *error);
+
+int member_set_deadline(struct member *member, int64_t deadline, struct error *error);
 
 /* Both halves. */
 int member_join(struct member *member, const struct join_request *request, struct error *error);

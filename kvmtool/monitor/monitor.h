@@ -60,7 +60,7 @@ struct monitor {
 
 	/* The same in the whole family */
 	unsigned int host_cpus;
-	bool limits_clone_memory, forbids_guest_forks, uses_working_sets;
+	bool forbids_guest_forks, uses_working_sets;
 	bool ends_silently; /* its console is one command's output */
 	enum diag_level verbosity;
 

@@ -83,7 +83,7 @@ static const char *read_host_ip(struct card_spec *spec, char *value)
 	return read_station(value, &spec->host_ip);
 }
 
-static const char *read_forward(struct card_spec *spec, char *value)
+const char *forward_parse(struct forward *forward, char *value)
 {
 	const char *host = strchr(value, ':') ? strsep(&value, ":") : NULL;
 	unsigned long host_port = 0, guest_port;
@@ -91,12 +91,23 @@ static const char *read_forward(struct card_spec *spec, char *value)
 	if ((host && !read_number(host, 1, UINT16_MAX, &host_port)) ||
 	    !read_number(value, 1, UINT16_MAX, &guest_port))
 		return "write [HOSTPORT:]GUESTPORT, with ports from 1 to 65535";
+	*forward = (struct forward){ host_port, guest_port };
+	return NULL;
+}
+
+static const char *read_forward(struct card_spec *spec, char *value)
+{
+	struct forward forward;
+	const char *problem = forward_parse(&forward, value);
+
+	if (problem)
+		return problem;
 	if (spec->forward_count == NETWORK_MAX_FORWARDS)
 		return "a VM can forward 64 ports; leave some out";
-	for (size_t i = 0; host && i < spec->forward_count; i++)
-		if (spec->forwards[i].host_port == host_port)
+	for (size_t i = 0; forward.host_port && i < spec->forward_count; i++)
+		if (spec->forwards[i].host_port == forward.host_port)
 			return "that host port is forwarded already; choose another";
-	spec->forwards[spec->forward_count++] = (struct forward){ host_port, guest_port };
+	spec->forwards[spec->forward_count++] = forward;
 	return NULL;
 }
 
@@ -310,4 +321,62 @@ int card_spec_parse(struct card_spec *spec, const char *text, unsigned int numbe
 		result = read_pair(spec, strsep(&rest, ","), given, error);
 	free(copy);
 	return result < 0 || settle_mode(spec, given, error) < 0 ? -1 : check_whole(spec, given, error);
+}
+
+static int read_rule_pair(struct card_spec *spec, char *pair, struct error *error)
+{
+	bool given[ARRAY_SIZE(keys)] = { 0 };
+
+	if (!strcmp(pair, "none") || !strcmp(pair, "mode=none"))
+		return read_pair(spec, (char[]){ "deny=0.0.0.0/0" }, given, error);
+	if (strncmp(pair, "allow=", strlen("allow=")) != 0 && strncmp(pair, "deny=", strlen("deny=")) != 0)
+		return fail(error, "--network '%.128s': a fork takes only deny=RANGE, allow=RANGE and none",
+		            pair);
+	return read_pair(spec, pair, given, error);
+}
+
+int card_spec_replace_rules(struct card_spec *spec, const char *text, struct error *error)
+{
+	char *copy = strdup(text), *rest = copy;
+	int result = copy ? 0 : fail_errno(error, "cannot read --network");
+
+	spec->policy.rule_count = 0;
+	while (result == 0 && rest)
+		result = read_rule_pair(spec, strsep(&rest, ","), error);
+	free(copy);
+	return result < 0 ? -1 : settle_policy(spec, error);
+}
+
+static bool append_key(struct card_spec *spec, const char *key)
+{
+	const size_t used = strlen(spec->text);
+
+	if (used + strlen(key) >= sizeof(spec->text))
+		return false;
+	memcpy(spec->text + used, key, strlen(key) + 1);
+	return true;
+}
+
+void card_spec_rewrite_text(struct card_spec *spec)
+{
+	char key[sizeof(",allow=255.255.255.255/255")];
+	bool fits = true;
+
+	copy_text(spec->text, "mode=user");
+	for (uint32_t i = 0; fits && i < spec->policy.rule_count; i++) {
+		const struct rule *rule = &spec->policy.rules[i];
+
+		snprintf(key, sizeof(key), ",%s=%s/%u", rule->allow ? "allow" : "deny",
+		         inet_ntoa((struct in_addr){ htonl(rule->range.first) }), rule->range.bits);
+		fits = append_key(spec, key);
+	}
+	if (!fits)
+		copy_text(spec->text, "mode=user,deny=0.0.0.0/0");
+	for (const struct forward *one = spec->forwards; one < spec->forwards + spec->forward_count; one++) {
+		if (one->host_port)
+			snprintf(key, sizeof(key), ",forward=%u:%u", one->host_port, one->guest_port);
+		else
+			snprintf(key, sizeof(key), ",forward=%u", one->guest_port);
+		append_key(spec, key);
+	}
 }

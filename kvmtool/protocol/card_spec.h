@@ -34,3 +34,12 @@ int card_spec_parse(struct card_spec *spec, const char *text, unsigned int numbe
 
 /* Whether it falls to us to give the first VM's tap its address. */
 bool card_spec_addresses_tap(const struct card_spec *spec);
+
+/* For a user-mode card. `text` has only allow and deny keys, and `none`, which denies all. */
+int card_spec_replace_rules(struct card_spec *spec, const char *text, struct error *error);
+
+/* Makes a user-mode card's text from its rules and forwards. If the rules do not fit, it denies all. */
+void card_spec_rewrite_text(struct card_spec *spec);
+
+/* Reads [HOSTPORT:]GUESTPORT, and may write to it. Returns NULL, or what to tell the user. */
+const char *forward_parse(struct forward *forward, char *value);

@@ -48,4 +48,6 @@ struct __attribute__((packed)) classic_statistic {
 /* The most that --max-clones can allow, and the largest pool. */
 enum { CLONES_MAX = 65536, POOL_MAX = 512 };
 
+enum { TIMEOUT_MAX_SECONDS = 1000000000 };
+
 enum { REQUEST_MAX_BYTES = 64 << 10, REPLY_MAX_BYTES = 64 << 20 };

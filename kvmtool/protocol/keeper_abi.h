@@ -19,6 +19,8 @@ enum client_message_type {
 	CLIENT_KEEP = 3,
 	/* Stops that VM and its descendants now, except the VM `argument` and what this connection keeps. */
 	CLIENT_STOP_TREE = 4,
+	/* Lets that VM's next forward request have the host port `argument`. */
+	CLIENT_PERMIT_PORT = 5,
 };
 
 /* Little-endian. A VM is named by its serial in the family. */

@@ -1,8 +1,8 @@
 /*
- * Between the monitor and lkvm-nat, whose standard input is a packet socket. The keeper sends a nat_setup,
- * and the monitor for each forward its guest port (a uint16_t) with its listening socket. After that, each
- * message either way is a virtio-net header and a frame, or a nat_fence. lkvm-nat ends when the socket
- * closes.
+ * Between the monitor and lkvm-nat, whose standard input is a packet socket. The keeper sends a nat_setup.
+ * The monitor sends a closed_set, and for each forward its guest port (a uint16_t) with its listening socket.
+ * After that, each message is a virtio-net header and a frame, a nat_fence, or one more forward. lkvm-nat
+ * ends when the socket closes.
  */
 #pragma once
 
@@ -13,7 +13,10 @@
 #define NAT_UNCONFINED "--no-confine" /* its one argument, if any */
 
 /* A large MTU pays for the trip through another process. No frame of that size leaves the host. */
-enum { NAT_VERSION = 1, NAT_MTU = 65520, NAT_MAX_RULES = 256, SUBNET_BITS = 24 };
+enum { NAT_MTU = 65520, NAT_MAX_RULES = 256, NAT_MAX_SPANS = 512, SUBNET_BITS = 24 };
+
+/* A family that was started before an upgrade may still speak the first, which has no closed_set. */
+enum { NAT_FIRST_VERSION = 1, NAT_VERSION = 2 };
 
 /* Addresses are in host byte order. */
 struct range {
@@ -30,6 +33,17 @@ struct policy {
 	uint32_t gateway, name_server;
 	uint32_t rule_count;
 	struct rule rules[NAT_MAX_RULES];
+};
+
+struct span {
+	uint32_t first, last;
+};
+
+/* The addresses that forks have closed to a VM, whatever its policy says. The spans ascend, and never touch.
+ */
+struct closed_set {
+	uint32_t count;
+	struct span spans[NAT_MAX_SPANS];
 };
 
 struct nat_setup {

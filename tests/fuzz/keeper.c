@@ -48,6 +48,14 @@ STAND_IN(int, member_start_clock, struct member *member, struct error *error)
 	return 0;
 }
 
+STAND_IN(int, member_set_deadline, struct member *member, int64_t deadline, struct error *error)
+{
+	(void)error;
+	require(deadline > 0);
+	member->deadline = deadline;
+	return 0;
+}
+
 STAND_IN(int, member_join, struct member *member, const struct join_request *request, struct error *error)
 {
 	return member_join_finish(member, member_join_begin(member, request, error), error);

@@ -8,7 +8,7 @@ build/tests/net.cpio: tests/net/guest.toml build/tests/net/caller $(BUILDER)
 	build/lkvm-image build $< -o $@
 
 NET_PARTS := tests/net/parts.c nat/policy.c kvmtool/base/error.c \
-	$(addprefix kvmtool/devices/net/,flows.c mac_mask.c packet.c) $(addprefix kvmtool/protocol/,card_spec.c network_json.c)
+	$(addprefix kvmtool/devices/net/,flows.c mac_mask.c packet.c) $(addprefix kvmtool/protocol/,card_spec.c narrowing.c network_json.c policy_rules.c)
 
 build/tests/net/parts.so: $(NET_PARTS) $(wildcard nat/*.h kvmtool/devices/net/*.h kvmtool/protocol/*.h) | setup-build
 	@mkdir -p $(@D)

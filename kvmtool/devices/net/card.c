@@ -28,11 +28,6 @@ static bool make_frame(struct frame **frame)
 	return *frame;
 }
 
-static uint8_t *with_header(struct frame *frame)
-{
-	return (uint8_t *)frame + offsetof(struct frame, header);
-}
-
 static void watch_link(struct machine *machine, struct card *card)
 {
 	bool has_room = card->incoming && !card->incoming->size;
@@ -67,7 +62,7 @@ static bool fetch(struct machine *machine, struct card *card, struct frame *fram
 	if (card->link.fd < 0)
 		return false;
 	frame->header = (struct virtio_net_hdr_v1){ 0 };
-	size = read(card->link.fd, with_header(frame) + skipped, HEADER_SIZE + FRAME_MAX - skipped);
+	size = read(card->link.fd, frame_with_header(frame) + skipped, HEADER_SIZE + FRAME_MAX - skipped);
 	if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR))
 		lose_link(machine, card);
 	if (size <= 0)
@@ -130,11 +125,12 @@ static bool deliver(struct machine *machine, struct virtio *device, struct frame
 			return count >= most;
 		}
 		used[count].head = next.head;
-		used[count].written = buffers_put(&next.writable, with_header(frame) + done, total - done);
+		used[count].written =
+			buffers_put(&next.writable, frame_with_header(frame) + done, total - done);
 		done += used[count].written;
 	}
 	frame->header.num_buffers = count;
-	buffers_put(&first.writable, with_header(frame), used[0].written);
+	buffers_put(&first.writable, frame_with_header(frame), used[0].written);
 	for (size_t i = 0; i < count; i++)
 		virtqueue_push(machine, device, CARD_RECEIVE, used[i].head, used[i].written);
 	return true;
@@ -175,7 +171,8 @@ static bool send_frame(struct machine *machine, struct card *card, struct frame 
 	const size_t skipped = card->bare_frames ? HEADER_SIZE : 0;
 
 	card->used = true;
-	return send_message(machine, card, with_header(frame) + skipped, HEADER_SIZE + frame->size - skipped);
+	return send_message(machine, card, frame_with_header(frame) + skipped,
+	                    HEADER_SIZE + frame->size - skipped);
 }
 
 static bool send_chain(struct machine *machine, struct card *card, struct buffers *buffers)
@@ -187,7 +184,7 @@ static bool send_chain(struct machine *machine, struct card *card, struct buffer
 	    !make_frame(&card->outgoing))
 		return true;
 	frame = card->outgoing;
-	frame->size = buffers_take(buffers, with_header(frame), buffers->size) - HEADER_SIZE;
+	frame->size = buffers_take(buffers, frame_with_header(frame), buffers->size) - HEADER_SIZE;
 	packet = packet_parse(frame);
 	if (!flows_note_sent(&card->flows, &packet) || !card->link_type->sending(machine, card, &packet) ||
 	    card->link.fd < 0)
@@ -212,7 +209,7 @@ static void transmit(struct machine *machine, struct card *card)
 	unsigned int budget = BATCH;
 	struct chain chain;
 
-	card->link_full = !send_fence(machine, card);
+	card->link_full = !send_fence(machine, card) || !card->link_type->send_owed(card);
 	if (card->link_full)
 		return;
 	for (; budget && virtqueue_pop(machine, device, CARD_TRANSMIT, &chain); budget--) {
@@ -246,6 +243,12 @@ void card_connect(struct machine *machine, struct card *card, int fd)
 {
 	make_frame(&card->incoming);
 	loop_add(machine->loop, &card->link, fd, link_ready, machine);
+}
+
+void card_send_owed(struct machine *machine, struct card *card)
+{
+	card->link_full |= !card->link_type->send_owed(card);
+	watch_link(machine, card);
 }
 
 void card_fence(struct machine *machine, struct card *card)
@@ -336,7 +339,7 @@ static int card_rewind(struct machine *machine, struct virtio *device, struct er
 		return fail_errno(error, "cannot reset the network's connections");
 	device->state.queues[CARD_RECEIVE].backlog |= flows_owe_reset(&card->flows);
 	device->state.queues[CARD_TRANSMIT].backlog |= card->link_full;
-	card->link_full = card->fence_owed;
+	card->link_full = card->fence_owed || !card->link_type->send_owed(card);
 	watch_link(machine, card);
 	return 0;
 }

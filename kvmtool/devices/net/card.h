@@ -20,6 +20,9 @@ struct link_type {
 	bool (*sending)(struct machine *machine, struct card *card, const struct packet *packet);
 	void (*received)(struct card *card, const struct packet *packet);
 
+	/* Sends what must go ahead of the next frame. False if the link has no room. */
+	bool (*send_owed)(struct card *card);
+
 	/* The other end has gone, and the link is closed. */
 	void (*lost)(struct machine *machine, struct card *card);
 
@@ -66,6 +69,9 @@ void *card_create(struct virtio_bus *bus, const struct card_spec *spec, const st
 
 /* Takes over a non-blocking descriptor as the link. */
 void card_connect(struct machine *machine, struct card *card, int fd);
+
+/* Calls the link's `send_owed`, now and whenever the link has room, until that has sent all. */
+void card_send_owed(struct machine *machine, struct card *card);
 
 /* A link's `rewind` ends with one of these. This is for lkvm-nat; see struct nat_fence. */
 void card_fence(struct machine *machine, struct card *card);

@@ -144,11 +144,18 @@ void card_drop_state(struct virtio *device)
 		card->incoming->size = 0;
 }
 
-/* Unlike a restored VM, a clone shares its source's peers, who must not get its stray segments. */
+/*
+ * Unlike a restored VM, a clone shares its source's peers, who must not get its stray segments. It
+ * also has the ports that were forwarded after the pool was made.
+ */
 void card_hand_over(struct virtio *device, struct archive *archive)
 {
 	struct card *card = (struct card *)device;
 
 	archive_fields(archive, card, card_fields);
 	archive_list(&card->flows, flows_list_closed, flows_recall_closed, archive);
+	archive_field(archive, card->spec.forward_count);
+	if (archive_expect(archive, card->spec.forward_count <= NETWORK_MAX_FORWARDS, "number of forwards"))
+		archive_bytes(archive, card->spec.forwards,
+		              card->spec.forward_count * sizeof(struct forward));
 }

@@ -94,6 +94,16 @@ int network_add(struct virtio_bus *bus, const struct card_spec *spec, struct err
 	return (spec->mode == CARD_USER ? user_card_create : tap_card_create)(bus, spec, error);
 }
 
+struct card *network_find(const struct virtio_bus *bus, enum card_mode mode)
+{
+	struct card *card;
+
+	for (size_t i = 0; (card = (struct card *)virtio_find(bus, &card_type, i)); i++)
+		if (card->spec.mode == mode)
+			break;
+	return card;
+}
+
 int networks_create(struct virtio_bus *bus, const char *const *specs, size_t count, bool configure,
                     struct error *error)
 {

@@ -88,3 +88,9 @@ void frame_make_reset(struct frame *frame, const uint8_t *macs, const struct con
 
 /* ICMP's "administratively prohibited", in answer to an IPv4 packet. */
 void frame_make_prohibited(struct frame *frame, const struct packet *packet, uint32_t router);
+
+/* The header and the bytes lie end to end, as a link carries them. */
+static inline uint8_t *frame_with_header(struct frame *frame)
+{
+	return (uint8_t *)frame + offsetof(struct frame, header);
+}

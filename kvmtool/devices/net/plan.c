@@ -7,6 +7,7 @@
 
 #include "devices/net/card.h"
 #include "devices/net/net.h"
+#include "devices/net/user.h"
 
 /* A closed card is in user mode, and has no forward and no rule but `deny`. */
 enum kind { KIND_CLOSED, KIND_OPENED, KIND_TAP };
@@ -37,9 +38,11 @@ static void archive_plan(struct archive *archive, struct card_plan *plan)
 
 void card_save_plan(struct virtio *device, struct archive *archive)
 {
-	struct card_plan plan = { .spec = ((const struct card *)device)->spec };
+	const struct card *card = (const struct card *)device;
+	struct card_plan plan = { .spec = card->spec };
 	struct policy *policy = &plan.spec.policy;
-	bool opened = plan.spec.forward_count;
+	bool opened = (card->spec.mode == CARD_USER && !user_card_describe(card, &plan.spec)) ||
+	              plan.spec.forward_count;
 
 	for (uint32_t i = 0; i < policy->rule_count; i++)
 		opened |= policy->rules[i].allow;

@@ -123,6 +123,12 @@ static void tap_received(struct card *card, const struct packet *packet)
 		mac_mask_received(&tap->mask, packet);
 }
 
+static bool tap_send_owed(struct card *card)
+{
+	(void)card;
+	return true;
+}
+
 static void tap_lost(struct machine *machine, struct card *card)
 {
 	machine_notice(machine, "The network is down: %s was deleted", ((struct tap_card *)card)->name);
@@ -134,6 +140,7 @@ static const struct link_type tap_link = {
 	.finish = tap_finish,
 	.sending = tap_sending,
 	.received = tap_received,
+	.send_owed = tap_send_owed,
 	.lost = tap_lost,
 	.rewind = card_hang_up,
 };

@@ -7,6 +7,7 @@
 
 #include "base/fd.h"
 #include "base/util.h"
+#include "monitor/clone/restrictions.h"
 #include "monitor/monitor.h"
 
 static_assert(sizeof(struct clone_report) <= PIPE_BUF, "reports from several clones would be mixed");
@@ -17,6 +18,7 @@ void child_close_pipes(struct child *child)
 	fd_close(&child->built);
 	fd_close(&child->barrier);
 	fd_close(&child->working_set_report);
+	restrictions_release(&child->order);
 }
 
 void child_report_failure(int reports, const struct error *error)
@@ -100,6 +102,9 @@ int child_begin(struct monitor *monitor, struct child *child, struct error *erro
 		give_answer(monitor, child->asking_vcpu, child->first);
 	if (numbered && name_numbered(name, order->name, child->first, error) < 0)
 		return -1;
+	if (restrictions_adopt(monitor, &child->order, error) < 0)
+		return -1;
+	monitor->member.deadline = child->source_deadline;
 	child->keeper_answer = member_join_begin(&monitor->member, &request, error);
 	return child->keeper_answer < 0 ? -1 : rewind_prepare(monitor, order->resettable, error);
 }
@@ -195,11 +200,11 @@ static void make_template(struct monitor *monitor, const struct child *child)
 void child_start(struct monitor *monitor, struct child *child)
 {
 	const bool is_of_live_vm = !monitor_is_template(monitor);
+	const int kept[] = { child->reports, child->built, child->barrier, child->working_set_report,
+		             child->order.narrows_network ? child->order.closed_set : -1 };
 	uint32_t index;
 
-	monitor_leave_source(
-		monitor, (int[]){ child->reports, child->built, child->barrier, child->working_set_report },
-		4);
+	monitor_leave_source(monitor, kept, ARRAY_SIZE(kept));
 	index = fork_clones(monitor, child);
 	setpgid(0, 0);
 	if (index != child->first)

@@ -10,6 +10,7 @@ struct child {
 	uint32_t first; /* the index of the first clone that is still to be made; in a clone, its own */
 	struct timing timing;
 	struct vcpu *asking_vcpu; /* NULL if an operator asked */
+	int64_t source_deadline;  /* which may have moved since a pool's process was forked */
 
 	/*
 	 * Pipes to the source. Each clone writes one struct clone_report to `reports`. Several clones run all
@@ -34,7 +35,7 @@ int child_begin(struct monitor *monitor, struct child *child, struct error *erro
 build_step child_join;
 void child_finish(struct monitor *monitor, struct child *child);
 
-/* Closes this process's ends of the clones' pipes. */
+/* Closes this process's ends of the clones' pipes, and the order's file. */
 void child_close_pipes(struct child *child);
 
 void child_report_failure(int reports, const struct error *error);

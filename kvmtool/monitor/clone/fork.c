@@ -250,6 +250,7 @@ static void start_job(struct monitor *monitor, struct fork_job *job)
 	struct child *child = &job->child;
 	pid_t pid = -1;
 
+	child->source_deadline = monitor->member.deadline;
 	if (prepare(monitor, job) == 0)
 		pid = monitor_is_template(monitor)
 		              ? copy_template(monitor, job)

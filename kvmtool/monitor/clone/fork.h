@@ -8,6 +8,7 @@
 #include "base/loop.h"
 #include "family/home.h"
 #include "monitor/clone/rewind.h"
+#include "protocol/clone_limits.h"
 #include "protocol/network_status.h"
 #include "protocol/template_status.h"
 #include "protocol/timing.h"
@@ -34,6 +35,11 @@ struct fork_order {
 	int64_t timeout_ns; /* 0 for the family's own */
 	int64_t requested;
 	uint64_t owner; /* see protocol/keeper_abi.h; or 0 */
+
+	/* What the clones and their descendants are held to, beyond their source; see restrictions.h. */
+	struct clone_limits limits;
+	bool narrows_network;
+	int closed_set; /* if so, a file that holds one. The order owns it. */
 
 	uint32_t pool; /* the size of the pool that each copy is to have */
 
@@ -79,7 +85,10 @@ struct fork_queue {
 
 void fork_queue_init(struct fork_queue *queue);
 
-/* Unless this fails, `answer` is called later from the event loop, in the source alone. */
+/*
+ * Unless this fails, it takes over the order's file, and `answer` is called later from the event loop, in the
+ * source alone.
+ */
 int fork_queue_add(struct monitor *monitor, const struct fork_order *order, fork_answer *answer, void *asker,
                    struct error *error);
 

@@ -11,7 +11,10 @@
 #include "core/pre_fault.h"
 #include "monitor/monitor.h"
 
-/* Its descriptors are the file, its lease, the order's pipes and the devices', as far as it has them. */
+/* An order's file may be one too many for a message, which is then not sent. */
+enum { MOST_DESCRIPTORS = FD_SEND_MAX + 1 };
+
+/* Its descriptors are the file, its lease, the order's and the devices', as far as it has them. */
 struct message {
 	bool has_file, has_lease, has_order;
 	uint32_t page_count, state_size, fd_count;
@@ -110,7 +113,7 @@ int update_make(struct update *update, struct monitor *monitor, struct update_bu
 	return result;
 }
 
-static size_t list_descriptors(struct message *message, struct update *update, int *places[FD_SEND_MAX])
+static size_t list_descriptors(struct message *message, struct update *update, int *places[MOST_DESCRIPTORS])
 {
 	size_t count = 0;
 
@@ -124,6 +127,8 @@ static size_t list_descriptors(struct message *message, struct update *update, i
 		places[count++] = &message->order.built;
 		places[count++] = &message->order.barrier;
 	}
+	if (message->has_order && message->order.order.narrows_network)
+		places[count++] = &message->order.order.closed_set;
 	for (uint32_t i = 0; i < MIN(message->fd_count, UPDATE_MAX_DEVICE_FDS); i++)
 		places[count++] = &update->fds[i];
 	return count;
@@ -133,7 +138,7 @@ int update_send(int socket, const struct update *update, const struct child *ord
 {
 	struct message message = { update->has_file, update->has_lease, order,
 		                   .page_count = update->page_count };
-	int *places[FD_SEND_MAX], fds[FD_SEND_MAX];
+	int *places[MOST_DESCRIPTORS], fds[FD_SEND_MAX];
 	size_t count;
 
 	if (order) {
@@ -142,6 +147,10 @@ int update_send(int socket, const struct update *update, const struct child *ord
 		message.order = *order;
 	}
 	count = list_descriptors(&message, (struct update *)update, places);
+	if (count > FD_SEND_MAX) {
+		errno = ETOOMANYREFS;
+		return -1;
+	}
 	for (size_t i = 0; i < count; i++)
 		fds[i] = *places[i];
 	return fd_send(socket, &message, sizeof(message), fds, count);
@@ -149,7 +158,7 @@ int update_send(int socket, const struct update *update, const struct child *ord
 
 int update_receive(int socket, struct update *update, struct child *order)
 {
-	int *places[FD_SEND_MAX], fds[FD_SEND_MAX];
+	int *places[MOST_DESCRIPTORS], fds[FD_SEND_MAX];
 	struct message message;
 	ssize_t size;
 	size_t count;

@@ -4,13 +4,13 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "monitor/clone/restrictions.h"
+#include "monitor/control/adjust.h"
 #include "monitor/control/disk_request.h"
 #include "monitor/control/inspect.h"
 #include "monitor/control/reply.h"
 #include "monitor/monitor.h"
 #include "protocol/network_json.h"
-
-enum { TIMEOUT_MAX_SECONDS = 1000000000 };
 
 static void reply_word(struct monitor *monitor, struct connection *connection, int32_t value)
 {
@@ -55,20 +55,21 @@ static int serve_fork(struct monitor *monitor, struct connection *connection, js
                       int64_t requested, struct error *error)
 {
 	struct fork_order order = { .numbered = json_object_get(request, "count"), .requested = requested };
-	const char *operation, *name = NULL;
-	json_int_t count = 1, pool = 0, owner = 0;
+	const char *operation, *name = NULL, *network = NULL;
+	json_int_t count = 1, pool = 0, owner = 0, memory = 0;
 	json_error_t problem;
 	json_t *resettable = json_false();
 	int detach = false;
-	double timeout = 0;
+	double timeout = 0, cpu = 0;
 
-	if (json_unpack_ex(request, &problem, JSON_STRICT, "{sss?ss?Is?bs?os?Fs?Is?I}", "op", &operation,
-	                   "name", &name, "count", &count, "detach", &detach, "resettable", &resettable,
-	                   "timeout", &timeout, "pool", &pool, "owner", &owner) < 0)
+	if (json_unpack_ex(request, &problem, JSON_STRICT, "{sss?ss?Is?bs?os?Fs?Is?Is?ss?Is?F}", "op",
+	                   &operation, "name", &name, "count", &count, "detach", &detach, "resettable",
+	                   &resettable, "timeout", &timeout, "pool", &pool, "owner", &owner, "network",
+	                   &network, "memory", &memory, "cpu", &cpu) < 0)
 		return fail(
 			error,
-			"a fork takes a string name, an integer count and pool, a boolean detach, a numeric timeout "
-			"and resettable: %s",
+			"a fork takes a string name and network, an integer count, pool and memory, a boolean detach, "
+			"a numeric timeout and cpu, and resettable: %s",
 			problem.text);
 	if (count < 1 || count > CLONES_MAX)
 		return fail(error, "the count must be from 1 to %d", CLONES_MAX);
@@ -90,7 +91,15 @@ static int serve_fork(struct monitor *monitor, struct connection *connection, js
 	order.owner = owner;
 	order.detach = detach;
 	order.timeout_ns = (int64_t)(timeout * NS_PER_SECOND);
-	return fork_queue_add(monitor, &order, answer_fork, connection, error);
+	if ((json_object_get(request, "memory") &&
+	     restrictions_limit_memory(monitor, &order, memory, error) < 0) ||
+	    (json_object_get(request, "cpu") && restrictions_limit_cpu(monitor, &order, cpu, error) < 0) ||
+	    (network && restrictions_narrow_network(monitor, &order, network, error) < 0) ||
+	    fork_queue_add(monitor, &order, answer_fork, connection, error) < 0) {
+		restrictions_release(&order);
+		return -1;
+	}
+	return 0;
 }
 
 static void answer_template(struct monitor *monitor, void *asker, const struct fork_outcome *outcome)
@@ -179,7 +188,8 @@ static int serve_operation(struct monitor *monitor, struct connection *connectio
 		{ "disk", disk_serve_request },  { "balloon", inspect_balloon },
 		{ "stat", inspect_stat },        { "debug", inspect_debug },
 		{ "save", save_serve_request },  { "migrate", migrate_serve_request },
-		{ "pool", serve_pool },
+		{ "pool", serve_pool },          { "forward", adjust_forward },
+		{ "timeout", adjust_timeout },
 	};
 	const char *name = json_string_value(json_object_get(request, "op")) ?: "";
 
@@ -190,7 +200,7 @@ static int serve_operation(struct monitor *monitor, struct connection *connectio
 			return others[i].serve(monitor, connection, request, error);
 	return fail(error,
 	            "the request must be an object whose op is fork, template, pool, console, disk, balloon, "
-	            "stat, debug, checkpoint, reset, save or migrate");
+	            "stat, debug, checkpoint, reset, forward, timeout, save or migrate");
 }
 
 static void serve_json(struct monitor *monitor, struct connection *connection, const char *payload,

@@ -189,7 +189,7 @@ int save_serve_request(struct monitor *monitor, struct connection *connection, j
                        struct error *error)
 {
 	bool is_limited =
-		monitor->limits_clone_memory && monitor->member.serial && !monitor_is_template(monitor);
+		monitor->member.limits.memory && monitor->member.serial && !monitor_is_template(monitor);
 	int64_t pause_ns;
 	pid_t copy, *place = find_copy(&monitor->process.saving, 0);
 	int socket;
