@@ -162,14 +162,24 @@ int hyperfork_rewind(void)
 	return hyperfork_open_ports() < 0 ? -1 : request(REQUEST_REWIND, 0);
 }
 
-int hyperfork_done(unsigned int status)
+static int request_end(uint32_t what, uint32_t argument)
 {
 	drain_console();
 	if (hyperfork_open_ports() < 0)
 		return -1;
 	if (request(REQUEST_NEEDS_SYNC, 0) > 0)
 		sync();
-	return request(REQUEST_DONE, status);
+	return request(what, argument);
+}
+
+int hyperfork_done(unsigned int status)
+{
+	return request_end(REQUEST_DONE, status);
+}
+
+int hyperfork_killed(unsigned int signal)
+{
+	return request_end(REQUEST_KILLED, signal);
 }
 
 int hyperfork_timer_reset(void)

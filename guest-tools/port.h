@@ -23,6 +23,9 @@ int hyperfork_rewind(void);
  */
 int hyperfork_done(unsigned int status);
 
+/* The same for a command that a signal has killed. An older monitor fails it with EOPNOTSUPP. */
+int hyperfork_killed(unsigned int signal);
+
 /* Has the monitor print a `Counter` line and restart its timer. */
 int hyperfork_timer_reset(void);
 

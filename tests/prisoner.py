@@ -9,13 +9,14 @@ from harness import BUILD, PATIENCE
 
 # System calls by their numbers on x86-64.
 CALLS = {
-    "write": 1, "open": 2, "mmap": 9, "ioctl": 16, "socket": 41, "connect": 42, "bind": 49, "socketpair": 53,
-    "clone": 56, "execve": 59, "kill": 62, "fcntl": 72, "chmod": 90, "ptrace": 101,
+    "write": 1, "open": 2, "close": 3, "mmap": 9, "ioctl": 16, "socket": 41, "connect": 42, "bind": 49,
+    "socketpair": 53, "clone": 56, "execve": 59, "kill": 62, "fcntl": 72, "chmod": 90, "ptrace": 101,
     "setsid": 112, "fsetxattr": 190, "mkdirat": 258, "unlinkat": 263, "renameat": 264, "unshare": 272,
     "prlimit": 302, "process_vm_readv": 310, "io_uring_setup": 425, "sendto": 44, "sendmsg": 46,
 }  # fmt: skip
 AT_FDCWD = -100
 REAPED, RECORD, PAGEMAP, DIAL, FORWARD, NAT, TAP = range(5, 12)
+ADD_FORWARD = 13
 
 
 class Prisoner:

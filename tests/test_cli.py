@@ -7,9 +7,9 @@ import subprocess
 import pytest
 from puppet_guest import FATAL, USAGE, refused
 
-BY_NAME = ["fork", "console", "logs", "wait", "pause", "resume", "stop"]
+BY_NAME = ["fork", "console", "logs", "wait", "pause", "resume", "stop", "timeout"]
 WITH_FLAGS = [*BY_NAME, "run", "template", "exec", "cp", "list", "balloon", "stat", "debug", "doctor"]
-WITH_FLAGS += ["export-disk", "sandbox", "setup"]
+WITH_FLAGS += ["export-disk", "sandbox", "setup", "forward", "top"]
 NO_KVM = "no-kvm-here"
 
 

@@ -1,12 +1,13 @@
 """The clients against a stand-in for kvmtool's control socket, and against what others leave in HOME."""
 
+import json
 import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import PATIENCE
-from puppet_guest import files, message, refused, states
+from puppet_guest import USAGE, files, message, refused, states
 
 HEADER = "   PID NAME                 STATE\n" + "-" * 36 + "\n"
 
@@ -68,6 +69,47 @@ def test_bad_reply_to_a_fork(home, listener, reply, saying):
         pool.submit(serve_once, listener, {256: reply})
         refused(home, "fork", "-n", "old", saying=saying)
     listener.close()
+
+
+@pytest.mark.parametrize(
+    ("words", "refusal"),
+    [
+        ("fork --network none", "a fork takes a string name: 1 object item(s) left unpacked: network"),
+        ("forward 80", "the request must be an object whose op is fork, template or pool"),
+        ("timeout --extend 5", "the request must be an object whose op is fork, template or pool"),
+    ],
+)
+def test_vm_of_an_older_release_is_named_as_the_cause(home, listener, words, refusal):
+    with ThreadPoolExecutor() as pool:
+        pool.submit(serve_once, listener, {256: message(256, json.dumps({"error": refusal}).encode())})
+        refused(home, *words.split(), "-n", "old", saying="started by an older lkvm")
+    listener.close()
+
+
+def test_fork_sends_its_restrictions_as_one_request(home, listener):
+    flags = "--c 2 --network none --network allow=10.0.0.1 --clone-memory 1G --clone-cpu 0.5"
+    with ThreadPoolExecutor() as pool:
+        heard = pool.submit(serve_once, listener, {})
+        refused(home, "fork", "-n", "old", *flags.split(), saying="ended before")
+        restrictions = {"network": "none,allow=10.0.0.1", "memory": 1 << 30, "cpu": 0.5}
+        assert json.loads(heard.result()[8:]) == {"op": "fork", "count": 2, "detach": False, **restrictions}
+    listener.close()
+
+
+@pytest.mark.parametrize(
+    ("words", "saying"),
+    [
+        ("forward -n vm", "HOSTPORT"),
+        ("forward -n vm 80:65536", "from 1 to 65535"),
+        ("timeout -n vm --set 0", "above 0"),
+        ("timeout -n vm --set 1 --extend 1", "either"),
+        ("fork -n vm --clone-cpu 0", "cores from 0.01"),
+        ("list --tree --json", "give one"),
+        ("top --delay nan", "above 0"),
+    ],
+)
+def test_bad_use_of_settings_and_views(home, words, saying):
+    refused(home, *words.split(), saying=saying, status=USAGE)
 
 
 def test_vm_that_does_not_answer_is_listed_as_such(home, listener):

@@ -9,6 +9,7 @@ import resource
 import signal
 import socket
 import stat
+import struct
 import subprocess
 import termios
 from pathlib import Path
@@ -16,6 +17,7 @@ from pathlib import Path
 import pytest
 from harness import BUILD, Vm
 from prisoner import (
+    ADD_FORWARD,
     AT_FDCWD,
     DIAL,
     FORWARD,
@@ -202,6 +204,21 @@ def test_keeper_refuses_what_the_flags_did_not_give(home):
             assert prisoner("ask", *request) == REFUSED, request
         assert prisoner("ask", FORWARD, 0, 0) > 0
         assert prisoner("ask", FORWARD, 0, 0) == prisoner("join", "second") == REFUSED
+
+
+def test_monitor_gets_a_chosen_host_port_only_with_a_clients_permit(home):
+    with imprisoned(home) as prisoner, socket.socket() as reserved, socket.socket(socket.AF_UNIX) as client:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        port = reserved.getsockname()[1]
+        assert prisoner("ask", ADD_FORWARD, 0, port) == REFUSED
+        client.connect(str(next(home.state.glob(".*.keeper"))))
+        client.sendall(struct.pack("<IIQ", 5, 0, port))
+        client.shutdown(socket.SHUT_WR)
+        assert client.recv(1) == b""
+        assert prisoner("close", prisoner("ask", ADD_FORWARD, 0, port)) == 0
+        assert prisoner("ask", ADD_FORWARD, 0, port) == REFUSED
+        assert [prisoner("ask", ADD_FORWARD, 0, 0) > 0 for _ in range(64)] == [True] * 63 + [False]
 
 
 def test_keeper_outlasts_bad_messages(home, prisoner):

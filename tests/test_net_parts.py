@@ -4,7 +4,7 @@ import ctypes
 import json
 import random
 import struct
-from ipaddress import IPv4Address, ip_address
+from ipaddress import IPv4Address, IPv4Network, ip_address
 
 import pytest
 from harness import BUILD
@@ -16,7 +16,7 @@ MORE_FRAGMENTS = 0x2000
 GUEST_MAC, PEER_MAC = bytes.fromhex("021515151515"), bytes.fromhex("020101010101")
 GUEST, GATEWAY, NAME_SERVER = "192.168.33.15", "192.168.33.1", "192.168.33.3"
 PUBLIC, OWN = "192.88.99.2", "192.88.99.1"
-MAX_FLOWS = 16384
+MAX_FLOWS, MAX_SPANS = 16384, 512
 
 
 @pytest.fixture(scope="module")
@@ -60,10 +60,13 @@ PING = b"\x08" + bytes(7)
 OPENINGS = [(TCP, tcp(SYN)), (UDP, udp(80)), (ICMP, PING)]
 
 
-def judge(parts, frame, keys=""):
-    return parts.judge(
-        f"mode=user{keys}".encode(), ctypes.c_uint32(int(IPv4Address(OWN))), frame, size(frame)
-    )
+def nothing_closed():
+    return (ctypes.c_uint32 * (1 + 2 * MAX_SPANS))()
+
+
+def judge(parts, frame, keys="", closed=None):
+    own = ctypes.c_uint32(int(IPv4Address(OWN)))
+    return parts.judge(f"mode=user{keys}".encode(), closed or nothing_closed(), own, frame, size(frame))
 
 
 def verdicts(parts, address, keys=""):
@@ -270,3 +273,78 @@ def test_status_from_a_spoilt_record(parts, record):
     assert len(shown["forwards"]) <= 64 and len(shown["taps"]) <= 8
     assert summary.value.decode("ascii").isprintable()
     assert all(len(tap["name"]) < 16 for tap in shown["taps"])
+
+
+def narrow(parts, closed, rules, keys=""):
+    """Returns the refusal, if there is one."""
+    error = ctypes.create_string_buffer(512)
+    failed = parts.narrow(f"mode=user{keys}".encode(), closed, rules.encode(), error)
+    return error.raw[4:].partition(b"\0")[0].decode() if failed else None
+
+
+def reaches(parts, address, keys, closed=None):
+    return judge(parts, ip(UDP, udp(53), str(address)), keys, closed) == PASS
+
+
+def flattened(parts, keys, closed):
+    rules = (ctypes.c_uint32 * 3 * 256)()
+    count = parts.flatten(f"mode=user{keys}".encode(), closed, rules)
+    assert count >= 0
+    return "".join(
+        f",{'allow' if allow else 'deny'}={IPv4Address(first)}/{bits}" for first, bits, allow in rules[:count]
+    )
+
+
+def rules_let_by(rules, address):
+    address = IPv4Address("127.0.0.1") if str(address) == GATEWAY else address
+    matches = [(network.prefixlen, kind == "deny") for kind, network in rules if address in network]
+    return not matches or not max(matches)[1]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_forks_reach_what_every_generation_allows_and_a_saved_vm_the_same(parts, seed):
+    chance = random.Random(seed)
+    centres = [PUBLIC, OWN, NAME_SERVER, "10.1.2.3", "127.0.0.1", "223.255.255.255"]
+    networks = [IPv4Network((at, bits), False) for at in centres for bits in (0, 3, 8, 23, 30, 32)]
+    edges = {int(network[end]) + step for network in networks for end in (0, -1) for step in (-1, 0, 1)}
+    addresses = [IPv4Address(edge % 2**32) for edge in edges] + [IPv4Address(GATEWAY)]
+    keys = chance.choice(["", ",allow=10.0.0.0/8,deny=10.1.2.0/24", f",allow=0.0.0.0/0,deny={PUBLIC}"])
+    expected = {address for address in addresses if reaches(parts, address, keys)}
+    closed = nothing_closed()
+    for _ in range(3):
+        while True:
+            rules = [
+                (kind, chance.choice(networks)) for kind in ("deny", "allow", "deny")[: chance.randint(1, 3)]
+            ]
+            if not narrow(parts, closed, ",".join(f"{kind}={network}" for kind, network in rules), keys):
+                break
+        expected = {address for address in expected if rules_let_by(rules, address)}
+        assert {address for address in addresses if reaches(parts, address, keys, closed)} == expected
+        saved = flattened(parts, keys, closed)
+        assert {address for address in addresses if reaches(parts, address, saved)} == expected
+
+
+@pytest.mark.parametrize(
+    ("rules", "saying"),
+    [
+        ("none,allow=10.0.0.0/8", "never widens"),
+        ("none,allow=127.0.0.1", "never widens"),
+        (f"none,allow={PUBLIC}", "never widens"),
+        (f"allow={OWN}", "add deny=0.0.0.0/0"),
+        (f"deny={GATEWAY}", "use deny=127.0.0.0/8"),
+        ("deny=10.0.0.1/8", "bits set beyond"),
+        ("forward=80", "takes only"),
+        ("", "takes only"),
+    ],
+)
+def test_fork_that_would_widen_or_do_nothing_is_refused(parts, rules, saying):
+    closed = nothing_closed()
+    assert narrow(parts, closed, f"deny={PUBLIC}") is None
+    assert saying in narrow(parts, closed, rules)
+
+
+def test_closed_ranges_have_a_limit(parts):
+    closed = nothing_closed()
+    for part in range(2):
+        assert narrow(parts, closed, ",".join(f"deny=11.{part}.{number}.1" for number in range(256))) is None
+    assert "512 separate ranges" in narrow(parts, closed, "deny=12.0.0.1")

@@ -65,7 +65,7 @@ static pid_t start(const struct settings *settings)
 }
 
 /* The default shell only holds the VM open, so a job's `kill -9 -1` or a want of memory is not its end. */
-int command_run(const struct settings *settings)
+_Noreturn void command_run(const struct settings *settings)
 {
 	struct agent agent;
 	pid_t command;
@@ -84,9 +84,9 @@ int command_run(const struct settings *settings)
 		if (ended != command)
 			continue;
 		if (!WIFSIGNALED(status))
-			return WEXITSTATUS(status);
+			end_vm(WEXITSTATUS(status));
 		if (!settings->command_is_default_shell || WTERMSIG(status) != SIGKILL)
-			return STATUS_SIGNAL + WTERMSIG(status);
+			end_vm_as_killed(WTERMSIG(status));
 		dprintf(STDERR_FILENO, "init: the console's shell was killed; restarting it\n");
 		command = start(settings);
 	}

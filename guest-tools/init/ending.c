@@ -38,18 +38,30 @@ static void release_disk(void)
 		complain("unmount", "the root disk");
 }
 
-_Noreturn void end_vm(int status)
+static _Noreturn void end_with(int status, int killing_signal)
 {
 	if (root_is_disk())
 		release_disk();
 	sync();
 	tcdrain(STDOUT_FILENO);
+	if (killing_signal)
+		hyperfork_killed(killing_signal);
 	hyperfork_done(status);
 	if (status != 0)
 		dprintf(STDERR_FILENO, "init: powering off with status %d\n", status);
 	tcdrain(STDOUT_FILENO);
 	reboot(RB_POWER_OFF);
 	_exit(status);
+}
+
+_Noreturn void end_vm(int status)
+{
+	end_with(status, 0);
+}
+
+_Noreturn void end_vm_as_killed(int signal)
+{
+	end_with(STATUS_SIGNAL + signal, signal);
 }
 
 _Noreturn void fail(const char *action, const char *object)

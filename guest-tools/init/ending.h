@@ -8,3 +8,4 @@ void complain(const char *action, const char *object);
 _Noreturn void fail(const char *action, const char *object);
 
 _Noreturn void end_vm(int status);
+_Noreturn void end_vm_as_killed(int signal);

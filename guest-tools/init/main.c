@@ -98,5 +98,5 @@ int main(void)
 		agent_mount_folders(&settings);
 	if (settings.command_is_init)
 		command_become_init(&settings);
-	end_vm(command_run(&settings));
+	command_run(&settings);
 }

@@ -12,6 +12,9 @@
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 
+/* For qsort(3) */
+#define COMPARE(left, right) (((left) > (right)) - ((left) < (right)))
+
 /* Copies a string into an array, cutting it to fit. */
 #define copy_text(array, text) snprintf(array, sizeof(array), "%.*s", (int)sizeof(array) - 1, text)
 #define terminate_text(array) ((array)[sizeof(array) - 1] = '\0')

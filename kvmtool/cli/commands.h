@@ -34,6 +34,7 @@ int command_stat(int argc, char **argv);
 int command_stop(int argc, char **argv);
 int command_template(int argc, char **argv);
 int command_timeout(int argc, char **argv);
+int command_top(int argc, char **argv);
 int command_wait(int argc, char **argv);
 
 #define NAME_FLAG(target)                                                                                    \
@@ -59,9 +60,6 @@ json_t *call_or_die(int home, const char *name, json_t *request);
 
 void require_name(const struct syntax *syntax, const char *name);
 void require_name_or_all(const struct syntax *syntax, const char *name, bool all);
-
-/* Adds private_kib to an object that has the pid of a live VM. */
-void describe_memory(json_t *vm);
 
 /* Takes over `value`. */
 void print_json(json_t *value);

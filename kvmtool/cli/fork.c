@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "client/control.h"
 #include "client/copies.h"
+#include "client/process.h"
 #include "launch/amounts.h"
 
 static void print_names(json_t *reply)
@@ -22,8 +23,12 @@ static void print_details(json_t *reply)
 	json_t *clone;
 	size_t i;
 
-	json_array_foreach (json_object_get(reply, "clones"), i, clone)
-		describe_memory(clone);
+	json_array_foreach (json_object_get(reply, "clones"), i, clone) {
+		struct process_memory memory;
+
+		if (process_read_memory(json_integer_value(json_object_get(clone, "pid")), &memory))
+			json_object_set_new(clone, "private_kib", json_integer(memory.private_kib));
+	}
 	print_json(reply);
 }
 

@@ -1,132 +1,91 @@
-#include <errno.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/util.h"
 #include "cli/commands.h"
-#include "client/checks.h"
-#include "client/control.h"
+#include "client/fleet_tree.h"
+#include "client/fleet_usage.h"
 #include "protocol/network_json.h"
 
-enum { LIST_PATIENCE_MS = 5000, RETRY_US = 2000 };
+enum { LIST_PATIENCE_MS = 5000, NAME_WIDTH = 20 };
 
 struct listing {
 	int home;
 	json_t *json; /* the array to fill, or NULL to print a table */
-	json_t *live; /* the pid of each name that was shown as live, and may have ended since */
+	int name_width;
 };
 
-static json_t *describe(const struct record *record, const char *state)
+static json_t *describe_usage(const struct fleet_vm *vm)
 {
-	json_t *item = json_pack("{sssissss?}", "name", record->name, "pid", record->pid, "state", state,
-	                         "source", *record->source ? record->source : NULL);
+	const struct family_usage *total = &vm->family->usage;
+	const struct vm_usage *own = &vm->usage;
+
+	return json_pack("{sIsIsIsIsIs{sIsIsIsI}}", "cpu_ms", (json_int_t)own->cpu_ms, "private_kib",
+	                 (json_int_t)own->private_kib, "shared_kib", (json_int_t)own->shared_kib,
+	                 "private_disk_kib", (json_int_t)own->private_disk_kib, "shared_disk_kib",
+	                 (json_int_t)own->shared_disk_kib, "family_total", "vms",
+	                 (json_int_t)vm->family->live_count, "cpu_ms", (json_int_t)total->cpu_ms,
+	                 "memory_kib", (json_int_t)total->memory_kib, "disk_kib",
+	                 (json_int_t)total->disk_kib);
+}
+
+static json_t *describe(const struct fleet_vm *vm)
+{
+	const struct record *record = &vm->record;
+	const struct ending *ending = &record->ending;
+	json_t *item = json_pack("{sssissss?ss?}", "name", record->name, "pid", record->pid, "state",
+	                         vm->state, "source", *record->source ? record->source : NULL, "family",
+	                         record->family ? home_family_stem(record->family).text + 1 : NULL);
 
 	timing_describe(&record->timing, item);
-	if (!record->ending.at) {
-		template_status_describe(&record->template, item);
-		network_status_describe(&record->network, item);
-		describe_memory(item);
-	}
-	return item;
-}
-
-/* The record is optional, since the VM may be another kvmtool's. */
-static void list_live(const char *name, void *context)
-{
-	const struct listing *listing = context;
-	const char *state = "unresponsive";
-	struct record record;
-	struct client client;
-	struct error error;
-	int32_t pid, paused;
-	bool has_keeper;
-	json_t *item;
-	int fd = record_open(listing->home, name, &record, &error);
-
-	if (fd < 0 || record.ending.at)
-		record = (struct record){ 0 };
-	if (fd >= 0)
-		close(fd);
-	copy_text(record.name, name);
-	if (client_open(&client, listing->home, name, LIST_PATIENCE_MS, &error) == 0 &&
-	    client_ask(&client, MESSAGE_PID, &pid, &error) == 0 &&
-	    client_ask(&client, MESSAGE_STATE, &paused, &error) == 0) {
-		record.pid = pid;
-		state = record.template.is_template ? "template"
-		        : paused == STATE_PAUSED    ? "paused"
-		                                    : "running";
-	} else if (error.code != ETIMEDOUT) {
-		state = NULL;
-	} else if (record.template.is_template && !record.template.freeze_ns) {
-		state = "template";
-	}
-	has_keeper = client.fd < 0 || check_keeper_lives(client.fd);
-	client_close(&client);
-	if (!state)
-		return;
-	json_object_set_new(listing->live, name, json_integer(record.pid));
-	if (!listing->json) {
-		printf("%5d %-20s %s%s%s\n", record.pid, name, state,
-		       network_status_summary(&record.network).text,
-		       has_keeper ? "" : " (keeper killed: no forks or timeout)");
-		return;
-	}
-	item = describe(&record, state);
-	if (!has_keeper)
-		json_object_set_new(item, "keeper_killed", json_true());
-	json_array_append_new(listing->json, item);
-}
-
-/* From the moment that a VM closes its socket until its keeper frees its name, it is in neither list. */
-static void await_release(int home, struct record *record, int64_t deadline)
-{
-	struct record now;
-	struct error ignored;
-	int fd = record_open(home, record->name, &now, &ignored);
-
-	if (fd < 0)
-		return;
-	while (now.is_ending && now_ns() < deadline && usleep(RETRY_US) == 0 &&
-	       record_read(fd, &now, &ignored) == 0)
-		continue;
-	if (now.ending.at)
-		*record = now;
-	close(fd);
-}
-
-static void list_ended(const struct listing *listing)
-{
-	const int64_t deadline = now_ns() + LIST_PATIENCE_MS * (NS_PER_SECOND / 1000);
-	struct record_list records;
-	struct error error;
-
-	if (record_list_all(listing->home, &records, &error) < 0)
-		die_of(&error);
-	for (struct record *record = records.items; record < records.items + records.count; record++) {
-		const struct ending *ending = &record->ending;
-		json_t *item;
-
-		if (json_integer_value(json_object_get(listing->live, record->name)) == record->pid)
-			continue;
-		if (record->is_ending)
-			await_release(listing->home, record, deadline);
-		if (!ending->at)
-			continue;
-		if (!listing->json) {
-			printf("%5d %-20s ended %d (%s)\n", record->pid, record->name, ending->status,
-			       ending->reason);
-			continue;
-		}
-		item = describe(record, "ended");
+	if (ending->at) {
 		json_object_update_new(item, json_pack("{sisssI}", "status", ending->status, "reason",
 		                                       ending->reason, "ended_at",
 		                                       (json_int_t)(ending->at / NS_PER_SECOND)));
-		json_array_append_new(listing->json, item);
+		return item;
 	}
-	free(records.items);
+	template_status_describe(&record->template, item);
+	network_status_describe(&record->network, item);
+	if (vm->usage.is_known)
+		json_object_update_new(item, describe_usage(vm));
+	if (vm->has_lost_keeper)
+		json_object_set_new(item, "keeper_killed", json_true());
+	return item;
+}
+
+static void print_vm(const struct listing *listing, const struct fleet_vm *vm, const char *label)
+{
+	const struct record *record = &vm->record;
+
+	printf("%5d %-*s %s", record->pid, listing->name_width, label, vm->state);
+	if (record->ending.at)
+		printf(" %d (%s)\n", record->ending.status, record->ending.reason);
+	else
+		printf("%s%s\n", network_status_summary(&record->network).text,
+		       vm->has_lost_keeper ? " (keeper killed: no forks or timeout)" : "");
+}
+
+/* Those that have ended, or else the live ones. */
+static void list_vms(const struct listing *listing, const struct fleet *fleet, bool ended)
+{
+	for (const struct fleet_vm *vm = fleet->vms; vm < fleet->vms + fleet->count; vm++) {
+		if (ended != (vm->record.ending.at != 0))
+			continue;
+		if (listing->json)
+			json_array_append_new(listing->json, describe(vm));
+		else
+			print_vm(listing, vm, vm->record.name);
+	}
+}
+
+static void draw_trees(const struct listing *listing, const struct fleet *fleet)
+{
+	for (size_t i = 0; i < fleet->family_count; i++) {
+		if (fleet_tree_lacks_top(&fleet->families[i]))
+			printf("%5s %s\n", "", "(first VM has ended)");
+		for (const struct fleet_vm *vm = fleet->families[i].first_root; vm; vm = fleet_tree_next(vm))
+			print_vm(listing, vm, fleet_tree_label(vm).text);
+	}
 }
 
 /* The root file systems that kvmtool's `setup` makes. */
@@ -143,35 +102,57 @@ static void list_rootfs(const char *name, void *context)
 		json_array_append_new(listing->json, json_pack("{sssnsssn}", "name", name, "pid", "state",
 		                                               "shut off", "source"));
 	else
-		printf("%5s %-20s %s\n", "", name, "shut off");
+		printf("%5s %-*s %s\n", "", listing->name_width, name, "shut off");
 }
 
 int command_list(int argc, char **argv)
 {
-	bool live = false, rootfs = false, ended = false, json = false;
+	bool live = false, rootfs = false, ended = false, json = false, tree = false;
 	const struct flag flags[] = {
 		{ 'i', "run", NULL, "the live VMs", .on = &live },
 		{ 'r', "rootfs", NULL, "the root file systems in $HOME/.lkvm", .on = &rootfs },
 		{ 0, "ended", NULL, "the VMs that have ended, with their statuses", .on = &ended },
-		{ 0, "json", NULL, "print an array, with each VM's source and start times", .on = &json },
+		{ 0, "tree", NULL, "draw each family, with clones under their sources", .on = &tree },
+		{ 0, "json", NULL, "print an array, with each VM's source, usage and start times",
+		  .on = &json },
 		{ 0 },
 	};
 	const struct syntax syntax = { "list", "[FLAGS]", flags, NULL };
 	struct listing listing;
+	struct fleet fleet;
 	struct error error;
 
 	options_parse(&syntax, argc, argv);
+	if (tree && json)
+		usage_error(&syntax,
+		            "--tree is a drawing, and --json gives each VM's family and source; give one");
 	if (!live && !rootfs && !ended)
 		live = rootfs = true;
-	listing = (struct listing){ open_home_or_die(), json ? json_array() : NULL, json_object() };
-	if (!json)
-		printf("%6s %-20s %s\n------------------------------------\n", "PID", "NAME", "STATE");
-	if ((live && client_scan(listing.home, list_live, &listing, &error) < 0) ||
-	    (rootfs && home_scan(listing.home, "", list_rootfs, &listing, &error) < 0))
+	listing = (struct listing){ open_home_or_die(), json ? json_array() : NULL, NAME_WIDTH };
+	fleet = (struct fleet){ .home = listing.home };
+	if (((live || tree) && fleet_add_live(&fleet, LIST_PATIENCE_MS, &error) < 0) ||
+	    (ended && fleet_add_ended(&fleet, LIST_PATIENCE_MS, &error) < 0))
 		die_of(&error);
-	if (ended)
-		list_ended(&listing);
-	json_decref(listing.live);
+	fleet_find_families(&fleet);
+	if (tree)
+		fleet_link_trees(&fleet);
+	for (size_t i = 0; tree && i < fleet.count; i++)
+		listing.name_width =
+			MAX(listing.name_width, (int)strlen(fleet_tree_label(&fleet.vms[i]).text));
+	if (json)
+		fleet_measure(&fleet);
+	else
+		printf("%6s %-*s %s\n------------------------------------\n", "PID", listing.name_width,
+		       "NAME", "STATE");
+	if (tree)
+		draw_trees(&listing, &fleet);
+	else
+		list_vms(&listing, &fleet, false);
+	if (rootfs && home_scan(listing.home, "", list_rootfs, &listing, &error) < 0)
+		die_of(&error);
+	if (!tree)
+		list_vms(&listing, &fleet, true);
+	fleet_free(&fleet);
 	if (json)
 		print_json(listing.json);
 	return 0;

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/title.h"
 #include "base/util.h"
 #include "base/version.h"
 #include "cli/commands.h"
@@ -29,6 +30,7 @@ static const struct command {
 	{ "exec", command_exec, "Run a command in a VM, or in a throwaway clone" },
 	{ "cp", command_cp, "Copy files into or out of a VM" },
 	{ "list", command_list, "Show the live VMs, or the ended ones" },
+	{ "top", command_top, "Watch what each VM and family uses of the host" },
 	{ "console", command_console, "Attach to a VM's console" },
 	{ "logs", command_logs, "Print a VM's console output" },
 	{ "wait", command_wait, "Wait for a VM to end, and return its status" },
@@ -84,9 +86,11 @@ static int command_version(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-	const char *name = argc > 1 ? argv[1] : "help";
+	const char *name;
 	int status;
 
+	title_prepare(argc, argv);
+	name = argc > 1 ? argv[1] : "help";
 	/* Otherwise the next file to be opened would take the closed stream's place. */
 	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
 		if (fcntl(fd, F_GETFD) < 0)

@@ -12,19 +12,29 @@ struct verdict {
 	json_t *told; /* the names that have been reported, since a tree is listed more than once */
 };
 
-/* A guest can choose any status, so the status alone would not show that a limit was the cause. */
-static void tell_of_limit(struct verdict *verdict, const struct record *ended)
+static bool has_reason(const struct record *ended, const char *start)
 {
-	if (strncmp(ended->ending.reason, REASON_LIMIT, strlen(REASON_LIMIT)) != 0 ||
-	    json_object_get(verdict->told, ended->name))
+	return !strncmp(ended->ending.reason, start, strlen(start));
+}
+
+/* A guest can choose any status, so the status alone would not show that a limit or a signal was the cause.
+ */
+static void tell_of_kill(struct verdict *verdict, const struct record *ended)
+{
+	if (json_object_get(verdict->told, ended->name))
+		return;
+	if (has_reason(ended, REASON_LIMIT))
+		diag(DIAG_ERROR, DIAG_ERROR, "'%s' was %s", ended->name, ended->ending.reason);
+	else if (has_reason(ended, REASON_COMMAND_KILLED))
+		diag(DIAG_ERROR, DIAG_ERROR, "'%s' ended: %s", ended->name, ended->ending.reason);
+	else
 		return;
 	json_object_set_new(verdict->told, ended->name, json_true());
-	diag(DIAG_ERROR, DIAG_ERROR, "'%s' was %s", ended->name, ended->ending.reason);
 }
 
 static void judge(struct verdict *verdict, const struct record *ended)
 {
-	tell_of_limit(verdict, ended);
+	tell_of_kill(verdict, ended);
 	if (ended->ending.status && (!verdict->status || ended->serial < verdict->serial))
 		*verdict = (struct verdict){ ended->serial, ended->ending.status, verdict->told };
 }

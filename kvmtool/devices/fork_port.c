@@ -1,6 +1,7 @@
 /* The ports through which a guest forks, ends and times itself. protocol/fork_port_abi.h has their values. */
 #include <errno.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
@@ -43,7 +44,7 @@ static void classic_write(struct device *device, uint64_t offset, const struct a
 	else if ((uint8_t)value == CLASSIC_TIMER_RESET)
 		reset_timer(device);
 	else
-		machine->host->done(machine, 0);
+		machine->host->done(machine, 0, 0);
 }
 
 static int32_t name_piece(const char *name, size_t offset)
@@ -82,7 +83,7 @@ static int32_t answer(struct machine *machine, struct vcpu *vcpu, uint32_t reque
 	case REQUEST_DONE:
 		if (argument > UINT8_MAX)
 			return -EINVAL;
-		machine->host->done(machine, (int)argument);
+		machine->host->done(machine, (int)argument, 0);
 		return 0;
 	case REQUEST_GENERATION:
 		return (int32_t)machine->generation;
@@ -96,6 +97,11 @@ static int32_t answer(struct machine *machine, struct vcpu *vcpu, uint32_t reque
 		return date_piece(argument);
 	case REQUEST_NEEDS_SYNC:
 		return writes_outlast_vm(machine);
+	case REQUEST_KILLED:
+		if (argument < 1 || argument >= NSIG)
+			return -EINVAL;
+		machine->host->done(machine, EXIT_SIGNAL_BASE + (int)argument, (int)argument);
+		return 0;
 	default:
 		return -EOPNOTSUPP;
 	}

@@ -44,7 +44,7 @@ struct host_services {
 
 	/* For the fork ports. `fork` and `rewind` return the answer for the guest. */
 	void (*note_fork_port_access)(struct machine *machine);
-	void (*done)(struct machine *machine, int status);
+	void (*done)(struct machine *machine, int status, int killing_signal); /* the last may be 0 */
 	int32_t (*fork)(struct machine *machine, struct vcpu *vcpu, uint32_t count, bool classic);
 	int32_t (*rewind)(struct machine *machine, struct vcpu *vcpu, enum rewind_step step);
 

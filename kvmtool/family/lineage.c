@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/io.h"
 #include "base/util.h"
 
@@ -39,6 +40,17 @@ uint32_t lineage_count(int home, uint64_t family)
 	struct stat file;
 
 	return fstatat(home, lineage_file(family).text, &file, 0) < 0 ? 1 : file.st_size / sizeof(uint32_t);
+}
+
+uint32_t *lineage_read_all(int home, uint64_t family, uint32_t *count)
+{
+	int fd = openat(home, lineage_file(family).text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	uint32_t *sources;
+
+	*count = lineage_count(home, family);
+	sources = fd < 0 ? NULL : lineage_read(fd, 0, *count);
+	fd_close(&fd);
+	return sources;
 }
 
 /* Sets in_tree[i] for each of the first `count` serials that is `top` or descends from it. */

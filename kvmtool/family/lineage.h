@@ -20,5 +20,8 @@ uint32_t *lineage_read(int fd, uint32_t first, uint32_t count);
 /* How many VMs the family has had. */
 uint32_t lineage_count(int home, uint64_t family);
 
+/* lineage_read() for all of them, whose number it sets. Returns NULL if the family has had no clone. */
+uint32_t *lineage_read_all(int home, uint64_t family, uint32_t *count);
+
 /* Lists the records of `top` and its descendants, oldest first. The caller frees `list->items`. */
 int lineage_list_tree(int home, const struct record *top, struct record_list *list, struct error *error);

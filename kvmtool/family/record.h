@@ -18,6 +18,8 @@
 enum { LOG_OFFSET = 1024, LOG_CAPACITY = 1 << 20 };
 
 #define REASON_DONE "done"
+/* The signal's number follows. */
+#define REASON_COMMAND_KILLED "its command was killed by signal "
 /* How the reason begins if writes to a disk did not reach its image. */
 #define REASON_UNMERGED "not merged: "
 

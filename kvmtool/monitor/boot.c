@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/title.h"
 #include "monitor/clone/child.h"
 #include "monitor/saved/restoring.h"
 #include "monitor/services.h"
@@ -103,6 +104,7 @@ static int finish_joining(struct monitor *monitor, void *context, struct error *
 {
 	const struct first_vm *first = context;
 
+	title_set("lkvm: vm %s", first->config->name);
 	return member_join_finish(&monitor->member, first->keeper_answer, error);
 }
 

@@ -45,13 +45,16 @@ static void note_first_exit(struct machine *machine)
 	record_set_timing(monitor->member.record, timing);
 }
 
-static void done(struct machine *machine, int status)
+static void done(struct machine *machine, int status, int killing_signal)
 {
 	struct monitor *monitor = monitor_of(machine);
 
 	if (!monitor->process.ending.at && !monitor->ends_silently)
 		console_notice(monitor, "Exit: %d", getpid());
-	monitor_end(monitor, status, REASON_DONE);
+	if (killing_signal)
+		monitor_end(monitor, status, REASON_COMMAND_KILLED "%d", killing_signal);
+	else
+		monitor_end(monitor, status, REASON_DONE);
 }
 
 /* The source's answer is 0. It is changed later, in a clone or after a failure. */

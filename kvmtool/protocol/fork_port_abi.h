@@ -31,6 +31,7 @@ enum {
 	REQUEST_REWIND = 6,
 	REQUEST_DATE = 7,       /* that piece of the host's date in milliseconds: 0 for the low bits, or 1 */
 	REQUEST_NEEDS_SYNC = 8, /* 1 if some of what this VM writes outlasts it, and otherwise 0 */
+	REQUEST_KILLED = 9,     /* like REQUEST_DONE, for a command that this signal has killed */
 };
 
 /* REQUEST_VERSION is answered with the signature in the high half and the version in the low. */

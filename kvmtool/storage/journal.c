@@ -16,7 +16,6 @@
 #include "storage/fingerprint.h"
 #include "storage/merge.h"
 
-#define FOLDER_SUFFIX ".lkvm-journal"
 #define POINTER "user.lkvm.journal"
 
 /* A journal is made in the second place if it can be, and else in the third. */
@@ -52,11 +51,11 @@ static bool name_place(const struct image *image, enum place place, char path[PA
 	if (place == POINTED_TO)
 		return follow_pointer(image, path);
 	if (place == BESIDE_IMAGE)
-		snprintf(path, PATH_ROOM, "%s" FOLDER_SUFFIX, image->path);
+		snprintf(path, PATH_ROOM, "%s" JOURNAL_SUFFIX, image->path);
 	else if (is_device)
-		snprintf(path, PATH_ROOM, "/var/tmp/%016" PRIx64 FOLDER_SUFFIX, fingerprint_identity(image));
+		snprintf(path, PATH_ROOM, "/var/tmp/%016" PRIx64 JOURNAL_SUFFIX, fingerprint_identity(image));
 	else
-		snprintf(path, PATH_ROOM, "/var/tmp/%u-%u-%ju" FOLDER_SUFFIX, major(status->st_dev),
+		snprintf(path, PATH_ROOM, "/var/tmp/%u-%u-%ju" JOURNAL_SUFFIX, major(status->st_dev),
 		         minor(status->st_dev), (uintmax_t)status->st_ino);
 	return place == IN_VAR_TMP || !is_device;
 }

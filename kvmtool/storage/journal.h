@@ -8,6 +8,9 @@
 #include "storage/image.h"
 #include "storage/layer.h"
 
+/* What follows an image's name in that of its journal's folder. */
+#define JOURNAL_SUFFIX ".lkvm-journal"
+
 struct journal {
 	int folder; /* locked; -1 if this process has no journal */
 	char *path;

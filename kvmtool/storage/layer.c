@@ -26,6 +26,14 @@ static struct header header_for(uint64_t disk_size)
 	return (struct header){ { 'L', 'K', 'V', 'M', 'L', 'A', 'Y', 'R' }, 1, disk_size };
 }
 
+bool layer_is_file(int fd)
+{
+	const struct header expected = header_for(0);
+	char magic[sizeof(expected.magic)];
+
+	return io_read(fd, magic, sizeof(magic), 0) == 0 && !memcmp(magic, expected.magic, sizeof(magic));
+}
+
 static uint64_t map_pages(const struct layer *layer)
 {
 	return howmany(layer->disk_size / SECTOR, MAP_PAGE_SECTORS);

@@ -45,6 +45,9 @@ struct layer *layer_load(int reader, uint64_t disk_size, enum layer_map map);
 /* Makes a layer in a file without a name, which goes when its last user does. */
 struct layer *layer_create_unnamed(const char *folder, uint64_t disk_size);
 
+/* Whether the file begins as a layer does. */
+bool layer_is_file(int fd);
+
 void layer_free(struct layer *layer);
 
 /* Passes a frozen layer to another process. A load sets `*layer`, to NULL if it fails. */

@@ -197,3 +197,17 @@ def test_stop_keeps_disks_or_else_the_vm(vm, tmp_path):
     vm.home.lkvm("stop", "-n", vm.name, "--keep-disk", tmp_path / "a", "--keep-disk", tmp_path / "b")
     assert vm.wait() == 0
     assert checked_file(tmp_path / "a", "file") == "kept\n" and sector(tmp_path / "b", 0) == b"alive"
+
+
+def test_list_counts_a_layer_once_in_its_family(vm):
+    def write(vm, mib):
+        vm.sh(f"yes | dd of=/dev/vdb bs=1M count={mib} iflag=fullblock conv=fsync status=none")
+
+    write(vm, 2)
+    before = vm.info()
+    clone = vm.fork()
+    write(clone, 1)
+    after = clone.info()
+    assert before["private_disk_kib"] >= 2048 and 1024 <= after["private_disk_kib"] < 2048
+    assert after["shared_disk_kib"] >= 2048 > vm.info()["private_disk_kib"]
+    assert 1024 <= after["family_total"]["disk_kib"] - before["family_total"]["disk_kib"] < 2048

@@ -79,6 +79,7 @@ def test_requests_that_are_refused(home):
     vm = start(home, "--max-clones", 0, name="vm")
     assert ask(vm, "0a", "answer") == 0x4846_0002
     assert ask(vm, "99a", "answer") == -errno.EOPNOTSUPP
+    assert ask(vm, "9a", "answer") == -errno.EINVAL
     assert ask(vm, "0f", "fork") == -errno.EINVAL
     assert ask(vm, "256d", "done") == -errno.EINVAL
     for count in (1, 2, 2**32 - 1):

@@ -235,3 +235,12 @@ def test_kernel_ends_a_clone_and_no_other(smp, line, status):
     clone.send(f"{line}\n")
     assert clone.wait() == status
     assert smp.sh("echo alive") == "alive"
+
+
+def test_killed_command_is_told_from_one_that_chose_the_status(vm):
+    chooser = vm.fork()
+    chooser.send("exit 143\n")
+    vm.send("exec sh -c 'kill -TERM $$'\n")
+    said = vm.home.lkvm("wait", "-n", vm.name, check=False)
+    assert said.returncode == chooser.wait() == 143 and "killed by signal 15" in said.stderr
+    assert (vm.info()["reason"], chooser.info()["reason"]) == ("its command was killed by signal 15", "done")

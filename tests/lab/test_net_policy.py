@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from harness import KERNEL, LKVM, SHELL, Home
 from net_world import GATEWAY, IMAGE, NAME_SERVER, TcpServer, echo, ip, own_network, script, serving
+from puppet_guest import clones_of
 
 # A retired anycast range stands for the internet. The far side is a second guest, behind a tap.
 OWN_PUBLIC, FAR_PUBLIC, FAR_DENIED = "192.88.99.1", "192.88.99.2", "192.88.99.130"
@@ -144,3 +145,27 @@ def test_dns_outlasts_a_replaced_resolv_conf(guests):
     assert f"Address: {FAR_PUBLIC}" in vm.sh(look_up)
     assert "lkvm-nat has ended" in vm.log()
     vm.end()
+
+
+def test_fork_narrows_the_policy_for_all_its_descendants(guests):
+    """The first comes from a live pool, whose clones were built before the rules were known."""
+    source, addresses = guests["ruled"], [GATEWAY, OWN_ALLOWED, FAR_PUBLIC, OWN_DENIED]
+    source.call({"op": "pool", "size": 1})
+    source.await_pool()
+    narrow = source.fork(network="deny=0.0.0.0/0,allow=10.0.0.0/8")
+    source.call({"op": "pool", "size": 0})
+    only_allowed = ["ECONNREFUSED", "ok", "ECONNREFUSED", "ECONNREFUSED"]
+    assert calls(narrow, "tcp", addresses) == only_allowed
+    narrow.send("/bin/fork 1 >/dev/null; echo forked\n")
+    narrow.expect("forked\n")
+    (child,) = clones_of(narrow)
+    child.expect("forked\n")
+    narrow.end()
+    assert calls(child, "tcp", addresses) == only_allowed
+    offline = child.fork(network="none", resettable=True)
+    for _ in range(2):
+        assert calls(offline, "udp", [OWN_ALLOWED, NAME_SERVER], port=53) == ["EHOSTUNREACH"] * 2
+        offline.reset()
+    assert calls(source, "tcp", addresses) == ["ok", "ok", "ok", "ECONNREFUSED"]
+    child.end()
+    offline.end()

@@ -107,6 +107,24 @@ def test_ports_are_shown(source, vm):
     assert {line[1][:8] for line in listening if line[3] == "0A"} == {"0100007F"}
 
 
+def test_port_is_forwarded_after_boot_without_harm_to_connections(source):
+    vm = source.fork(resettable=True)
+    vm.sh("httpd -p 82 -h /www")
+    first = int(vm.home.lkvm("forward", "-n", vm.name, 82).stdout)
+    assert answer(ask(first, "/name")) == b"source\n"
+    vm.checkpoint()
+    with socket.create_server(("127.0.0.1", 0)) as listener, start_idle_call(vm, GATEWAY, listener):
+        assert vm.home.lkvm("forward", "-n", vm.name, "8082:82").stdout == "8082\n"
+        assert answer(ask(8082, "/name")) == b"source\n"
+        assert vm.sh("cat /tmp/idle*") == "connected"
+    vm.reset()
+    offline = vm.fork(network="none")
+    ports = [first, 8082, offline.report["forwards"][2]["host_port"]]
+    assert [answer(ask(port, "/name")) for port in ports] == [b"source\n"] * 3
+    source.home.lkvm("stop", "-n", vm.name, "--tree")
+    until(lambda: not processes("lkvm-nat"))
+
+
 def test_taken_port_is_refused(source):
     result = source.home.lkvm("run", "-k", KERNEL, "-i", IMAGE, "-n", f"forward={FIXED_PORT}:80", check=False)
     assert result.returncode == 128 and f"127.0.0.1:{FIXED_PORT}: Address already in use" in result.stderr

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/title.h"
 #include "base/util.h"
 #include "monitor/clone/restrictions.h"
 #include "monitor/monitor.h"
@@ -172,6 +173,7 @@ void child_finish(struct monitor *monitor, struct child *child)
 		start_with_siblings(monitor, child);
 	live_pool_set_size(monitor, child->order.pool);
 	report_start(monitor, child);
+	title_set("lkvm: clone %s", monitor->member.name);
 	survey_schedule(monitor);
 }
 

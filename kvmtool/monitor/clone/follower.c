@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/title.h"
 #include "monitor/clone/update.h"
 #include "monitor/monitor.h"
 
@@ -109,6 +110,7 @@ void follower_serve(struct monitor *monitor, int socket, uint32_t pool_size)
 	struct error error;
 
 	setpgid(0, 0);
+	title_set("lkvm: follower of %s", monitor->member.name);
 	member_rank_as_clone(&monitor->member);
 	/* Each page of an update could otherwise take 2 MiB, here and in every waiting clone. */
 	ram_allow_huge_pages(&monitor->vm.ram, false);

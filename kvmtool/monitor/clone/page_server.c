@@ -8,6 +8,7 @@
 
 #include "base/diag.h"
 #include "base/fd.h"
+#include "base/title.h"
 #include "base/util.h"
 
 static void list_pages(struct iovec *parts, uint8_t *base, const uint32_t *pages, size_t count)
@@ -35,6 +36,7 @@ static noreturn void hand_over_pages(int socket, const struct ram *ram)
 	struct iovec parts[PAGE_SOURCE_BATCH];
 	ssize_t size;
 
+	title_set("lkvm: checkpoint of pid %d", getppid());
 	fd_close_others(&socket, 1);
 	while ((size = TEMP_FAILURE_RETRY(read(socket, pages, sizeof(pages)))) > 0) {
 		struct msghdr answer = { .msg_iov = parts, .msg_iovlen = size / sizeof(*pages) };

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "base/title.h"
 #include "base/util.h"
 #include "monitor/clone/update.h"
 #include "monitor/monitor.h"
@@ -113,6 +114,7 @@ void standby_wait(struct monitor *monitor, int socket, int working_set_report)
 
 	monitor_leave_source(monitor, (int[]){ socket, working_set_report }, 2);
 	setpgid(0, 0);
+	title_set("lkvm: pool of %s", monitor->member.name);
 	if (standby.follows)
 		member_rank_as_clone(&monitor->member);
 	survey_prepare(monitor, working_set_report, standby.follows);

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/title.h"
 #include "base/util.h"
 #include "monitor/clone/child.h"
 #include "monitor/clone/freeze.h"
@@ -30,6 +31,7 @@ int template_become(struct monitor *monitor, const struct child *child, struct e
 	};
 	int64_t started = now_ns();
 
+	title_set("lkvm: template %s", monitor->member.name);
 	record_set_template(monitor->member.record, &status);
 	if (ram_freeze(&monitor->vm.ram, member_open_pagemap(&monitor->member), &status.memory, error) < 0 ||
 	    monitor_begin_process(monitor, error) < 0 || server_attach(monitor, error) < 0)

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "base/title.h"
 #include "monitor/monitor.h"
 
 static void *await_hang_up(void *peer)
@@ -27,6 +28,7 @@ pid_t frozen_copy_for(struct monitor *monitor, int peer, int64_t *pause_ns, stru
 	child = fork_frozen(monitor, peer, pause_ns, error);
 	if (child != 0)
 		return child;
+	title_set("lkvm: frozen copy of %s", monitor->member.name);
 	/* A live VM's working set is for RAM in huge pages, and a restored VM's is in a file. */
 	if (!is_template)
 		monitor->working_set.count = 0;
