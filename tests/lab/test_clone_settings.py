@@ -35,7 +35,7 @@ def flag_to_restore(vm):
     """A saved VM with a forwarded port is refused, and the refusal shows its card's rules."""
     vm.call({"op": "forward", "guest_port": 80})
     file = vm.home.path / "saved"
-    vm.home.lkvm("save", "-n", vm.name, file)
+    vm.home.lkvm("save", "-n", vm.template().name, file)
     return re.search(r"add --network (\S+)", vm.home.lkvm("restore", file, check=False).stderr)[1]
 
 
