@@ -60,12 +60,11 @@ struct tree_label fleet_tree_label(const struct fleet_vm *vm)
 	char *end = label.text;
 	size_t levels = 0;
 
-	for (const struct fleet_vm *at = vm; at && at->record.serial && levels < TREE_MAX_LEVELS;
-	     at = at->parent)
-		if (at == vm)
-			branches[levels++] = at->next_sibling ? "|- " : "`- ";
-		else
-			branches[levels++] = at->next_sibling ? "|  " : "   ";
+	if (vm->record.serial)
+		branches[levels++] = vm->next_sibling ? "|- " : "`- ";
+	for (const struct fleet_vm *above = vm->parent;
+	     above && above->record.serial && levels < TREE_MAX_LEVELS; above = above->parent)
+		branches[levels++] = above->next_sibling ? "|  " : "   ";
 	while (levels--)
 		end = stpcpy(end, branches[levels]);
 	stpcpy(end, vm->record.name);
