@@ -201,7 +201,7 @@ def test_stop_keeps_disks_or_else_the_vm(vm, tmp_path):
 
 def test_list_counts_a_layer_once_in_its_family(vm):
     def write(vm, mib):
-        vm.sh(f"yes | dd of=/dev/vdb bs=1M count={mib} iflag=fullblock conv=fsync status=none")
+        vm.sh(f"dd if=/dev/zero of=/dev/vdb bs=1M count={mib} oflag=direct conv=fsync status=none")
 
     write(vm, 2)
     before = vm.info()

@@ -207,8 +207,11 @@ def test_fork_while_the_nat_takes_nothing(vm, echo_port):
         assert vm.sh(f"caller spray {GATEWAY} {sink.getsockname()[1]}") == "EAGAIN"
         clone = vm.fork()
         assert clone.sh(f"caller tcp {GATEWAY} {echo_port} 300000") == "ok"
+        late_port = vm.call({"op": "forward", "guest_port": 82})["host_port"]
     finally:
         os.kill(nat, signal.SIGCONT)
+    vm.sh("httpd -p 82 -h /www")
+    assert answer(ask(late_port, "/name")) == b"source\n"
     with sink:
         assert vm.sh(f"caller tcp {GATEWAY} {echo_port} 300000") == "ok"
 
