@@ -68,7 +68,9 @@ static void print_vm(const struct listing *listing, const struct fleet_vm *vm, c
 /* Those that have ended, or else the live ones. */
 static void list_vms(const struct listing *listing, const struct fleet *fleet, bool ended)
 {
-	for (const struct fleet_vm *vm = fleet->vms; vm < fleet->vms + fleet->count; vm++) {
+	for (size_t i = 0; i < fleet->count; i++) {
+		const struct fleet_vm *vm = &fleet->vms[i];
+
 		if (ended != (vm->record.ending.at != 0))
 			continue;
 		if (listing->json)

@@ -50,7 +50,9 @@ static int take_sample(int home, struct sample *sample, struct error *error)
 	fleet_link_trees(fleet);
 	sample->at = now_ns();
 	fleet_measure(fleet);
-	for (const struct fleet_vm *vm = fleet->vms; vm < fleet->vms + fleet->count; vm++) {
+	for (size_t i = 0; i < fleet->count; i++) {
+		const struct fleet_vm *vm = &fleet->vms[i];
+
 		json_object_set_new(sample->cpu_ms, key_of(vm, false).text, json_integer(vm->usage.cpu_ms));
 		json_object_set_new(sample->cpu_ms, key_of(vm, true).text,
 		                    json_integer(vm->family->usage.cpu_ms));

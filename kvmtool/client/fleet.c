@@ -97,9 +97,12 @@ int fleet_add_ended(struct fleet *fleet, int patience_ms, struct error *error)
 	if (record_list_all(fleet->home, &records, error) < 0)
 		return -1;
 	live_pids = json_object();
-	for (const struct fleet_vm *vm = fleet->vms; vm < fleet->vms + fleet->count; vm++)
-		json_object_set_new(live_pids, vm->record.name, json_integer(vm->record.pid));
-	for (struct record *record = records.items; record < records.items + records.count; record++) {
+	for (size_t i = 0; i < fleet->count; i++)
+		json_object_set_new(live_pids, fleet->vms[i].record.name,
+		                    json_integer(fleet->vms[i].record.pid));
+	for (size_t i = 0; i < records.count; i++) {
+		struct record *record = &records.items[i];
+
 		if (json_integer_value(json_object_get(live_pids, record->name)) == record->pid)
 			continue;
 		if (record->is_ending)
