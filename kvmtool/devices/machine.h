@@ -27,6 +27,8 @@ struct board_state {
 	_Alignas(max_align_t) uint8_t bytes[BOARD_STATE_BYTES];
 };
 
+enum { FORWARD_ADDED = NETWORK_MAX_FORWARDS };
+
 enum rewind_step { STEP_CHECKPOINT, STEP_REWIND };
 
 /* `place` is a device's place on the virtio bus. Those that return an int return a descriptor. */
@@ -42,14 +44,17 @@ struct host_services {
 
 	/* For the fork ports. `fork` and `rewind` return the answer for the guest. */
 	void (*note_fork_port_access)(struct machine *machine);
-	void (*done)(struct machine *machine, int status);
+	void (*done)(struct machine *machine, int status, int killing_signal); /* the last may be 0 */
 	int32_t (*fork)(struct machine *machine, struct vcpu *vcpu, uint32_t count, bool classic);
 	int32_t (*rewind)(struct machine *machine, struct vcpu *vcpu, enum rewind_step step);
 
 	int (*listen_vsock)(struct machine *machine, struct error *error);
 	int (*connect_vsock)(struct machine *machine, uint32_t port);
 
-	/* Listens for a card's forward with that index, and sets `port` to the host's. */
+	/*
+	 * Listens for the forward with that index in a card's flag, or with FORWARD_ADDED for one more, on
+	 * `port` unless that is 0. Sets `port` to the host's.
+	 */
 	int (*listen_forward)(struct machine *machine, uint32_t place, uint32_t index, uint16_t *port,
 	                      struct error *error);
 	/* Returns the link to a new lkvm-nat, in place of the card's last. */

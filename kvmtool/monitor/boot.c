@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/title.h"
 #include "monitor/clone/child.h"
 #include "monitor/saved/restoring.h"
 #include "monitor/services.h"
@@ -103,6 +104,7 @@ static int finish_joining(struct monitor *monitor, void *context, struct error *
 {
 	const struct first_vm *first = context;
 
+	title_set("lkvm: vm %s", first->config->name);
 	return member_join_finish(&monitor->member, first->keeper_answer, error);
 }
 
@@ -258,7 +260,6 @@ void boot(const struct boot_config *config, int keeper_socket)
 		             .host = &monitor_services,
 		             .name = monitor.member.name },
 		.host_cpus = count_host_cpus(),
-		.limits_clone_memory = config->limits_clone_memory,
 		.forbids_guest_forks = config->forbids_guest_forks,
 		.uses_working_sets = config->uses_working_sets,
 		.ends_silently = config->is_job,
