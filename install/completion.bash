@@ -15,9 +15,13 @@ _lkvm_names() {
 		sed -nE 's/^ *[0-9]+ (.*[^ ]) +(running|paused|template|unresponsive|ended [0-9]+ \().*/\1/p'
 }
 
+_lkvm_images() {
+	"$1" image list 2>/dev/null | sed '1d; s/ .*//'
+}
+
 _lkvm_help() {
 	case $2 in
-	image) "$1" image build --help ;;
+	image) "$1" image "${COMP_WORDS[2]}" --help ;;
 	*) "$1" help "$2" ;;
 	esac 2>/dev/null
 }
@@ -41,11 +45,14 @@ _lkvm() {
 	if ((COMP_CWORD == 1)) || [[ $command == help ]]; then
 		_lkvm_offer "$word" < <("$lkvm" help | sed -nE 's/^  ([a-z-]+) .*/\1/p')
 	elif [[ $command == image ]] && ((COMP_CWORD == 2)); then
-		_lkvm_offer "$word" <<<build
+		_lkvm_offer "$word" <<<$'build\npull\nlist\nrm'
 	elif [[ $word == -* ]]; then
 		_lkvm_offer "$word" < <(_lkvm_help "$lkvm" "$command" | _lkvm_flags)
 	elif [[ $command == run || $command == serve || $command == sandbox ]]; then
-		[[ $previous != -i && $previous != --initrd || ! $word ]] || _lkvm_offer "$word" <<<$'base\npython'
+		[[ $previous != -i && $previous != --initrd || ! $word ]] ||
+			_lkvm_offer "$word" < <(printf 'base\npython\n' && _lkvm_images "$lkvm")
+	elif [[ $command == image && ${COMP_WORDS[2]} == rm ]]; then
+		_lkvm_offer "$word" < <(_lkvm_images "$lkvm")
 	elif [[ $command != restore && $previous =~ ^(-n|--name|--src|--except)$ ]]; then
 		_lkvm_offer "$word" < <(_lkvm_names "$lkvm" "${states[@]}")
 	elif [[ $command == cp && $word ]] && ! compgen -f -- "$word" >/dev/null; then

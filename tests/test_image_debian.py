@@ -68,7 +68,6 @@ def test_postgresql_example_has_its_user_and_its_cluster(build, folder):
     subprocess.run([ROOT / "scripts/lab", "env", f"LKVM={LKVM}", *argv], cwd=folder, check=True)
 
 
-@pytest.mark.long
 def test_requirement_is_built_from_source_in_the_vm(build, folder):
     system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
     (folder / "wheels").mkdir()
@@ -89,10 +88,9 @@ def test_requirement_is_built_from_source_in_the_vm(build, folder):
     assert files["demo.py"] == b"BUILT_ON = 'hyperfork'" and "below.py" in files and "pip" not in files
 
 
-@pytest.mark.long
 def test_packages_are_added_to_a_container_image_by_its_own_apt(build, folder):
     (folder / "mirror").mkdir()
-    add_deb(folder / "mirror", "tool", [], depends="helper", postinst="#!/bin/sh\nuseradd tool\n")
+    add_deb(folder / "mirror", "tool", [], depends="helper", postinst="#!/bin/sh\necho tool:x:9:9::/: >>/etc/passwd\n")
     add_deb(folder / "mirror", "helper", [], postinst="#!/bin/sh\n")
     hook = f'cp -R {folder}/mirror "$1"; echo "deb [trusted=yes] file:/mirror ./" >"$1/etc/apt/sources.list"'
     argv = [
@@ -100,7 +98,7 @@ def test_packages_are_added_to_a_container_image_by_its_own_apt(build, folder):
         "--quiet",
         "--variant=apt",
         f"--customize-hook={hook}",
-        "stable",
+        "bookworm",
         folder / "root.tar",
     ]
     subprocess.run(argv, check=True)

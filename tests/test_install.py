@@ -145,6 +145,7 @@ def complete(prefix, home, *words):
         ("template --no", ["--no-working-set"]),
         ("run -i py", ["python"]),
         ("image b", ["build"]),
+        ("image pull --e", ["--engine"]),
         ("image build --o", ["--output"]),
     ],
 )

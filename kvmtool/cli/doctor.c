@@ -286,8 +286,8 @@ static enum verdict check_home(void)
 static void check_installation(void)
 {
 	static const char *const names[] = { "guest/bzImage", "guest/base.cpio",   "guest/python.cpio",
-		                             "guest/init",    "guest/rootfs-init", "lkvm-image",
-		                             "lkvm-nat",      "lkvm-serve" };
+		                             "guest/init",    "guest/rootfs-init", "guest/build-step",
+		                             "lkvm-image",    "lkvm-nat",          "lkvm-serve" };
 	char path[PATH_MAX];
 	struct error error;
 	bool whole = true;

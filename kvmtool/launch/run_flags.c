@@ -88,7 +88,7 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 		{ 0, "cpu", "N", NULL, 1, VCPU_MAX, .integer = &cpus },
 		{ 'k', "kernel", "FILE", "a bzImage, an ELF vmlinux or a flat binary (default ours)",
 		  .text = &boot->image.kernel_path },
-		{ 'i', "initrd", "FILE", "the initial RAM disk; base and python name ours",
+		{ 'i', "initrd", "FILE", "an initial RAM disk, or an image: base, python or one of yours",
 		  .text = &boot->image.initrd_path },
 		{ 'p', "params", "TEXT", "added to the kernel command line", .text = &boot->image.params },
 		{ 0, "p", "TEXT", NULL, .text = &boot->image.params },
