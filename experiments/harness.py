@@ -192,7 +192,7 @@ class Vm:
     def await_pool(self) -> None:
         """Returns once a live VM's pool is full."""
         deadline = time.monotonic() + PATIENCE
-        while (info := self.info())["pool_ready"] < info["pool"]:
+        while (info := self.info("--no-usage"))["pool_ready"] < info["pool"]:
             if time.monotonic() > deadline:
                 raise GuestError(f"the pool of {self.name} never filled:\n{self.log()[-2000:]}")
             time.sleep(0.05)
@@ -274,9 +274,9 @@ class Vm:
             raise GuestError(f"{command!r} exited with {match[1]} in {self.name}:\n{output}")
         return output
 
-    def info(self) -> dict[str, Any]:
+    def info(self, *flags: str) -> dict[str, Any]:
         """This VM's entry in `lkvm list --json`, live or ended."""
-        return next(vm for vm in self.home.list("--run", "--ended") if vm["name"] == self.name)
+        return next(vm for vm in self.home.list("--run", "--ended", *flags) if vm["name"] == self.name)
 
     def wait(self) -> int:
         return self.home.lkvm("wait", "-n", self.name, check=False).returncode

@@ -12,7 +12,7 @@ from prisoner import status
 
 
 def pid_of(vm):
-    return vm.report.get("pid") or vm.info()["pid"]
+    return vm.report.get("pid") or vm.info("--no-usage")["pid"]
 
 
 def keeper_of(vm):

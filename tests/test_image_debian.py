@@ -90,7 +90,13 @@ def test_requirement_is_built_from_source_in_the_vm(build, folder):
 
 def test_packages_are_added_to_a_container_image_by_its_own_apt(build, folder):
     (folder / "mirror").mkdir()
-    add_deb(folder / "mirror", "tool", [], depends="helper", postinst="#!/bin/sh\necho tool:x:9:9::/: >>/etc/passwd\n")
+    add_deb(
+        folder / "mirror",
+        "tool",
+        [],
+        depends="helper",
+        postinst="#!/bin/sh\necho tool:x:9:9::/: >>/etc/passwd\n",
+    )
     add_deb(folder / "mirror", "helper", [], postinst="#!/bin/sh\n")
     hook = f'cp -R {folder}/mirror "$1"; echo "deb [trusted=yes] file:/mirror ./" >"$1/etc/apt/sources.list"'
     argv = [

@@ -109,7 +109,7 @@ static void list_rootfs(const char *name, void *context)
 
 int command_list(int argc, char **argv)
 {
-	bool live = false, rootfs = false, ended = false, json = false, tree = false;
+	bool live = false, rootfs = false, ended = false, json = false, tree = false, usage = true;
 	const struct flag flags[] = {
 		{ 'i', "run", NULL, "the live VMs", .on = &live },
 		{ 'r', "rootfs", NULL, "the root file systems in $HOME/.lkvm", .on = &rootfs },
@@ -117,6 +117,8 @@ int command_list(int argc, char **argv)
 		{ 0, "tree", NULL, "draw each family, with clones under their sources", .on = &tree },
 		{ 0, "json", NULL, "print an array, with each VM's source, usage and start times",
 		  .on = &json },
+		{ 0, "usage", NULL, "measure usage for --json (default); --no-usage is quicker",
+		  .on = &usage },
 		{ 0 },
 	};
 	const struct syntax syntax = { "list", "[FLAGS]", flags, NULL };
@@ -141,9 +143,9 @@ int command_list(int argc, char **argv)
 	for (size_t i = 0; tree && i < fleet.count; i++)
 		listing.name_width =
 			MAX(listing.name_width, (int)strlen(fleet_tree_label(&fleet.vms[i]).text));
-	if (json)
+	if (json && usage)
 		fleet_measure(&fleet);
-	else
+	if (!json)
 		printf("%6s %-*s %s\n------------------------------------\n", "PID", listing.name_width,
 		       "NAME", "STATE");
 	if (tree)

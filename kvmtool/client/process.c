@@ -92,7 +92,7 @@ struct layer_scan {
 	void *context;
 };
 
-/* A layer is in a journal or has no name. Other files, such as those of a shared folder, are not opened. */
+/* A layer is in a journal or has no name. Other files that have a name are not opened. */
 static int visit_if_layer(int folder, char *name, void *context)
 {
 	const struct layer_scan *scan = context;

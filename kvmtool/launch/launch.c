@@ -236,7 +236,8 @@ static int relay_until_end(struct relay *relay, int launcher, const struct boot_
 		die(EXIT_FATAL, "some of the command's output was lost; send it to a file, or use lkvm exec");
 	if (record.ending.status == 0)
 		diag(verbosity, DIAG_INFO, "KVM session ended normally.");
-	else if (strcmp(record.ending.reason, REASON_DONE) != 0)
+	else if (strcmp(record.ending.reason, REASON_DONE) != 0 &&
+	         !(boot->is_job && strstr(record.ending.reason, REASON_COMMAND_KILLED)))
 		diag(verbosity, DIAG_ERROR, "%s ended: %s", record.name, record.ending.reason);
 	return record.ending.status;
 }

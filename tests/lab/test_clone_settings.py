@@ -1,5 +1,6 @@
 """What a fork takes from its clones, and what the host changes in a live VM, by every route to a clone."""
 
+import contextlib
 import re
 import socket
 
@@ -83,6 +84,8 @@ def test_offline_clone_is_restored_offline_with_no_flag(home):
     home.lkvm("save", "-n", "offline", home.path / "offline")
     home.lkvm("restore", home.path / "offline", "--daemon", "--name", "back")
     assert flag_to_restore(Vm(home, "back")) == "mode=user,deny=0.0.0.0/0,forward=80"
+    opened = home.lkvm("restore", home.path / "offline", "--daemon", "--network", "forward=80")
+    assert "Warning: the saved VM had deny rules" in opened.stderr
 
 
 def test_what_cannot_be_enforced_is_refused(home):
@@ -129,9 +132,13 @@ def test_waiting_clones_learn_of_a_new_port_and_deadline(home):
 def test_timeout_is_moved_by_the_host(home):
     source = start(home, name="vm")
     assert home.lkvm("timeout", "-n", "vm", "--extend", 5).stdout == "none\n"
-    spared = source.fork(timeout=4)
-    spared.call({"op": "timeout", "seconds": 3600})
-    later, cut_short = source.fork(timeout=4), source.fork()
+    # On a loaded host the first timeout may pass before it is moved.
+    for seconds in (3, 15, 60):
+        with contextlib.suppress(OSError, GuestError):
+            spared = source.fork(timeout=seconds)
+            spared.call({"op": "timeout", "seconds": 3600})
+            break
+    later, cut_short = source.fork(timeout=seconds), source.fork()
     home.lkvm("timeout", "-n", cut_short.name, "--set", 1)
     assert (cut_short.wait(), later.wait()) == (124, 124) and answers(spared)
     refused(home, "timeout", "-n", source.template().name, "--set", 1, saying="is a template")

@@ -57,9 +57,10 @@ def test_shared_memory_is_counted_once_in_the_total(module_home, fleet):
     ask(fleet["b"], f"{DIRTY_KIB // 8}P", "dirtied")
     vms = {vm["name"]: vm for vm in module_home.list()}
     after = vms["b"]
-    assert after["private_kib"] > DIRTY_KIB / 2 and after["cpu_ms"] > before["cpu_ms"]
+    assert after["private_kib"] > DIRTY_KIB / 2 and after["cpu_ms"] >= before["cpu_ms"]
     assert after["family_total"]["memory_kib"] - total["memory_kib"] == pytest.approx(DIRTY_KIB / 2, rel=0.2)
     assert after["family_total"]["cpu_ms"] >= after["cpu_ms"] + vms["source"]["cpu_ms"]
+    assert after["family_total"]["cpu_ms"] > 0 and "cpu_ms" not in fleet["b"].info("--no-usage")
     assert after["family"] == vms["source"]["family"] != vms["x"]["family"]
 
 

@@ -1,5 +1,6 @@
 """Pools of live VMs, and the working sets of their clones."""
 
+import contextlib
 import os
 import random
 import re
@@ -25,12 +26,14 @@ def source(home):
 
 
 def parent(pid):
-    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    """None for a process that has gone, as a waiting clone does when it is replaced."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
 
 
 def unnamed(vm):
     keeper = keeper_of(vm)
-    return family(keeper) - {keeper} - {other["pid"] for other in vm.home.list()}
+    return family(keeper) - {keeper} - {other["pid"] for other in vm.home.list("--no-usage")}
 
 
 def follower_of(vm):
@@ -112,7 +115,8 @@ def test_source_that_outruns_its_pool_is_forked_plainly_until_it_has_a_new_one(s
 def test_killed_part_of_a_pool_is_replaced_and_all_go_with_a_killed_source(home, source, victim):
     follower, keeper = follower_of(source), keeper_of(source)
     pid = follower if victim == "follower" else min(unnamed(source) - {follower})
-    os.kill(pid, signal.SIGKILL)
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
     until(lambda: pid not in (left := unnamed(source)) and len(left) == 3)
     assert ask(clone := pooled_fork(source), "g", "value") == 41
     os.kill(pid_of(source), signal.SIGKILL)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/diag.h"
 #include "devices/net/card.h"
 #include "devices/net/net.h"
 #include "devices/net/user.h"
@@ -179,6 +180,9 @@ void card_load_plan(struct virtio_bus *bus, const struct grants *grants, struct 
 			"the saved VM has a network card, and cannot lose it; to cut it off, give --network deny=0.0.0.0/0");
 	else if (load(bus, &plan, grant, &error) < 0)
 		archive_fail(archive, "%s", error.text);
+	else if (grant && has_key(plan.spec.text, "deny=") && !has_key(grant, "deny="))
+		diag(DIAG_WARNING, DIAG_WARNING,
+		     "the saved VM had deny rules, and --network replaces them with none; repeat them to keep them");
 }
 
 void cards_refuse_unused_grants(const struct virtio_bus *bus, const struct grants *grants,
