@@ -98,6 +98,30 @@ bool frame_receive(int client, struct frame *frame)
 	       frame_receive_payload(client, frame);
 }
 
+int frame_receive_part(int client, struct frame *frame, size_t *size)
+{
+	const struct agent_header *header = &frame->header;
+
+	for (;;) {
+		const bool has_header = *size >= sizeof(*header);
+		const size_t wanted = sizeof(*header) + (has_header ? header->size : 0);
+		ssize_t count;
+
+		errno = EMSGSIZE;
+		if (has_header && header->size > AGENT_MAX_FRAME)
+			return -1;
+		if (*size == wanted)
+			break;
+		errno = ECONNRESET;
+		count = recv(client, (char *)frame + *size, wanted - *size, MSG_DONTWAIT);
+		if (count <= 0)
+			return errno == EAGAIN ? 0 : -1;
+		*size += count;
+	}
+	*size = 0;
+	return 1;
+}
+
 bool client_is_gone(int client)
 {
 	return send(client, "", 0, MSG_DONTWAIT) < 0 && errno != EAGAIN;

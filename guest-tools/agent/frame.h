@@ -10,6 +10,10 @@
 /* The most data that the agent puts in a frame. With its header, that is one of Linux's vsock packets. */
 enum { CHUNK_SIZE = (64 << 10) - sizeof(struct agent_header) };
 
+/* vsock shows poll(2) no sign of a client that goes while we are not reading from it, so we look this often.
+ */
+enum { PROBE_MS = 500 };
+
 struct client {
 	int fd;
 	uint32_t port;  /* its own on vsock, and 0 on a Unix socket */
@@ -35,6 +39,12 @@ void frame_send_error(int client, int code, const char *format, ...) __attribute
 /* Both return false if the client has gone, or has been told that its frame is too large. */
 bool frame_receive(int client, struct frame *frame);
 bool frame_receive_payload(int client, struct frame *frame);
+
+/*
+ * Takes what has come of one frame, and never waits. `*size` counts its bytes so far. Returns 1 once it is
+ * whole and 0 until then, or -1 with errno EMSGSIZE if it is too large, and another if the input has ended.
+ */
+int frame_receive_part(int client, struct frame *frame, size_t *size);
 
 /* Returns false after telling the client that it is too large. */
 bool frame_check_size(int client, const struct agent_header *header);

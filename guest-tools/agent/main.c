@@ -1,6 +1,7 @@
 /* hyperfork-agent: runs commands and copies files for the host. See docs/reference/agent.md. */
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -45,12 +46,13 @@ static int listen_privately(const char *path)
 	return fd;
 }
 
-static noreturn void serve(int vsock_listener, int unix_listener, struct identity *identity, const char *user)
+static noreturn void serve(int vsock_listener, int unix_listener, struct identity *identity,
+                           const struct workplace *place)
 {
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGCHLD, SIG_IGN);
 	setenv("PATH", DEFAULT_PATH, 0);
-	server_run(vsock_listener, unix_listener, identity, user);
+	server_run(vsock_listener, unix_listener, identity, place);
 }
 
 static int take_listener(void)
@@ -110,16 +112,21 @@ static int serve_guest(void)
 	/* Another init may have named the host. */
 	names_complete_hosts();
 	unlink(OWN_SOCKET);
-	serve(listener, listen_privately(OWN_SOCKET), &identity, settings.user);
+	mkdir(SCRATCH_FOLDER, 0700);
+	serve(listener, listen_privately(OWN_SOCKET), &identity,
+	      &(struct workplace){ settings.user, SCRATCH_FOLDER "/processes" });
 }
 
 static int serve_socket(const char *path)
 {
 	static struct lasting_state lasting;
 	int listener = listen_privately(path);
+	char journals[PATH_MAX];
 
+	snprintf(journals, sizeof(journals), "%s.processes", path);
 	if (listener >= 0)
-		serve(-1, listener, &(struct identity){ .lasting = &lasting }, NULL);
+		serve(-1, listener, &(struct identity){ .lasting = &lasting },
+		      &(struct workplace){ .journals = journals });
 	complain("cannot listen on %s", path);
 	return 1;
 }

@@ -8,8 +8,8 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-#include "../system/account.h"
 #include "identity.h"
+#include "owner.h"
 #include "requests.h"
 
 enum { NS_PER_SECOND = 1000000000 };
@@ -26,8 +26,7 @@ struct upload {
 	char top[PATH_MAX];
 	bool has_top;
 	struct folder *folders;
-	uid_t user; /* the owner of what is made, or -1 each */
-	gid_t group;
+	struct owner owner;
 
 	/* The latest entry. It is made as `draft`, unless that is empty, and takes its place once it is
 	 * whole. */
@@ -76,7 +75,7 @@ static bool set_attributes(const struct upload *upload, const char *path, const 
 	const struct timespec times[] = { { .tv_nsec = UTIME_OMIT },
 		                          { entry->modified, entry->modified_ns } };
 
-	if (upload->user != (uid_t)-1 && lchown(path, upload->user, upload->group) < 0)
+	if (upload->owner.user != (uid_t)-1 && lchown(path, upload->owner.user, upload->owner.group) < 0)
 		return false;
 	if (S_ISLNK(entry->mode))
 		return utimensat(AT_FDCWD, path, times, AT_SYMLINK_NOFOLLOW) == 0;
@@ -191,22 +190,15 @@ static void finish_folders(struct upload *upload)
 	}
 }
 
-/* A number that no user has is the group's too, as in Docker's COPY --chown. Returns the rest of the request.
- */
+/* Returns the rest of the request. */
 static const char *choose_owner(struct upload *upload, const struct frame *request)
 {
-	const char *spec = request->bytes, *problem;
-	struct account account;
+	const char *spec = request->header.type == AGENT_PUT_AS ? request->bytes : NULL;
 
-	if (request->header.type != AGENT_PUT_AS)
-		return request->bytes;
-	problem = account_find(&account, spec);
-	if (problem || strlen(spec) == request->header.size)
-		worker_fail(upload->client, EINVAL, "%s", problem ?: "no path follows the owner");
-	upload->user = account.user;
-	upload->group = *account.name || strchr(spec, ':') ? account.group : account.user;
-	free(account.groups);
-	return spec + strlen(spec) + 1;
+	upload->owner = owner_find(upload->client, spec);
+	if (spec && strlen(spec) == request->header.size)
+		worker_fail(upload->client, EINVAL, "no path follows the owner");
+	return spec ? spec + strlen(spec) + 1 : request->bytes;
 }
 
 static void choose_top(struct upload *upload, const struct frame *request)
@@ -233,7 +225,7 @@ static _Noreturn void lose_client(struct upload *upload, const struct client *ca
 void serve_put(const struct client *caller, struct frame *request)
 {
 	const int client = caller->fd;
-	struct upload upload = { .client = client, .user = -1, .group = -1, .file = -1 };
+	struct upload upload = { .client = client, .file = -1 };
 	const struct agent_header *header = &request->header;
 
 	choose_top(&upload, request);

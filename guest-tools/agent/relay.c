@@ -5,24 +5,15 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/param.h>
-#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
-#include <termios.h>
 
 #include "descendants.h"
 #include "identity.h"
 #include "spawn.h"
 
-/* vsock shows poll(2) no sign of a client that goes while we are not reading from it. */
-enum { PROBE_MS = 500 };
-
 enum { DEATH_MS = 1000 };
-
-/* What a pipe can hold at most. It bounds the wait for a program that an ended command has left writing. */
-enum { LAST_OUTPUT_SIZE = 1 << 20 };
 
 enum { WATCH_CLIENT, WATCH_INPUT, WATCH_EXIT, WATCH_OUTPUT, WATCH_COUNT = WATCH_OUTPUT + 2 };
 
@@ -30,7 +21,7 @@ struct relay {
 	struct command *command;
 	int client; /* -1 once output goes to the console */
 	const struct client *caller;
-	bool client_is_silent, ended, mid_line;
+	bool client_is_silent, ended;
 	bool cancelled; /* by a signal from the client; what the command leaves running is then killed */
 
 	struct frame *in;
@@ -47,55 +38,36 @@ struct relay {
 
 static void close_input(struct relay *relay)
 {
-	if (relay->command->input >= 0)
-		close(relay->command->input);
-	relay->command->input = -1;
+	command_close_input(relay->command);
 	relay->unfed_size = 0;
 }
 
-/* A terminal has only its end-of-file character, the first of which just ends a line that was begun. */
-static void end_input(struct relay *relay)
+/* The frame's first `size` bytes are input. With none, the input ends. */
+static void accept_input(struct relay *relay, size_t size)
 {
-	struct termios modes;
-
-	if (relay->command->has_terminal && tcgetattr(relay->command->input, &modes) == 0) {
-		relay->unfed = memset(relay->in->bytes, modes.c_cc[VEOF], 2);
-		relay->unfed_size = relay->mid_line && modes.c_lflag & ICANON ? 2 : 1;
-	} else {
-		close_input(relay);
-	}
+	relay->unfed = relay->in->bytes;
+	relay->unfed_size = command_accept_input(relay->command, relay->in->bytes, size);
 }
 
 static void feed(struct relay *relay)
 {
-	ssize_t size = write(relay->command->input, relay->unfed, relay->unfed_size);
+	const size_t size = command_feed(relay->command, relay->unfed, relay->unfed_size);
 
-	if (size > 0) {
-		relay->unfed += size;
-		relay->unfed_size -= size;
-	} else if (errno != EAGAIN) {
-		close_input(relay);
-	}
+	relay->unfed += size;
+	relay->unfed_size -= size;
 }
 
 static void drop_client(struct relay *relay)
 {
 	close(relay->client);
 	relay->client = -1;
-	end_input(relay);
-}
-
-/* The group comes first since that takes one call, and needs no memory. */
-static void kill_all(const struct command *command)
-{
-	kill(-command->pid, SIGKILL);
-	descendants_kill();
+	accept_input(relay, 0);
 }
 
 static void kill_and_drop_client(struct relay *relay)
 {
 	if (!relay->ended)
-		kill_all(relay->command);
+		command_kill(relay->command);
 	drop_client(relay);
 	for (int i = 0; i < 2; i++) {
 		close(relay->command->outputs[i]);
@@ -152,28 +124,21 @@ static size_t take_output(struct relay *relay, int stream, bool wait)
 static bool obey(struct relay *relay)
 {
 	const struct agent_header *header = &relay->in->header;
-	uint16_t size[2];
 	uint32_t number;
 
-	if (header->type == AGENT_DATA && !header->size) {
-		end_input(relay);
-	} else if (header->type == AGENT_DATA) {
-		relay->unfed = relay->in->bytes;
-		relay->unfed_size = header->size;
-		relay->mid_line = !strchr("\r\n", relay->in->bytes[header->size - 1]);
-		feed(relay);
+	if (header->type == AGENT_DATA) {
+		accept_input(relay, header->size);
+		if (relay->unfed_size)
+			feed(relay);
 	} else if (header->type == AGENT_SIGNAL && header->size == sizeof(number)) {
 		memcpy(&number, relay->in->bytes, sizeof(number));
 		relay->cancelled |=
 			number == SIGINT || number == SIGQUIT || number == SIGTERM || number == SIGKILL;
 		if (number == SIGKILL)
-			kill_all(relay->command);
+			command_kill(relay->command);
 		return number < NSIG && (kill(-relay->command->pid, (int)number) == 0 || errno != EINVAL);
-	} else if (header->type == AGENT_RESIZE && header->size == sizeof(size)) {
-		memcpy(size, relay->in->bytes, sizeof(size));
-		if (relay->command->has_terminal)
-			ioctl(relay->command->outputs[0], TIOCSWINSZ,
-			      &(struct winsize){ size[0], size[1], 0, 0 });
+	} else if (header->type == AGENT_RESIZE && header->size == 2 * sizeof(uint16_t)) {
+		command_resize(relay->command, relay->in->bytes);
 	} else {
 		return false;
 	}
@@ -182,7 +147,7 @@ static bool obey(struct relay *relay)
 
 static void refuse_frame(struct relay *relay)
 {
-	kill_all(relay->command);
+	command_kill(relay->command);
 	send_output(relay, true);
 	if (relay->client < 0)
 		return;
@@ -194,45 +159,17 @@ static void refuse_frame(struct relay *relay)
 
 static void take_input(struct relay *relay)
 {
-	const struct agent_header *header = &relay->in->header;
-	size_t wanted = sizeof(*header) + (relay->in_size < sizeof(*header) ? 0 : header->size);
-	ssize_t size = recv(relay->client, (char *)relay->in + relay->in_size, wanted - relay->in_size,
-	                    MSG_DONTWAIT);
+	const int received = frame_receive_part(relay->client, relay->in, &relay->in_size);
 
-	if (size < 0 && errno == EAGAIN)
-		return;
-	if (size <= 0) {
+	if (received > 0 ? !obey(relay) : received < 0 && errno == EMSGSIZE) {
+		refuse_frame(relay);
+	} else if (received < 0) {
 		relay->client_is_silent = true;
 		if (client_is_gone(relay->client))
 			lose_client(relay);
 		else
-			end_input(relay);
-		return;
+			accept_input(relay, 0);
 	}
-	relay->in_size += size;
-	if (relay->in_size < sizeof(*header))
-		return;
-	if (header->size > AGENT_MAX_FRAME) {
-		refuse_frame(relay);
-	} else if (relay->in_size == sizeof(*header) + header->size) {
-		relay->in_size = 0;
-		if (!obey(relay))
-			refuse_frame(relay);
-	}
-}
-
-/* Reaps adopted orphans too. Returns the command's wait status if it was among them, or else -1. */
-static int reap(const struct command *command)
-{
-	struct signalfd_siginfo signal;
-	int status, commands = -1;
-	pid_t pid;
-
-	(void)!read(command->exits, &signal, sizeof(signal));
-	while ((pid = waitpid(-1, &status, WNOHANG)) > 0)
-		if (pid == command->pid)
-			commands = status;
-	return commands;
 }
 
 static bool has_children(void)
@@ -245,13 +182,13 @@ static void kill_leftovers(const struct command *command)
 {
 	descendants_kill();
 	do
-		reap(command);
+		command_reap(command);
 	while (has_children() && poll(&(struct pollfd){ command->exits, POLLIN, 0 }, 1, DEATH_MS) > 0);
 }
 
 static void take_exit(struct relay *relay)
 {
-	const int status = reap(relay->command);
+	const int status = command_reap(relay->command);
 
 	if (status < 0 || relay->ended)
 		return;
@@ -305,7 +242,7 @@ void relay(const struct client *client, struct command *command, struct frame *b
 	struct relay *relay = calloc(1, sizeof(*relay));
 
 	if (!relay) {
-		kill_all(command);
+		command_kill(command);
 		worker_fail(client->fd, ENOMEM, "cannot follow the command");
 	}
 	relay->command = command;

@@ -1,13 +1,22 @@
-/* One function for each request. All but hand_over() run in a worker, and may reuse `request` as a buffer. */
+/* One function for each request. They run in a worker, and may reuse `request` as a buffer. */
 #pragma once
 
 #include "frame.h"
 
-/* `default_user` is the image's, or NULL. */
-void serve_exec(const struct client *client, struct frame *request, const char *default_user);
+/* What the agent was started with. */
+struct workplace {
+	const char *default_user; /* the image's, or NULL */
+	const char *journals;     /* the folder for those of spawned processes */
+};
+
+void serve_exec(const struct client *client, struct frame *request, const struct workplace *place);
+
+void serve_spawn(int client, struct frame *request, const struct workplace *place);
+void serve_processes(int client, const struct workplace *place);
+void serve_process(int client, const struct frame *request, const struct workplace *place);
 
 void serve_get(int client, struct frame *request);
 void serve_put(const struct client *caller, struct frame *request);
 
-/* Returns false, having done nothing, if it would have to wait for the program and may not. */
-bool hand_over(int client, const char *path, size_t size, bool may_wait);
+/* AGENT_STAT, AGENT_LIST, AGENT_REMOVE and AGENT_MKDIR. */
+void serve_file(int client, struct frame *request);

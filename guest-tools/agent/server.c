@@ -11,7 +11,7 @@
 
 #include <linux/vm_sockets.h>
 
-#include "requests.h"
+#include "hand_over.h"
 #include "tunnel.h"
 #include "worker.h"
 
@@ -30,7 +30,7 @@ struct caller {
 
 struct server {
 	struct identity *identity;
-	const char *default_user;
+	const struct workplace *place;
 	struct rlimit files; /* as it was at the start, for commands */
 	size_t count;
 	struct pollfd watches[FIRST_CALLER + MAX_CALLERS];
@@ -57,12 +57,29 @@ static noreturn void work(const struct server *server, const struct caller *call
 	request->header = caller->request.header;
 	if (!frame_receive_payload(fd, request))
 		_exit(1);
-	if (request->header.type == AGENT_EXEC)
-		serve_exec(&caller->client, request, server->default_user);
-	else if (request->header.type == AGENT_GET)
+	switch (request->header.type) {
+	case AGENT_EXEC:
+		serve_exec(&caller->client, request, server->place);
+		break;
+	case AGENT_SPAWN:
+		serve_spawn(fd, request, server->place);
+		break;
+	case AGENT_PROCESSES:
+		serve_processes(fd, server->place);
+		break;
+	case AGENT_PROCESS:
+		serve_process(fd, request, server->place);
+		break;
+	case AGENT_GET:
 		serve_get(fd, request);
-	else
+		break;
+	case AGENT_PUT:
+	case AGENT_PUT_AS:
 		serve_put(&caller->client, request);
+		break;
+	default:
+		serve_file(fd, request);
+	}
 	_exit(0);
 }
 
@@ -115,6 +132,13 @@ static void dispatch(struct server *server, struct caller *caller)
 	case AGENT_PUT:
 	case AGENT_PUT_AS:
 	case AGENT_SYNC:
+	case AGENT_SPAWN:
+	case AGENT_PROCESSES:
+	case AGENT_PROCESS:
+	case AGENT_STAT:
+	case AGENT_LIST:
+	case AGENT_REMOVE:
+	case AGENT_MKDIR:
 		start_worker(server, caller);
 		break;
 	default:
@@ -192,7 +216,8 @@ static void take_turn(struct server *server)
 			poll(NULL, 0, RETRY_MS);
 }
 
-void server_run(int vsock_listener, int unix_listener, struct identity *identity, const char *default_user)
+void server_run(int vsock_listener, int unix_listener, struct identity *identity,
+                const struct workplace *place)
 {
 	struct server *server = calloc(1, sizeof(*server));
 
@@ -201,7 +226,7 @@ void server_run(int vsock_listener, int unix_listener, struct identity *identity
 		_exit(1);
 	}
 	server->identity = identity;
-	server->default_user = default_user;
+	server->place = place;
 	server->watches[0] = (struct pollfd){ vsock_listener, POLLIN, 0 };
 	server->watches[1] = (struct pollfd){ unix_listener, POLLIN, 0 };
 	for (size_t i = 0; i < MAX_TUNNELS; i++)

@@ -4,7 +4,8 @@
 #include <stdnoreturn.h>
 
 #include "identity.h"
+#include "requests.h"
 
-/* Either listener may be -1. Neither may block. Commands run as `default_user`, unless that is NULL. */
+/* Either listener may be -1. Neither may block. */
 noreturn void server_run(int vsock_listener, int unix_listener, struct identity *identity,
-                         const char *default_user);
+                         const struct workplace *place);

@@ -92,10 +92,57 @@ enum agent_frame {
 	AGENT_DONE = 21,  /* 32 bits */
 	AGENT_ERROR = 22, /* a 32-bit errno, and a line of text that names the cause */
 	AGENT_READY = 23, /* empty */
+
+	AGENT_DESCRIPTION = 24, /* a struct agent_process, and the command's words, each ended by a NUL */
+	AGENT_READ = 25,        /* 32 bits: 0 for stdout, 1 for stderr */
+	AGENT_WAIT = 26,        /* empty */
+	AGENT_DROPPED = 27, /* 64 bits: how many bytes of output were no longer kept, and so are skipped */
+
+	/*
+	 * More requests. As AGENT_EXEC, but the process does not depend on the client. The agent answers at
+	 * once with AGENT_DESCRIPTION, and AGENT_DONE with the pid. It keeps the process's latest output.
+	 */
+	AGENT_SPAWN = 32,
+
+	/* Empty. The agent sends an AGENT_DESCRIPTION for each spawned process, then AGENT_DONE. */
+	AGENT_PROCESSES = 33,
+
+	/*
+	 * 64 bits: a spawned process's id. The client then sends AGENT_DATA as stdin, AGENT_SIGNAL and
+	 * AGENT_RESIZE, and ends with one of these:
+	 * - AGENT_DONE. It is answered with AGENT_DONE, which holds the status or AGENT_RUNNING.
+	 * - AGENT_WAIT. The agent sends all the output that it has kept and all that follows, and at the
+	 *   process's end AGENT_DONE with its status.
+	 * - AGENT_READ. The agent sends one frame of that stream's unread output, once there is some, or an
+	 *   empty one at its end. The bytes count as read when the client goes on to send AGENT_DONE.
+	 */
+	AGENT_PROCESS = 34,
+
+	/* These take a path, and then records that each begin with a NUL. The answer ends with AGENT_DONE. */
+	AGENT_STAT = 35,   /* "follow=". Sends a struct agent_file as AGENT_DATA. */
+	AGENT_LIST = 36,   /* Sends a folder's names as AGENT_DATA, each ended by a NUL. */
+	AGENT_REMOVE = 37, /* "recursive=" */
+	AGENT_MKDIR = 38,  /* "parents=", "exist_ok=", "mode=OCTAL", "user=USER[:GROUP]" */
 };
 
 struct agent_entry {
 	uint32_t mode; /* of a file, a folder or a symbolic link, as stat(2) has it */
 	uint32_t modified_ns;
 	int64_t modified;
+};
+
+struct agent_file {
+	struct agent_entry entry;
+	uint64_t size;
+	uint32_t user, group;
+};
+
+enum { AGENT_RUNNING = -1 };
+
+struct agent_process {
+	uint64_t id;         /* random, and the same in a clone */
+	uint64_t started_ns; /* since the guest booted */
+	uint32_t pid;
+	int32_t status; /* as for AGENT_EXEC, or AGENT_RUNNING */
+	uint32_t has_terminal, reserved;
 };

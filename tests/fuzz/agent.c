@@ -202,7 +202,7 @@ static void run_agent(struct feed *input)
 	send_frames(connection, input, true);
 	require(chdir("place") == 0);
 	server_run(-1, listener, &(struct identity){ .lasting = &(struct lasting_state){ .generation = 0 } },
-	           NULL);
+	           &(struct workplace){ .journals = "absent/journals" });
 }
 
 static int run_client(enum reader reader, struct feed *input, struct error *error)

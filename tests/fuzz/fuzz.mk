@@ -48,7 +48,8 @@ $(FUZZERS): $(FUZZ)/%: $(patsubst %,$(FUZZ)/obj/%.o,% canary fuzz leftovers scra
 	@$(SANITIZE_LINK) -fsanitize=fuzzer -o $@ $(filter %.o,$^) $(filter %.a,$^) $(MONITOR_LIBRARIES) \
 		$$(nm $(filter %.o,$^) | sed -n 's/.* T __wrap_/-Wl,--wrap=/p')
 
-$(FUZZ)/agent: $(patsubst %,$(FUZZ)/obj/guest/%.o,account exec frame get hand_over parameters put relay server settings tunnel)
+$(FUZZ)/agent: $(patsubst %,$(FUZZ)/obj/guest/%.o,account command exec files frame get hand_over journal listener order \
+	owner parameters processes put relay server session settings supervisor tunnel)
 $(FUZZ)/saved: $(FUZZ)/obj/parts.o
 $(FUZZ)/control $(FUZZ)/machine $(FUZZ)/saved: $(patsubst %,$(FUZZ)/obj/%.o,driver keeper kvm peers stage)
 

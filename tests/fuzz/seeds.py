@@ -91,6 +91,10 @@ def agent():
         frame(4, b"folder\0name") + tree + done,
         frame(4, b"link\0") + file,
         frame(5, b"program"),
+        frame(35, b"link\0follow="),
+        frame(36, b"."),
+        frame(37, b"folder\0recursive="),
+        frame(38, b"a/b\0parents=\0exist_ok=\0mode=700"),
         frame(6, b"P\0") + frame(255, b"!request"),
     ]
     yield from (b"\0" + request for request in requests)
