@@ -201,6 +201,7 @@ def test_streams_that_do_not_block(vm):
         ("-n vm --", "give a command"),
         ("-n vm -e A job", "KEY=VALUE, not 'A'"),
         ("-n vm -e =b job", "KEY=VALUE"),
+        ("-n vm --json job", "only with --detach"),
         ("-n vm --detach --fork job", "--detach goes with"),
         *[(f"-n vm --timeout={value} job", "seconds") for value in ("", "0", "-1", "nan", "1e99", "3m")],
     ],

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/fd.h"
 #include "base/util.h"
 #include "cli/commands.h"
 #include "client/exec_request.h"
@@ -14,7 +15,7 @@ struct job {
 	const char *name, *folder, *user, *timeout;
 	struct texts variables;
 	struct streams_config streams;
-	bool fork, detach;
+	bool fork, detach, json;
 	char **command;
 	char *request;
 	size_t request_size;
@@ -34,6 +35,7 @@ static void parse(struct job *job, int argc, char **argv)
 		  .text = &job->timeout },
 		{ 0, "fork", NULL, "run in a clone that is then thrown away", .on = &job->fork },
 		{ 0, "detach", NULL, "return once it has started; it writes to the log", .on = &job->detach },
+		{ 0, "json", NULL, "with --detach, print its pid as JSON", .on = &job->json },
 		{ 0 },
 	};
 	const struct syntax syntax = { "exec", "-n NAME [FLAGS] -- COMMAND...", flags, NULL };
@@ -47,6 +49,8 @@ static void parse(struct job *job, int argc, char **argv)
 			usage_error(&syntax, "--env takes KEY=VALUE, not '%s'", job->variables.items[i]);
 	if (job->detach && (job->fork || job->streams.input || job->streams.tty || job->timeout))
 		usage_error(&syntax, "--detach goes with none of --fork, --timeout, -i and -t");
+	if (job->json && !job->detach)
+		usage_error(&syntax, "--json goes only with --detach");
 	job->streams.deadline = job->timeout ? now_ns() + options_seconds(&syntax, "timeout", job->timeout)
 	                                     : AGENT_NO_DEADLINE;
 }
@@ -56,6 +60,45 @@ static struct streams_outcome failure(const struct job *job, const struct error 
 	bool late = error->code == ETIMEDOUT && now_ns() >= job->streams.deadline;
 
 	return (struct streams_outcome){ .end = late ? STREAMS_TIMED_OUT : STREAMS_FAILED, .error = *error };
+}
+
+/* The agent's description of the process comes first, and is of no use here. */
+static struct streams_outcome await_pid(const struct job *job, const struct agent *agent)
+{
+	static struct agent_message message;
+	struct streams_outcome outcome = { .end = STREAMS_FAILED };
+	uint32_t pid;
+
+	if (agent_receive(agent, &message, &outcome.error) < 0 ||
+	    (message.type == AGENT_DESCRIPTION && agent_receive(agent, &message, &outcome.error) < 0))
+		return outcome;
+	if (agent_result(agent, &message, &pid, &outcome.error) < 0) {
+		outcome.end = message.type == AGENT_ERROR ? STREAMS_REFUSED : STREAMS_FAILED;
+		return outcome;
+	}
+	if (job->json)
+		print_json(json_pack("{sI}", "pid", (json_int_t)pid));
+	return (struct streams_outcome){ .end = STREAMS_DONE };
+}
+
+/* An older agent cannot spawn. It can still detach a command, but does not tell its pid. */
+static struct streams_outcome run(const struct job *job, struct guest *guest, int home)
+{
+	struct streams_outcome outcome;
+	struct error error;
+
+	if (job->detach) {
+		if (guest_open(guest, home, AGENT_SPAWN, job->request, job->request_size, &error) < 0)
+			return failure(job, &error);
+		outcome = await_pid(job, &guest->agent);
+		if (outcome.end != STREAMS_REFUSED || outcome.error.code != EOPNOTSUPP || job->json)
+			return outcome;
+		fd_close(&guest->agent.fd);
+		fd_close(&guest->record);
+	}
+	if (guest_open(guest, home, AGENT_EXEC, job->request, job->request_size, &error) < 0)
+		return failure(job, &error);
+	return streams_run(&guest->agent, &job->streams);
 }
 
 static int report(const struct job *job, const struct guest *guest, const struct streams_outcome *outcome)
@@ -94,11 +137,10 @@ int command_exec(int argc, char **argv)
 	guest = (struct guest){ { -1, job.fork ? clone.record.name : job.name, job.streams.deadline },
 		                -1,
 		                -1 };
-	if ((job.fork && throwaway_make(&clone, home, job.name, job.streams.deadline, &error) < 0) ||
-	    guest_open(&guest, home, AGENT_EXEC, job.request, job.request_size, &error) < 0)
+	if (job.fork && throwaway_make(&clone, home, job.name, job.streams.deadline, &error) < 0)
 		outcome = failure(&job, &error);
 	else
-		outcome = streams_run(&guest.agent, &job.streams);
+		outcome = run(&job, &guest, home);
 	free(job.request);
 	/* Our message may have to wait for room behind the command's output. */
 	if (outcome.end == STREAMS_TIMED_OUT)
