@@ -24,6 +24,9 @@ def _flush() -> None:
     for stream in (sys.stdout, sys.stderr):
         if stream is not None and not stream.closed:
             stream.flush()
+            # The SDK's interpreter writes to a pipe, which another process has yet to empty.
+            if drain := getattr(getattr(stream, "buffer", None), "drain", None):
+                drain()
 
 
 def _reseeded(copy: int) -> int:

@@ -21,6 +21,15 @@ def home():
         yield home
 
 
+@pytest.fixture
+def hosted():
+    """A mock VM named "vm", whose agent is the real one."""
+    from sdk.hosted_vm import HostedVm  # the Intel lab has no SDK
+
+    with HostedVm(Path.home()) as hosted:
+        yield hosted
+
+
 def pytest_addoption(parser):
     parser.addoption("--all-routes", action="store_true", help="clone Linux from templates and pools too")
 

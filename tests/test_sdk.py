@@ -19,7 +19,7 @@ from harness import BUILD, LKVM
 from sdk.mock_vm import MockVm, error
 
 import hyperfork
-from hyperfork import _agent, _boot, _channel, _interpreter, _machine, aio
+from hyperfork import _agent, _answer, _boot, _channel, _machine, aio
 from hyperfork import _frames as wire
 from hyperfork import _steps as steps
 
@@ -188,7 +188,7 @@ def colliding_pairs(bits):
 
 @pytest.mark.parametrize("bits, dicts", [(18, 1), (12, 400)])
 def test_colliding_keys_are_given_up_on(vm, mock, monkeypatch, bits, dicts):
-    monkeypatch.setattr(_interpreter, "DICT_PATIENCE", 0.2)
+    monkeypatch.setattr(_answer, "DICT_PATIENCE", 0.2)
     text = b"[%b]" % b",".join([json.dumps({"dict": colliding_pairs(bits)}).encode()] * dicts)
     mock.answer = [*wire.frames(wire.VALUE, text), wire.done(wire.RETURNED)]
     with pytest.raises(hyperfork.ProtocolError, match="collide"):

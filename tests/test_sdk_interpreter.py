@@ -221,7 +221,7 @@ def test_no_descriptor_leaks_on_either_side(vm):
 def test_stream_works_after_it_is_opened_anew(vm, stream):
     vm.python(f"import os, sys; say = lambda text: print(text, file=sys.{stream})")
     for code, said in [
-        (f"say('erased'); os.system('echo a > /dev/{stream}'); say('b')", "a\nb\n"),
+        (f"say('kept'); os.system('echo a > /dev/{stream}'); say('b')", "kept\na\nb\n"),
         (f"open('/dev/{stream}', 'w').close(); say('c')", "c\n"),
         (f"say('d'); os.system('echo e >> /dev/{stream}'); say('f')", "d\ne\nf\n"),
         ("", ""),
@@ -245,7 +245,7 @@ def test_python_that_is_only_slow_to_start_is_waited_for(mock, monkeypatch):
     monkeypatch.setattr(_interpreter, "SLOW_START", 0.001)
     gate = mock.folder / "tried"
     wait = (
-        f"import os, sys, time\nwhile sys.argv[1] and not os.path.exists({str(gate)!r}): time.sleep(0.01)\n"
+        f"import os, sys, time\nwhile sys.argv[1:] and not os.path.exists({str(gate)!r}): time.sleep(0.01)\n"
     )
     monkeypatch.setattr(_interpreter, "LOADER", f"{wait}{_interpreter.LOADER}open({str(gate)!r}, 'w')")
     assert hyperfork.attach("source").python("6 * 7").value == 42

@@ -1,6 +1,7 @@
 """Boot a KVM guest, warm it, and run work in forks of it. `hyperfork.aio` has the same calls for asyncio."""
 
-from ._blocking import Clones, Vm, attach, boot, restore
+from . import _blocking
+from ._blocking import Clones, Process, Vm, attach, boot, restore
 from ._boot import Disk, Mount
 from ._errors import (
     BootError,
@@ -8,6 +9,7 @@ from ._errors import (
     Error,
     GuestOSError,
     InterpreterDied,
+    Interrupted,
     NoSuchVm,
     NotInstalled,
     ProtocolError,
@@ -18,8 +20,10 @@ from ._errors import (
     VmEnded,
     VmReset,
 )
-from ._results import ExecResult, PythonResult
+from ._results import ExecResult, FileStat, PythonResult
 from ._values import Opaque
+
+list = _blocking.list_vms  # not in __all__, where it would hide the built-in from `import *`
 
 __all__ = [
     "BootError",
@@ -28,12 +32,15 @@ __all__ = [
     "Disk",
     "Error",
     "ExecResult",
+    "FileStat",
     "GuestOSError",
     "InterpreterDied",
+    "Interrupted",
     "Mount",
     "NoSuchVm",
     "NotInstalled",
     "Opaque",
+    "Process",
     "ProtocolError",
     "PythonError",
     "PythonResult",

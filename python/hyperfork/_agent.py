@@ -5,39 +5,37 @@ import errno
 import itertools
 import os
 import signal
-import stat
-import struct
-import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 from . import _frames as wire
 from ._channel import Channel, Closed
-from ._errors import Error, GuestOSError, ProtocolError, Timeout, TooLarge, VmReset, excerpt
+from ._errors import CommandError, Error, GuestOSError, ProtocolError, Timeout, TooLarge, VmReset, excerpt
 from ._link import Link
+from ._output import CommandOutput
 from ._results import ExecResult
-from ._steps import Deadline, Steps
+from ._steps import Deadline, Steps, Wait
 
 T = TypeVar("T")
 Word: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 User: TypeAlias = str | int | None  # "USER[:GROUP]", a number, or the default
+Handlers: TypeAlias = Mapping[int, Callable[[bytes], object]]  # for each kind of frame that may come
 
 SOCKET = ".vsock"
 CONNECT = b"CONNECT 4846\n"
-ENTRY = struct.Struct("<IIq")
 DEFAULT_LIMIT = 256 << 20
 KILL_PATIENCE = 5.0
 GREETING_PATIENCE = 30.0
 
 
-def _encode(word: Word) -> bytes:
+def encode(word: Word) -> bytes:
     encoded = os.fsencode(word)
     if b"\0" in encoded:
         raise ValueError(f"{word!r} has a zero byte, which no argument, variable or path can hold")
     return encoded
 
 
-def _bytes(data: bytes | str) -> bytes:
+def as_bytes(data: bytes | str) -> bytes:
     return (
         data.encode()
         if isinstance(data, str)
@@ -47,7 +45,7 @@ def _bytes(data: bytes | str) -> bytes:
     )
 
 
-def _request(kind: int, payload: bytes) -> bytes:
+def request(kind: int, payload: bytes) -> bytes:
     if len(payload) > wire.MAX_FRAME:
         raise TooLarge(
             f"a command or path may take {wire.MAX_FRAME >> 10} KiB; pass more as input or in a file"
@@ -55,34 +53,90 @@ def _request(kind: int, payload: bytes) -> bytes:
     return wire.frame(kind, payload)
 
 
+class Call:
+    """One request's connection."""
+
+    def __init__(self, link: Link, channel: Channel) -> None:
+        self.link, self.channel = link, channel
+        self.generation: int | None = None  # known once the guest has taken the call
+
+    def __enter__(self) -> "Call":
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self.channel.__exit__()
+        if isinstance(error, Closed):
+            error.generation = self.generation
+
+    def next_frame(self) -> Steps[tuple[int, bytes]]:
+        """Raises the agent's errors."""
+        if self.generation is None:
+            self.link.generation = self.generation = yield from _greeting(self.channel)
+        kind, payload = yield from self.channel.read_frame()
+        if kind != wire.ERROR or len(payload) < 4:
+            return kind, payload
+        if payload[4:].startswith(
+            (b"the agent has no request", b"the agent does not know the record 'user=")
+        ):
+            raise GuestOSError(
+                f"the agent in '{self.link.name}' is too old for this; build its image again",
+                errno.EOPNOTSUPP,
+            )
+        raise GuestOSError(
+            f"in '{self.link.name}': {excerpt(payload[4:])}", int.from_bytes(payload[:4], "little")
+        )
+
+    def collect(self, handlers: Handlers) -> Steps[int]:
+        """Returns the number that ends the answer."""
+        while True:
+            kind, payload = yield from self.next_frame()
+            if kind == wire.DONE and len(payload) == 4:
+                return int.from_bytes(payload, "little")
+            if kind not in handlers:
+                raise self.channel.nonsense(f"a frame of type {kind}")
+            if (returned := handlers[kind](payload)) is not None and isinstance(returned, Awaitable):
+                yield Wait(0, awaitable=returned)
+
+    def collect_rest(self, handlers: Handlers, failure: BaseException) -> Steps[int | None]:
+        """For a call that has failed: only after a timeout is its output kept. None if it has no end."""
+        with contextlib.suppress(Error, Closed):
+            if isinstance(failure, Timeout):
+                with contextlib.suppress(TooLarge):
+                    return (yield from self.collect(handlers))
+            return (yield from self.collect(dict.fromkeys(handlers, len)))
+        return None
+
+
+Cancel: TypeAlias = Callable[[Call, BaseException], Steps[None]] | None
+
+
+def dial(link: Link, deadline: Deadline, first: bytes, more: Iterable[bytes] = ()) -> Steps[Call]:
+    if link.maybe_paused:
+        yield from link.require_running(deadline)
+    with contextlib.ExitStack() as undo:
+        channel = undo.enter_context((yield from link.open(SOCKET, deadline)))
+        channel.send(CONNECT + first, more)
+        undo.pop_all()
+    return Call(link, channel)
+
+
 def exchange(
     link: Link,
     deadline: Deadline,
-    request: bytes,
+    first: bytes,
     more: Iterable[bytes],
-    limits: Mapping[int, int],
-    *,
-    kill: bool = False,
-) -> Steps[tuple[int, dict[int, bytes]]]:
-    """Returns the number that ends the answer, and its frames joined by kind, each kind within its limit.
-
-    With `kill`, the request is a command, which must not outlive the call.
-    """
-    if link.maybe_paused:
-        yield from link.require_running(deadline)
-    with (yield from link.open(SOCKET, deadline)) as channel:
-        generation = None
+    handlers: Handlers,
+    cancel: Cancel = None,
+) -> Steps[int]:
+    """Returns the number that ends the answer. `cancel` stops work that must not outlive a failed call."""
+    with (yield from dial(link, deadline, first, more)) as call:
         try:
-            channel.send(CONNECT + request, more)
-            link.generation = generation = yield from _greeting(channel)
-            return (yield from _collect(channel, limits))
-        except Closed:
-            raise Closed(generation) from None
-        except (GeneratorExit, GuestOSError, ProtocolError):
+            return (yield from call.collect(handlers))
+        except (Closed, GeneratorExit, GuestOSError, ProtocolError):
             raise
-        except BaseException:
-            if kill:
-                yield from _kill(channel, generation is not None)
+        except BaseException as failure:
+            if cancel:
+                yield from cancel(call, failure)
             raise
 
 
@@ -92,45 +146,6 @@ def _greeting(channel: Channel) -> Steps[int]:
     if not line.startswith(b"OK ") or not line[3:-1].isdigit():
         raise channel.nonsense("no greeting")
     return int(line[3:-1]) >> 20
-
-
-def _kill(channel: Channel, greeted: bool) -> Steps[None]:
-    """Hanging up kills it too, but later, and a clone that is made meanwhile would let it run on."""
-    channel.send_instead(wire.frame(wire.SIGNAL, struct.pack("<I", signal.SIGKILL)), Deadline(KILL_PATIENCE))
-    with contextlib.suppress(Error, Closed):
-        if not greeted:
-            yield from _greeting(channel)
-        while (yield from channel.read_frame())[0] not in (wire.DONE, wire.ERROR):
-            pass
-
-
-def _collect(channel: Channel, limits: Mapping[int, int]) -> Steps[tuple[int, dict[int, bytes]]]:
-    received = {kind: bytearray() for kind in limits}
-    while True:
-        kind, payload = yield from channel.read_frame()
-        if kind == wire.DONE and len(payload) == 4:
-            return int.from_bytes(payload, "little"), {kind: bytes(data) for kind, data in received.items()}
-        if kind == wire.ERROR and b"does not know the record 'user=" in payload:
-            raise GuestOSError(
-                f"the agent in '{channel.name}' is too old for this; build its image again", errno.EOPNOTSUPP
-            )
-        if kind == wire.ERROR and len(payload) >= 4:
-            raise GuestOSError(
-                f"in '{channel.name}': {excerpt(payload[4:])}", int.from_bytes(payload[:4], "little")
-            )
-        if kind not in limits:
-            raise channel.nonsense(f"a frame of type {kind}")
-        if (
-            kind == wire.ENTRY
-            and len(payload) >= ENTRY.size
-            and not stat.S_ISREG(ENTRY.unpack_from(payload)[0])
-        ):
-            raise GuestOSError(
-                f"in '{channel.name}': that is a folder; name a file, or use `lkvm cp`", errno.EISDIR
-            )
-        if len(received[kind]) + len(payload) > limits[kind]:
-            raise TooLarge(f"'{channel.name}' sent over {limits[kind]} bytes; ask for less, or raise `limit`")
-        received[kind] += payload
 
 
 def _has_left(link: Link, deadline: Deadline, generation: int | None) -> Steps[bool]:
@@ -162,8 +177,8 @@ def explained(link: Link, deadline: Deadline, steps: Steps[T], otherwise: Error 
     )
 
 
-def ping(link: Link, deadline: Deadline, request: int = wire.PING) -> Steps[None]:
-    yield from exchange(link, deadline, wire.frame(request), (), {})
+def ping(link: Link, deadline: Deadline, kind: int = wire.PING) -> Steps[None]:
+    yield from exchange(link, deadline, wire.frame(kind), (), {})
 
 
 def sync(link: Link, deadline: Deadline) -> Steps[None]:
@@ -173,57 +188,51 @@ def sync(link: Link, deadline: Deadline) -> Steps[None]:
     except GuestOSError as error:
         if error.errno != errno.EOPNOTSUPP:
             raise
-        yield from execute(link, deadline, ["sync"], b"", {}, None, wire.MAX_OUTPUT)
+        yield from execute(
+            link, deadline, command(["sync"], {}, None, None), b"", CommandOutput(link.name, wire.MAX_OUTPUT)
+        )
 
 
-def _command(argv: Sequence[Word], env: Mapping[str, str], user: User, *others: bytes) -> bytes:
+def command(
+    argv: Sequence[Word], env: Mapping[str, str], cwd: Word | None, user: User, *others: bytes
+) -> bytes:
+    """The payload of an EXEC or a SPAWN."""
     if isinstance(argv, str | bytes):
         raise TypeError('a command is a list of words; for a shell, give ["sh", "-c", TEXT]')
     if not argv:
         raise ValueError("the command is empty; give at least the program")
     if any(not key or "=" in key for key in env):
         raise ValueError("the name of an environment variable cannot be empty or have '='")
-    records = [b"arg=" + _encode(word) for word in argv]
-    records += [b"env=%b=%b" % (_encode(key), _encode(value)) for key, value in env.items()]
-    records += [] if user is None else [b"user=" + _encode(str(user))]
-    return _request(wire.EXEC, b"".join(record + b"\0" for record in (*records, *others)))
+    records = [b"arg=" + encode(word) for word in argv]
+    records += [b"env=%b=%b" % (encode(key), encode(value)) for key, value in env.items()]
+    records += [] if user is None else [b"user=" + encode(str(user))]
+    records += [] if cwd is None else [b"cwd=" + encode(cwd)]
+    return b"".join(record + b"\0" for record in (*records, *others))
 
 
-def start(link: Link, deadline: Deadline, argv: Sequence[Word], user: User) -> Steps[None]:
-    yield from exchange(link, deadline, _command(argv, {}, user, b"detach="), (), {})
+def start(link: Link, deadline: Deadline, payload: bytes) -> Steps[None]:
+    """Detaches a command, which the agent then forgets."""
+    yield from exchange(link, deadline, request(wire.EXEC, payload + b"detach=\0"), (), {})
 
 
 def execute(
-    link: Link,
-    deadline: Deadline,
-    argv: Sequence[Word],
-    stdin: bytes | str,
-    env: Mapping[str, str],
-    cwd: Word | None,
-    limit: int,
-    user: User = None,
+    link: Link, deadline: Deadline, payload: bytes, stdin: bytes | str, output: CommandOutput
 ) -> Steps[ExecResult]:
-    request = _command(argv, env, user, *([] if cwd is None else [b"cwd=" + _encode(cwd)]))
-    more = itertools.chain(wire.frames(wire.DATA, _bytes(stdin)), [wire.frame(wire.DATA)])
-    status, output = yield from exchange(
-        link, deadline, request, more, {wire.DATA: limit, wire.STDERR: limit}, kill=True
+    def kill(call: Call, failure: BaseException) -> Steps[None]:
+        """Hanging up kills it too, but later, and a clone that is made meanwhile would let it run on."""
+        call.channel.send_instead(wire.number(wire.SIGNAL, signal.SIGKILL), Deadline(KILL_PATIENCE))
+        if (status := (yield from call.collect_rest(output.handlers, failure))) is not None:
+            output.status = status
+
+    more = itertools.chain(wire.frames(wire.DATA, as_bytes(stdin)), [wire.frame(wire.DATA)])
+    output.status = yield from exchange(
+        link, deadline, request(wire.EXEC, payload), more, output.handlers, kill
     )
-    return ExecResult(status, output[wire.DATA], output[wire.STDERR])
+    return output.result()
 
 
-def read_file(link: Link, deadline: Deadline, path: Word, limit: int) -> Steps[bytes]:
-    limits = {wire.ENTRY: wire.MAX_FRAME, wire.DATA: limit}
-    _, received = yield from exchange(link, deadline, _request(wire.GET, _encode(path)), (), limits)
-    return received[wire.DATA]
-
-
-def write_file(
-    link: Link, deadline: Deadline, path: Word, data: bytes | str, mode: int, user: User
-) -> Steps[None]:
-    if not 0 <= mode <= 0o7777:
-        raise ValueError(f"the mode must be from 0 to 0o7777, not {mode:#o}")
-    seconds, nanoseconds = divmod(time.time_ns(), 10**9)
-    entry = wire.frame(wire.ENTRY, ENTRY.pack(stat.S_IFREG | mode, nanoseconds, seconds))
-    more = itertools.chain([entry], wire.frames(wire.DATA, _bytes(data)), [wire.done(0)])
-    kind, owner = (wire.PUT, b"") if user is None else (wire.PUT_AS, _encode(str(user)) + b"\0")
-    yield from exchange(link, deadline, _request(kind, owner + _encode(path) + b"\0"), more, {})
+def checked(link: Link, argv: Sequence[Word], result: ExecResult, check: bool) -> ExecResult:
+    if check and result.status:
+        message = f"{excerpt(os.fsdecode(argv[0]))} exited with {result.status} in '{link.name}'"
+        raise CommandError(f"{message}\n{excerpt(result.stderr)}".rstrip(), result)
+    return result

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable
 from concurrent import futures
-from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, overload
 
-from . import _boot, _machine
+from . import _boot, _fleet, _machine
 from ._batch import Batch, Item, Result
-from ._handles import Group, Handle
+from ._handles import Core, Facade, Group, Handle, ProcessHandle, wrapping
 from ._machine import Machine, Resettable, leave
+from ._processes import Spawned
 from ._steps import Steps, run
 
 if TYPE_CHECKING:
@@ -20,10 +21,10 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _method(operation: Callable[Concatenate[Machine, P], Steps[T]]) -> Callable[Concatenate[Handle, P], T]:
+def _method(operation: Callable[Concatenate[Core, P], Steps[T]]) -> Callable[Concatenate[Facade[Core], P], T]:
     @functools.wraps(operation)
-    def method(self: Handle, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return run(operation(self._machine, *args, **kwargs))
+    def method(self: Facade[Core], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return run(operation(self._core, *args, **kwargs))
 
     return method
 
@@ -36,19 +37,44 @@ def _opener(operation: Callable[P, Steps[Machine]]) -> Callable[P, Vm]:
     return opener
 
 
+class Process(ProcessHandle):
+    """A process in one VM, from `spawn` or `processes`. It does not depend on this handle."""
+
+    write = _method(Spawned.write)
+    close_stdin = _method(Spawned.close_stdin)
+    read = _method(Spawned.read)
+    wait = _method(Spawned.wait)
+    poll = _method(Spawned.poll)
+    kill = _method(Spawned.kill)
+    resize = _method(Spawned.resize)
+
+
+def _processes(found: Iterable[Spawned]) -> list[Process]:
+    return [Process(one) for one in found]
+
+
 class Vm(Handle):
     """A VM or a template. Leaving its block ends it and its descendants, except those that are kept."""
 
     python = _method(Machine.python)
     exec = _method(Machine.exec)
+    spawn = _method(wrapping(Machine.spawn, Process))
+    processes = _method(wrapping(Machine.processes, _processes))
     read_file = _method(Machine.read_file)
     write_file = _method(Machine.write_file)
+    upload = _method(Machine.upload)
+    download = _method(Machine.download)
+    listdir = _method(Machine.listdir)
+    stat = _method(Machine.stat)
+    remove = _method(Machine.remove)
+    mkdir = _method(Machine.mkdir)
     pause = _method(Machine.pause)
     resume = _method(Machine.resume)
     checkpoint = _method(Machine.checkpoint)
     reset = _method(Machine.reset)
     save = _method(Machine.save)
     info = _method(Machine.info)
+    logs = _method(Machine.logs)
     host_port = _method(Machine.host_port)
     stop = _method(Machine.stop)
 
@@ -138,6 +164,11 @@ class Clones(Group[Vm]):
 
     def __exit__(self, *_: object) -> None:
         run(leave(self._machines))
+
+
+def list_vms(*, ended: bool = False) -> list[dict[str, Any]]:
+    """What `info` gives for each live VM and template, and with `ended` for those that have ended too."""
+    return run(_fleet.entries(ended))
 
 
 boot = _opener(_boot.boot)

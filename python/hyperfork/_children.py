@@ -11,7 +11,6 @@ import os
 import signal
 import socket
 import struct
-import sys
 import time
 
 # A call's id, and when it began: the kernel's clock tick, and the last pid given out by then.
@@ -68,7 +67,3 @@ def main(name: str, call_id: str) -> None:
             with open(entry, "rb") as file:
                 if (start := file.read()).startswith(bytes.fromhex(call_id)):
                     kill(pid, start)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

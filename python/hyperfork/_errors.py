@@ -26,7 +26,13 @@ class Refused(Error):
     """The VM cannot do this, and runs on."""
 
 
-class VmEnded(Error):
+class Interrupted(Error):
+    """The base of those that cut a call short. `result` has the output of `exec`, `python` or `wait`."""
+
+    result: ExecResult | PythonResult | None = None
+
+
+class VmEnded(Interrupted):
     """The VM has ended. The status is None if its record is gone."""
 
     def __init__(self, message: str, status: int | None) -> None:
@@ -34,11 +40,11 @@ class VmEnded(Error):
         self.status = status
 
 
-class VmReset(Error):
+class VmReset(Interrupted):
     """The VM was rewound to its checkpoint during the call, and runs on from there."""
 
 
-class Timeout(Error, TimeoutError):
+class Timeout(Interrupted, TimeoutError):
     """The time allowed has passed."""
 
 
@@ -66,11 +72,18 @@ class PythonError(Error):
         self.result = result
 
 
-class InterpreterDied(Error):
-    """The guest's interpreter ended, with its variables. The next call starts a new one."""
+class InterpreterDied(Interrupted):
+    """The guest's interpreter ended, with its variables. The next call starts a new one.
+
+    The status is its exit status or 128 plus the signal, and None if that is not known.
+    """
+
+    def __init__(self, message: str, status: int | None = None, out_of_memory: bool = False) -> None:
+        super().__init__(message, status, out_of_memory)
+        self.status, self.out_of_memory = status, out_of_memory
 
 
-class TooLarge(Error):
+class TooLarge(Interrupted):
     """A request or an answer is over its limit."""
 
 

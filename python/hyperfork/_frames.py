@@ -10,15 +10,24 @@ MAX_FRAME = 256 << 10
 
 PING, EXEC, GET, PUT, HAND_OVER = 1, 2, 3, 4, 5
 PUT_AS, SYNC, CHECK_MOUNTS = 7, 8, 9
-DATA, STDERR, SIGNAL, ENTRY, DONE, ERROR = 16, 17, 18, 20, 21, 22
+DATA, STDERR, SIGNAL, RESIZE, ENTRY, DONE, ERROR = range(16, 23)
+DESCRIPTION, READ, WAIT, DROPPED = range(24, 28)
+SPAWN, PROCESSES, PROCESS, STAT, LIST, REMOVE, MKDIR = range(32, 39)
+ENTRY_HEAD = struct.Struct("<IIq")
 
 # The interpreter takes one CALL of any size: an id, and `dumps([vm, code, variables])`. It answers with DATA,
-# STDERR and VALUE, and a DONE that says what VALUE holds. Its other socket takes an id to interrupt.
-CALL, VALUE = 64, 65
-RETURNED, RAISED, OVERFLOWED = 0, 1, 2
+# STDERR, DISPLAYS and VALUE, and a DONE that says what VALUE holds. Its other socket takes an id to
+# interrupt, and answers with a DONE that says whether that call was running.
+CALL, VALUE, DISPLAYS = 64, 65, 66
+# Bits in the type of a CALL, which lift MAX_OUTPUT. An interpreter from an earlier SDK ignores them.
+STREAMS_STDOUT, STREAMS_STDERR = 1 << 8, 1 << 9
+# With DIED, VALUE holds the exit code or minus the signal, and whether memory ran out.
+RETURNED, RAISED, OVERFLOWED, DIED = range(4)
 ID_SIZE = 8
 INTERRUPTS = "-interrupts"
 MAX_OUTPUT = 16 << 20
+MAX_DISPLAYS = 32 << 20
+RECORD_START, RECORD_END = b"\x1e", b"\n"  # around each display
 
 
 def frame(kind: int, payload: bytes = b"") -> bytes:
@@ -30,5 +39,9 @@ def frames(kind: int, data: bytes) -> Iterator[bytes]:
         yield frame(kind, data[start : start + MAX_FRAME])
 
 
-def done(number: int) -> bytes:
-    return frame(DONE, number.to_bytes(4, "little"))
+def number(kind: int, value: int) -> bytes:
+    return frame(kind, value.to_bytes(4, "little"))
+
+
+def done(value: int) -> bytes:
+    return number(DONE, value)

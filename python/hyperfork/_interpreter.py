@@ -10,64 +10,66 @@ from importlib import resources
 from . import _agent as agent
 from . import _frames as wire
 from . import _values as values
-from ._agent import User
+from ._agent import Call, Handlers, User
+from ._answer import Answer
 from ._channel import Closed, too_late
-from ._errors import Error, GuestOSError, InterpreterDied, ProtocolError, Timeout, TooLarge, excerpt
+from ._errors import Error, GuestOSError, InterpreterDied, Timeout, TooLarge, excerpt
 from ._link import Link
+from ._output import CommandOutput, OnText, salvaging
 from ._results import PythonResult
 from ._steps import Deadline, Steps, naps
 
-# A kept VM may meet a later SDK, so the number changes if the frames do.
+# A kept or saved VM may meet a later SDK, which must find its interpreter and still speak its frames.
 SOCKET = "hyperfork-python-1"
-LIMITS = {wire.DATA: wire.MAX_OUTPUT, wire.STDERR: wire.MAX_OUTPUT, wire.VALUE: values.MAX_SIZE}
+SERVER = ("_frames", "_values", "_children", "_relay", "_displays", "_server")
 TOO_LARGE = f"is over {values.MAX_SIZE >> 20} MiB as JSON or {values.MAX_DEPTH} levels deep; use a file"
 START_PATIENCE = 120.0
 SLOW_START = 5.0
-DICT_PATIENCE = 5.0
 INTERRUPT_PATIENCE = 5.0
 SLOW_INTERRUPT = 1.0
+LAST_OUTPUT_PATIENCE = 2.0
+ARRIVED_PATIENCE = 0.01  # for output that is here already
 
-# The working folder is off the path until the server has its modules, since a file there could shadow one.
+# The source travels in variables, which unlike arguments do not show in `ps`. They are gone before any child
+# could inherit them. The working folder is off the path until the modules are loaded, since a file there
+# could shadow one.
+STUB = "import os; exec(os.environ.pop('HYPERFORK'))"
 LOADER = """\
 import sys
 path, sys.path = sys.path, [folder for folder in sys.path if folder]
-name, *sources = sys.argv[1:]
+arguments = sys.argv[1:]
 del sys.argv[1:]
 package = sys.modules["hyperfork"] = type(sys)("hyperfork")
-for stem, source in zip(sources[::2], sources[1::2]):
+for stem in os.environ.pop("HYPERFORK_MODULES").split():
     module = type(sys)("hyperfork." + stem)
     setattr(package, stem, module)
-    exec(compile(source, module.__name__, "exec"), vars(module))
+    exec(compile(os.environ.pop("HYPERFORK" + stem), module.__name__, "exec"), vars(module))
 del sys.modules["hyperfork"]
 sys.path = path
-if name:
-    module.serve(name)
+if arguments:
+    module.main(*arguments)
 """
-
-
-def _source(stem: str) -> str:
-    return resources.files("hyperfork").joinpath(f"{stem}.py").read_text("utf-8")
 
 
 def _socket(user: User) -> str:
     return SOCKET if user is None else f"{SOCKET}-{hashlib.sha256(os.fsencode(str(user))).hexdigest()[:16]}"
 
 
-def _command(socket: str) -> list[str]:
-    """With no socket, it loads the server and exits."""
-    argv = ["python3", "-c", LOADER, socket]
-    for stem in ("_frames", "_values", "_children", "_server"):
-        argv += [stem, _source(stem)]
-    return argv
+def _command(stems: tuple[str, ...], user: User, *arguments: str, flags: tuple[str, ...] = ()) -> bytes:
+    """Loads the modules in the guest and, if there are arguments, calls the last one's `main`."""
+    env = {"HYPERFORK": LOADER, "HYPERFORK_MODULES": " ".join(stems)}
+    for stem in stems:
+        env[f"HYPERFORK{stem}"] = resources.files("hyperfork").joinpath(f"{stem}.py").read_text("utf-8")
+    return agent.command(["python3", *flags, "-c", STUB, *arguments], env, None, user)
 
 
 def _send(
-    link: Link, deadline: Deadline, socket: str, data: bytes
-) -> Steps[tuple[int, dict[int, bytes]] | None]:
+    link: Link, deadline: Deadline, socket: str, data: bytes, handlers: Handlers, cancel: agent.Cancel = None
+) -> Steps[int | None]:
     """Returns None if nothing listens there."""
     try:
         request = wire.frame(wire.HAND_OVER, f"\0{socket}".encode()) + data
-        return (yield from agent.exchange(link, deadline, request, (), LIMITS))
+        return (yield from agent.exchange(link, deadline, request, (), handlers, cancel))
     except GuestOSError as error:
         if error.errno != errno.ECONNREFUSED:
             raise
@@ -77,20 +79,23 @@ def _send(
 def _why_not_started(link: Link, deadline: Deadline, user: User) -> Steps[str | None]:
     """The agent does not report how a detached command ends, so this tries one that is not detached."""
     with contextlib.suppress(Timeout):
+        output = CommandOutput(link.name, wire.MAX_OUTPUT)
         trial = yield from agent.execute(
-            link, deadline.within(START_PATIENCE), _command(""), b"", {}, None, wire.MAX_OUTPUT, user
+            link, deadline.within(START_PATIENCE), _command(SERVER, user), b"", output
         )
         if trial.status:
             return f"it exited with {trial.status}\n{excerpt(trial.stderr)}".rstrip()
     return None
 
 
-def _deliver(link: Link, deadline: Deadline, call: bytes, user: User) -> Steps[tuple[int, dict[int, bytes]]]:
+def _deliver(
+    link: Link, deadline: Deadline, call: bytes, user: User, handlers: Handlers, cancel: agent.Cancel
+) -> Steps[int]:
     socket = _socket(user)
-    if answer := (yield from _send(link, deadline, socket, call)):
-        return answer
+    if (outcome := (yield from _send(link, deadline, socket, call, handlers, cancel))) is not None:
+        return outcome
     try:
-        yield from agent.start(link, deadline, _command(socket), user)
+        yield from agent.start(link, deadline, _command(SERVER, user, socket))
     except GuestOSError as error:
         if error.errno in (errno.EINVAL, errno.EOPNOTSUPP):  # the fault is with `user`
             raise
@@ -101,8 +106,8 @@ def _deliver(link: Link, deadline: Deadline, call: bytes, user: User) -> Steps[t
         yield nap
         if not deadline.left():
             raise too_late(link.name, deadline)
-        if answer := (yield from _send(link, deadline, socket, call)):
-            return answer
+        if (outcome := (yield from _send(link, deadline, socket, call, handlers, cancel))) is not None:
+            return outcome
         if link.generation != generation:
             raise Closed(generation)
         if cause:
@@ -113,34 +118,31 @@ def _deliver(link: Link, deadline: Deadline, call: bytes, user: User) -> Steps[t
     raise InterpreterDied(f"Python did not start in '{link.name}'; it must be 3.9 or later, and {cause}")
 
 
-def _interrupt(link: Link, call_id: bytes, user: User) -> Steps[None]:
-    """An interpreter that is slow to answer may be waiting for a child, which another process then ends."""
+def _interrupt(link: Link, call_id: bytes, user: User) -> Steps[int | None]:
+    """Returns whether the call was running.
+
+    An interpreter that is slow to answer may be waiting for a child, which another process then ends.
+    """
     deadline, socket = Deadline(INTERRUPT_PATIENCE), _socket(user)
     try:
-        yield from _send(link, deadline.within(SLOW_INTERRUPT), socket + wire.INTERRUPTS, call_id)
+        return (
+            yield from _send(link, deadline.within(SLOW_INTERRUPT), socket + wire.INTERRUPTS, call_id, {})
+        )
     except Timeout:
-        argv = ["python3", "-I", "-S", "-c", _source("_children"), socket, call_id.hex()]
+        killer = _command(("_children",), user, socket, call_id.hex(), flags=("-I", "-S"))
         with contextlib.suppress(GuestOSError):
-            yield from agent.start(link, deadline, argv, user)
-        yield from _send(link, deadline, socket + wire.INTERRUPTS, call_id)
-
-
-def _deliver_or_interrupt(
-    link: Link, deadline: Deadline, request: bytes, user: User
-) -> Steps[tuple[int, dict[int, bytes]]]:
-    """Hanging up would not do: that is also what a clone sees, and there the code must run on."""
-    call_id = os.urandom(wire.ID_SIZE)
-    try:
-        return (yield from _deliver(link, deadline, wire.frame(wire.CALL, call_id + request), user))
-    except BaseException as error:
-        if isinstance(error, TimeoutError) or not isinstance(error, Error | Closed | GeneratorExit):
-            with contextlib.suppress(Error, Closed):
-                yield from _interrupt(link, call_id, user)
-        raise
+            yield from agent.start(link, deadline, killer)
+        return (yield from _send(link, deadline, socket + wire.INTERRUPTS, call_id, {}))
 
 
 def call(
-    link: Link, deadline: Deadline, code: str, variables: Mapping[str, object], user: User
+    link: Link,
+    deadline: Deadline,
+    code: str,
+    variables: Mapping[str, object],
+    user: User,
+    on_stdout: OnText,
+    on_stderr: OnText,
 ) -> Steps[PythonResult]:
     if not isinstance(code, str):
         raise TypeError(f"the code must be a str, not a {type(code).__name__}")
@@ -150,24 +152,39 @@ def call(
         request = values.dumps([f"{link.name}/{link.pid}", code, dict(variables)], values.refuse)
     except values.Overflow:
         raise TooLarge(f"the code with its variables {TOO_LARGE}") from None
-    died = InterpreterDied(
-        f"the interpreter in '{link.name}' ended, with its variables; if it ran out of memory, boot with more"
+    call_id, answer = os.urandom(wire.ID_SIZE), Answer(link.name, on_stdout, on_stderr)
+    kind = (
+        wire.CALL
+        | (on_stdout is not None) * wire.STREAMS_STDOUT
+        | (on_stderr is not None) * wire.STREAMS_STDERR
     )
-    outcome, answer = yield from agent.explained(
-        link, deadline, _deliver_or_interrupt(link, deadline, request, user), died
-    )
-    if outcome == wire.OVERFLOWED:
-        raise TooLarge(f"the code ran, but its value {TOO_LARGE}")
-    stdout, stderr = answer[wire.DATA].decode(errors="replace"), answer[wire.STDERR].decode(errors="replace")
-    with contextlib.suppress(ValueError):
-        try:
-            value = values.loads(answer[wire.VALUE], DICT_PATIENCE)
-        except values.Collisions:
-            raise ProtocolError(
-                f"'{link.name}' sent a dict whose keys collide; do not trust that guest, or return a list"
-            ) from None
-        if outcome == wire.RETURNED:
-            return PythonResult(value, stdout, stderr, None)
-        if outcome == wire.RAISED and isinstance(value, str):
-            return PythonResult(None, stdout, stderr, value)
-    raise ProtocolError(f"'{link.name}' sent a malformed value; do not trust that guest")
+
+    def interrupt(cut_short: Call, failure: BaseException) -> Steps[None]:
+        """Hanging up would not do: that is also what a clone sees, and there the code must run on."""
+        was_running = None
+        with contextlib.suppress(Error, Closed):
+            was_running = yield from _interrupt(link, call_id, user)
+        if isinstance(failure, Timeout):
+            cut_short.channel.send_instead(
+                b"", Deadline(LAST_OUTPUT_PATIENCE if was_running else ARRIVED_PATIENCE)
+            )
+            answer.outcome = yield from cut_short.collect_rest(answer.handlers, failure)
+
+    with salvaging(answer.so_far):
+        steps = _deliver(
+            link, deadline, wire.frame(kind, call_id + request), user, answer.handlers, interrupt
+        )
+        vanished = InterpreterDied(
+            f"the interpreter in '{link.name}' ended, with its variables; `lkvm logs` may say why"
+        )
+        outcome = yield from agent.explained(link, deadline, steps, vanished)
+        if outcome == wire.DIED:
+            raise answer.death()
+        if outcome == wire.OVERFLOWED:
+            raise TooLarge(f"the code ran, but its value {TOO_LARGE}")
+    value = answer.value()
+    if outcome == wire.RETURNED:
+        return answer.result(value, None)
+    if outcome == wire.RAISED and isinstance(value, str):
+        return answer.result(None, value)
+    raise answer.malformed()

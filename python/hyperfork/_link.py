@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _control as control
 from ._channel import Channel, Closed, connect
-from ._errors import Error, Refused, VmEnded, excerpt
+from ._errors import Error, NoSuchVm, Refused, VmEnded, excerpt
 from ._home import Home, Member
 from ._program import output_of
 from ._steps import Deadline, Steps, naps
@@ -67,6 +67,17 @@ class Link:
         if vm := (yield from self._listed("--run")):
             return vm
         raise (yield from self.ending())
+
+    def logs(self) -> Steps[bytes]:
+        """The name is checked afterwards, when it is certain that it had not passed to another VM."""
+        console = yield from output_of(self.home, "logs", f"--name={self.name}", failure=NoSuchVm)
+        if (
+            not (now := self.home.member(self.name))
+            or not (ours := self.member())
+            or now.identity != ours.identity
+        ):
+            raise VmEnded(f"'{self.name}' has ended, and its log went with its name to another VM", None)
+        return console
 
     def ending(self) -> Steps[VmEnded]:
         """For a VM that has closed its control socket, and so has ended or is about to."""

@@ -6,22 +6,29 @@ import math
 import operator
 import os
 import subprocess
-from collections.abc import Mapping, Sequence, Set
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Mapping, Sequence, Set
+from typing import Any, Concatenate, Literal, ParamSpec, TypeAlias, TypeVar
 
 from . import _agent as agent
 from . import _control as control
+from . import _files as files
 from . import _interpreter as interpreter
+from . import _processes as processes
 from . import _sync as sync
 from ._agent import DEFAULT_LIMIT, User, Word
-from ._errors import CommandError, NoSuchVm, ProtocolError, PythonError, Refused, VmEnded, excerpt
+from ._download import DOWNLOAD_LIMIT
+from ._errors import NoSuchVm, ProtocolError, PythonError, Refused, VmEnded, excerpt
 from ._home import Home, Identity, Lineage, check_name, clone_names, new_name
 from ._link import Link
+from ._output import CommandOutput, OnBytes, OnText, salvaging
 from ._owner import owners
+from ._processes import Spawned
 from ._program import File, exit_of, operand, output_of
-from ._results import ExecResult, PythonResult
+from ._results import ExecResult, FileStat, PythonResult
 from ._steps import Deadline, Steps, uninterrupted
 
+P = ParamSpec("P")
+T = TypeVar("T")
 Resettable: TypeAlias = bool | Literal["host"]
 
 MAX_COUNT = 65536
@@ -117,6 +124,16 @@ class Machine:
         template.link.maybe_paused = True
         return template
 
+    def _ask_agent(
+        self,
+        timeout: float | None,
+        operation: Callable[Concatenate[Link, Deadline, P], Steps[T]],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Steps[T]:
+        deadline = Deadline(timeout)
+        return agent.explained(self.link, deadline, operation(self.link, deadline, *args, **kwargs))
+
     def python(
         self,
         code: str,
@@ -125,13 +142,17 @@ class Machine:
         user: User = None,
         timeout: float | None = None,
         check: bool = True,
+        on_stdout: OnText = None,
+        on_stderr: OnText = None,
     ) -> Steps[PythonResult]:
         """Runs code in the guest's interpreter, whose globals last from call to call and into clones.
 
         `variables` are added to them first. An exception raises PythonError, unless `check` is false.
-        Each `user` has an interpreter of its own.
+        Each `user` has an interpreter of its own. `on_stdout` and `on_stderr` get text as it is printed.
         """
-        result = yield from interpreter.call(self.link, Deadline(timeout), code, variables or {}, user)
+        result = yield from interpreter.call(
+            self.link, Deadline(timeout), code, variables or {}, user, on_stdout, on_stderr
+        )
         if check and result.traceback is not None:
             raise PythonError(f"in '{self.link.name}':\n{excerpt(result.traceback)}", result)
         return result
@@ -147,25 +168,53 @@ class Machine:
         timeout: float | None = None,
         check: bool = True,
         limit: int = DEFAULT_LIMIT,
+        on_stdout: OnBytes = None,
+        on_stderr: OnBytes = None,
     ) -> Steps[ExecResult]:
         """Runs a command with no shell. A status other than 0 raises CommandError, unless `check` is false.
 
         It and all that it started are killed at the timeout, or after over `limit` bytes on one stream.
+        `on_stdout` and `on_stderr` get bytes as they are written, and such a stream has no limit.
         """
-        deadline = Deadline(timeout)
-        steps = agent.execute(self.link, deadline, argv, input, env or {}, cwd, limit, user)
-        result = yield from agent.explained(self.link, deadline, steps)
-        if check and result.status:
-            message = f"{os.fsdecode(argv[0])} exited with {result.status} in '{self.link.name}'"
-            raise CommandError(f"{message}\n{excerpt(result.stderr)}".rstrip(), result)
-        return result
+        output = CommandOutput(self.link.name, limit, on_stdout, on_stderr)
+        with salvaging(output.result):
+            command = agent.command(argv, env or {}, cwd, user)
+            result = yield from self._ask_agent(timeout, agent.execute, command, input, output)
+        return agent.checked(self.link, argv, result, check)
+
+    def spawn(
+        self,
+        argv: Sequence[Word],
+        *,
+        tty: bool = False,
+        size: tuple[int, int] | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: Word | None = None,
+        user: User = None,
+        timeout: float | None = None,
+    ) -> Steps[Spawned]:
+        """Starts a command with no shell, and returns at once. It runs on until it ends or is killed.
+
+        With `tty` it gets a terminal, whose `size` is 24 rows and 80 columns unless given.
+        """
+        if size is not None and not tty:
+            raise ValueError("only a terminal has a size; add tty=True")
+        return self._ask_agent(
+            timeout, processes.spawn, argv, env or {}, cwd, user, (size or (24, 80)) if tty else None
+        )
+
+    def processes(self, *, ended: bool = False, timeout: float | None = None) -> Steps[list[Spawned]]:
+        """The running processes that were spawned or detached here or in a source, oldest first.
+
+        With `ended`, also those that have ended.
+        """
+        return self._ask_agent(timeout, processes.find, ended)
 
     def read_file(
         self, path: Word, *, timeout: float | None = None, limit: int = DEFAULT_LIMIT
     ) -> Steps[bytes]:
         """Returns a guest's file, which may have up to `limit` bytes."""
-        deadline = Deadline(timeout)
-        return agent.explained(self.link, deadline, agent.read_file(self.link, deadline, path, limit))
+        return self._ask_agent(timeout, files.read_file, path, limit)
 
     def write_file(
         self,
@@ -176,10 +225,47 @@ class Machine:
         user: User = None,
         timeout: float | None = None,
     ) -> Steps[None]:
-        """Makes or replaces a file in the guest, which is root's or `user`'s. Text is written as UTF-8."""
-        deadline = Deadline(timeout)
-        steps = agent.write_file(self.link, deadline, path, data, mode, user)
-        return agent.explained(self.link, deadline, steps)
+        """Makes or replaces a file, and makes its parents, as root's or `user`'s. Text goes as UTF-8."""
+        return self._ask_agent(timeout, files.write_file, path, data, mode, user)
+
+    def upload(
+        self, source: Word, destination: Word, *, user: User = None, timeout: float | None = None
+    ) -> Steps[None]:
+        """Copies a file or a tree to the guest. A folder becomes `destination`, or is merged into it."""
+        return self._ask_agent(timeout, files.upload, source, destination, user)
+
+    def download(
+        self, source: Word, destination: Word, *, timeout: float | None = None, limit: int = DOWNLOAD_LIMIT
+    ) -> Steps[None]:
+        """Copies a file or a tree of up to `limit` bytes from the guest, and writes nothing elsewhere."""
+        return self._ask_agent(timeout, files.download, source, destination, limit)
+
+    def listdir(self, path: Word = ".", *, timeout: float | None = None) -> Steps[list[str]]:
+        """The names in a guest's folder, sorted."""
+        return self._ask_agent(timeout, files.listdir, path)
+
+    def stat(
+        self, path: Word, *, follow_symlinks: bool = True, timeout: float | None = None
+    ) -> Steps[FileStat]:
+        """Describes a guest's file."""
+        return self._ask_agent(timeout, files.status, path, follow_symlinks)
+
+    def remove(self, path: Word, *, recursive: bool = False, timeout: float | None = None) -> Steps[None]:
+        """Removes a file, a link or an empty folder, or with `recursive` a tree. It follows no link."""
+        return self._ask_agent(timeout, files.remove, path, recursive)
+
+    def mkdir(
+        self,
+        path: Word,
+        *,
+        mode: int = 0o755,
+        parents: bool = True,
+        exist_ok: bool = True,
+        user: User = None,
+        timeout: float | None = None,
+    ) -> Steps[None]:
+        """Makes a folder as `mkdir -p` does, which is root's or `user`'s."""
+        return self._ask_agent(timeout, files.mkdir, path, mode, parents, exist_ok, user)
 
     def pause(self) -> Steps[None]:
         """Returns once the vCPUs have stopped. The VM can still be forked, and its clones run."""
@@ -218,6 +304,10 @@ class Machine:
     def info(self) -> Steps[dict[str, Any]]:
         """This VM's entry in `lkvm list --json`."""
         return self.link.info()
+
+    def logs(self) -> Steps[str]:
+        """What its console has printed, as `lkvm logs` has it. It works after the VM's end too."""
+        return (yield from self.link.logs()).decode(errors="replace")
 
     def host_port(self, guest_port: int) -> Steps[int]:
         """The port on the host's loopback that is forwarded to this VM's `guest_port`."""

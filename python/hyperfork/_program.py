@@ -69,11 +69,12 @@ def exit_of(process: subprocess.Popen[bytes]) -> Steps[None]:
 def output_of(home: Home, *arguments: str, failure: type[Error] = Error) -> Steps[bytes]:
     with (
         tempfile.TemporaryFile() as output,
+        tempfile.TemporaryFile() as errors,
         subprocess.Popen(
             [find(), *arguments],
             stdin=subprocess.DEVNULL,
             stdout=output,
-            stderr=output,
+            stderr=errors,
             env=environment(home),
         ) as process,
     ):
@@ -82,6 +83,7 @@ def output_of(home: Home, *arguments: str, failure: type[Error] = Error) -> Step
         finally:
             process.kill()
         output.seek(0)
+        errors.seek(0)
         if process.returncode:
-            raise failure(f"lkvm {arguments[0]} failed: {excerpt(output.read())}")
+            raise failure(f"lkvm {arguments[0]} failed: {excerpt(errors.read())}")
         return output.read()

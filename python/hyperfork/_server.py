@@ -9,6 +9,7 @@ import ast
 import collections
 import contextlib
 import errno
+import faulthandler
 import fcntl
 import io
 import linecache
@@ -21,54 +22,46 @@ import traceback
 import types
 
 from hyperfork import _children as children
+from hyperfork import _displays as displays
 from hyperfork import _frames as wire
+from hyperfork import _relay as relay
 from hyperfork import _values as values
 
+TYPE_CHECKING = False  # the guest is spared importing these
+if TYPE_CHECKING:
+    import asyncio
+    from collections.abc import Coroutine
+
 REMEMBERED = 1000  # calls whose source tracebacks can show, and interrupts that came before their calls
-
-# A Python that was built against an old C library, as conda's are, has no os.memfd_create.
-SYS_MEMFD_CREATE = 319
-
-
-def memory_file(name: str = "output") -> int:
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create(name)
-    import ctypes
-
-    return int(ctypes.CDLL(None).syscall(SYS_MEMFD_CREATE, name.encode(), 0))
+CO_COROUTINE = 0x80
+FILE_PREFIX = "<call "
 
 
 class Capture(io.FileIO):
-    """Replaces stdout or stderr with a file, for C code and child processes too."""
+    """Replaces stdout or stderr with a pipe to the relay, for C code and child processes too."""
 
-    def __init__(self, fd: int) -> None:
-        memory = memory_file()
-        fcntl.fcntl(memory, fcntl.F_SETFL, os.O_APPEND)
-        os.dup2(memory, fd)
-        os.set_inheritable(memory, False)
-        self.memory = memory
+    def __init__(self, fd: int, output: relay.Output, kind: int) -> None:
+        os.dup2(output.writers[kind], fd)
         super().__init__(fd, "w", closefd=False)
-
-    def size(self) -> int:
-        return os.lseek(self.memory, 0, os.SEEK_END)
+        self.fd = fd
+        self.room = wire.MAX_OUTPUT  # in this call
+        self.drain = output.drain  # which hyperfork_guest calls before it ends the VM
 
     def write(self, data: bytes) -> int:  # type: ignore[override]
-        if self.size() + memoryview(data).nbytes > wire.MAX_OUTPUT:
-            raise OSError(errno.EFBIG, f"a call may print {wire.MAX_OUTPUT >> 20} MiB; write more to a file")
-        return super().write(data)
+        view = memoryview(data).cast("B")
+        if len(view) > self.room:
+            raise OSError(
+                errno.EFBIG, f"a call may print {wire.MAX_OUTPUT >> 20} MiB; stream more, or use a file"
+            )
+        self.room -= len(view)
+        relay.write(self.fd, view)
+        return len(view)
 
     def close(self) -> None:
         """Stays open, since a wrapper that the user's code has dropped would close it for all later calls."""
 
     def text(self) -> io.TextIOWrapper:
         return io.TextIOWrapper(self, "utf-8", "backslashreplace", write_through=True)
-
-    def take(self) -> bytes:
-        if not (size := self.size()):
-            return b""
-        output = os.pread(self.memory, min(size, wire.MAX_OUTPUT), 0)
-        os.ftruncate(self.memory, 0)
-        return output
 
 
 def listen(name: str) -> socket.socket:
@@ -103,18 +96,12 @@ def read(fd: int, size: int) -> bytes:
     return b"".join(parts)
 
 
-def write(fd: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        rest = rest[os.write(fd, rest) :]
-
-
 def open_token() -> int:
     """The agent renews its first bytes after each fork and reset. An older agent has only the second file."""
     for path in ("/dev/hyperfork/state", "/proc/sys/kernel/random/boot_id"):
         with contextlib.suppress(OSError):
             return os.open(path, os.O_RDONLY)
-    return memory_file()
+    return relay.memory_file()
 
 
 def reseed() -> None:
@@ -127,29 +114,39 @@ def reseed() -> None:
 
 
 def explain(error: BaseException) -> str:
-    """The traceback, from the first frame that is not ours."""
+    """The traceback, from the first frame of the user's: one of a call, or else one that is not ours."""
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals is globals():
+    while frames and not frames.tb_frame.f_code.co_filename.startswith(FILE_PREFIX):
         frames = frames.tb_next
+    if not frames:
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_globals is globals():
+            frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames))
     return text[-(values.MAX_SIZE // 32) :]
 
 
 class Interpreter:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, output: relay.Output) -> None:
         self.calls, self.interrupts = listen(name), listen(name + wire.INTERRUPTS)
         self.pid = os.getpid()
         self.client: int | None = None
         self.vm = ("", b"")  # where the last call ran; any other is a clone, or this VM after a reset
         self.token = open_token()
         self.load_average = os.open("/proc/loadavg", os.O_RDONLY)
-        self.mark = memory_file(children.MARK_FILE)  # of the latest call, where another process can read it
+        self.mark = relay.memory_file(
+            children.MARK_FILE
+        )  # of the latest call, where another process can read it
         self.count = 0
         self.running: bytes | None = None
         self.cancelled: collections.deque[bytes] = collections.deque(maxlen=REMEMBERED)
         self.main = sys.modules["__main__"] = types.ModuleType("__main__")
-        self.stdout, self.stderr = Capture(1), Capture(2)
+        self.output = output
+        self.stdout, self.stderr = Capture(1, output, wire.DATA), Capture(2, output, wire.STDERR)
         sys.stdout, sys.stderr = self.stdout.text(), self.stderr.text()
+        self.displays = displays.Displays(output.writers[wire.DISPLAYS])
+        self.loop: asyncio.AbstractEventLoop | None = None
+        faulthandler.enable(2, all_threads=False)
         os.register_at_fork(after_in_child=self.let_go)
 
         # A signal reaches code that holds the GIL or sleeps in a system call, and a thread would not.
@@ -162,6 +159,7 @@ class Interpreter:
         """A child process that held these would hide the interpreter's death."""
         self.calls.close()
         self.interrupts.close()
+        self.output.let_go()
         self.hang_up()
 
     def hang_up(self) -> None:
@@ -176,7 +174,7 @@ class Interpreter:
                     self.cancelled.append(call_id := read(client.fileno(), wire.ID_SIZE))
                     if (mark := os.pread(self.mark, children.MARK.size, 0)).startswith(call_id):
                         children.kill(self.pid, mark)
-                    write(client.fileno(), wire.done(0))
+                    relay.write(client.fileno(), wire.done(call_id == self.running))
             except ConnectionError:
                 continue
             except OSError:
@@ -188,21 +186,43 @@ class Interpreter:
             self.running = None
             raise KeyboardInterrupt
 
+    def complete(self, coroutine: Coroutine[object, None, object]) -> object:
+        """One loop serves all calls, so that tasks and connections last from one to the next."""
+        import asyncio
+
+        if not self.loop or self.loop.is_closed():
+            self.loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self.loop)
+        task = self.loop.create_task(coroutine)
+        try:
+            return self.loop.run_until_complete(task)
+        finally:
+            # After an interrupt, or it would go on during a later call.
+            task.cancel()
+            self.loop.run_until_complete(asyncio.gather(task, return_exceptions=True))
+
+    def execute(self, code: types.CodeType) -> object:
+        value = eval(code, vars(self.main))
+        return self.complete(value) if code.co_flags & CO_COROUTINE else value
+
     def evaluate(self, code: str) -> object:
         self.count += 1
-        file = f"<call {self.count}>"
+        file = f"{FILE_PREFIX}{self.count}>"
         linecache.cache[file] = (len(code), None, code.splitlines(keepends=True), file)
-        linecache.cache.pop(f"<call {self.count - REMEMBERED}>", None)
-        tree = compile(code, file, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+        linecache.cache.pop(f"{FILE_PREFIX}{self.count - REMEMBERED}>", None)
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        tree = compile(code, file, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
         assert isinstance(tree, ast.Module)
         last = tree.body[-1] if tree.body else None
         answer = None
         if isinstance(last, ast.Expr):
-            answer = compile(ast.Expression(last.value), file, "eval", dont_inherit=True)
+            answer = compile(ast.Expression(last.value), file, "eval", flags, dont_inherit=True)
             del tree.body[-1]
         if tree.body:
-            exec(compile(tree, file, "exec", dont_inherit=True), vars(self.main))
-        return eval(answer, vars(self.main)) if answer else None
+            self.execute(compile(tree, file, "exec", flags, dont_inherit=True))
+        value = self.execute(answer) if answer else None
+        self.displays.show_value(value)
+        return value
 
     def call(self, request: bytes) -> tuple[int, bytes]:
         try:
@@ -225,21 +245,24 @@ class Interpreter:
 
     def serve_one(self) -> None:
         self.client = client = take_client(self.calls)
-        _, size = wire.HEADER.unpack(read(client, wire.HEADER.size))
-        outcome, value = self.call(read(client, size))
+        kind, size = wire.HEADER.unpack(read(client, wire.HEADER.size))
+        request = read(client, size)
+        self.stdout.room = sys.maxsize if kind & wire.STREAMS_STDOUT else wire.MAX_OUTPUT
+        self.stderr.room = sys.maxsize if kind & wire.STREAMS_STDERR else wire.MAX_OUTPUT
+        self.displays.room = wire.MAX_DISPLAYS
+        self.output.begin_call(client)
+        outcome, value = self.call(request)
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):
                 stream.flush()
         if os.getpid() != self.pid:
             os._exit(outcome)
-        parts = ((wire.DATA, self.stdout.take()), (wire.STDERR, self.stderr.take()), (wire.VALUE, value))
-        answer = [frame for kind, data in parts for frame in wire.frames(kind, data)]
-        write(client, b"".join([*answer, wire.done(outcome)]))
+        self.output.end_call(client, [*wire.frames(wire.VALUE, value), wire.done(outcome)])
 
 
-def serve(name: str) -> None:
+def main(name: str) -> None:
     try:
-        interpreter = Interpreter(name)
+        interpreter = Interpreter(name, relay.start())
     except OSError as error:
         if error.errno == errno.EADDRINUSE:  # another client started one first
             return

@@ -8,7 +8,7 @@ import contextlib
 import math
 import select
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from ._errors import Error
@@ -19,11 +19,15 @@ LONGEST_WAIT = 3600.0  # poll(2) cannot take every float
 
 
 class Wait(NamedTuple):
-    """Until `fd` is readable, or writable if `writing`, or `seconds` have passed."""
+    """Until `fd` is readable, or writable if `writing`, or `seconds` have passed.
+
+    With `awaitable`, which a user's callback has returned, until that is done.
+    """
 
     seconds: float
     fd: int | None = None
     writing: bool = False
+    awaitable: Awaitable[object] | None = None
 
 
 Steps: TypeAlias = Generator[Wait, None, T]
@@ -91,11 +95,21 @@ def uninterrupted(steps: Steps[T], undo: Callable[[T], Steps[None]] | None = Non
     return result
 
 
+def _refuse(awaitable: Awaitable[object]) -> None:
+    if isinstance(awaitable, Coroutine):
+        awaitable.close()
+        raise TypeError(
+            "a blocking call cannot await its callback; give a plain function, or use hyperfork.aio"
+        )
+
+
 def run(steps: Steps[T]) -> T:
     try:
         wait = next(steps)
         while True:
             try:
+                if wait.awaitable is not None:
+                    _refuse(wait.awaitable)
                 poller = select.poll()
                 if wait.fd is not None:
                     poller.register(wait.fd, select.POLLIN | (select.POLLOUT if wait.writing else 0))

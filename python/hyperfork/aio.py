@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import asyncio
+import builtins
 import functools
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
-from . import _boot, _machine
+from . import _boot, _fleet, _machine
 from ._batch import Batch, Item, Result
-from ._handles import Group, Handle
+from ._handles import Core, Facade, Group, Handle, ProcessHandle, wrapping
 from ._machine import Machine, Resettable, leave
+from ._processes import Spawned
 from ._steps import Steps, Wait
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-__all__ = ["Clones", "Opening", "Vm", "attach", "boot", "restore"]
+# `list` is left out, where it would hide the built-in from `import *`.
+__all__ = ["Clones", "Opening", "Process", "Vm", "attach", "boot", "restore"]
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -24,6 +27,9 @@ Opened = TypeVar("Opened", "Vm", "Clones")
 
 
 async def _wait(wait: Wait) -> None:
+    if wait.awaitable is not None:
+        await wait.awaitable
+        return
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
     timer = loop.call_later(wait.seconds, ready.set)
     try:
@@ -75,11 +81,11 @@ class Opening(Generic[Opened]):
 
 
 def _method(
-    operation: Callable[Concatenate[Machine, P], Steps[T]],
-) -> Callable[Concatenate[Handle, P], Coroutine[Any, Any, T]]:
+    operation: Callable[Concatenate[Core, P], Steps[T]],
+) -> Callable[Concatenate[Facade[Core], P], Coroutine[Any, Any, T]]:
     @functools.wraps(operation)
-    async def method(self: Handle, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await _run(operation(self._machine, *args, **kwargs))
+    async def method(self: Facade[Core], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await _run(operation(self._core, *args, **kwargs))
 
     return method
 
@@ -92,19 +98,44 @@ def _opener(operation: Callable[P, Steps[Machine]]) -> Callable[P, Opening[Vm]]:
     return opener
 
 
+class Process(ProcessHandle):
+    """A process in one VM, from `spawn` or `processes`. It does not depend on this handle."""
+
+    write = _method(Spawned.write)
+    close_stdin = _method(Spawned.close_stdin)
+    read = _method(Spawned.read)
+    wait = _method(Spawned.wait)
+    poll = _method(Spawned.poll)
+    kill = _method(Spawned.kill)
+    resize = _method(Spawned.resize)
+
+
+def _processes(found: Iterable[Spawned]) -> builtins.list[Process]:
+    return [Process(one) for one in found]
+
+
 class Vm(Handle):
     """A VM or a template. Leaving its block ends it and its descendants, except those that are kept."""
 
     python = _method(Machine.python)
     exec = _method(Machine.exec)
+    spawn = _method(wrapping(Machine.spawn, Process))
+    processes = _method(wrapping(Machine.processes, _processes))
     read_file = _method(Machine.read_file)
     write_file = _method(Machine.write_file)
+    upload = _method(Machine.upload)
+    download = _method(Machine.download)
+    listdir = _method(Machine.listdir)
+    stat = _method(Machine.stat)
+    remove = _method(Machine.remove)
+    mkdir = _method(Machine.mkdir)
     pause = _method(Machine.pause)
     resume = _method(Machine.resume)
     checkpoint = _method(Machine.checkpoint)
     reset = _method(Machine.reset)
     save = _method(Machine.save)
     info = _method(Machine.info)
+    logs = _method(Machine.logs)
     host_port = _method(Machine.host_port)
     stop = _method(Machine.stop)
 
@@ -158,7 +189,7 @@ class Vm(Handle):
         *,
         concurrency: int | None = None,
         progress: bool | None = None,
-    ) -> list[Result]:
+    ) -> builtins.list[Result]:
         """Awaits `function(clone, item)` with a fresh clone for each item, and keeps their order.
 
         The first exception cancels the other calls, ends all the clones, and is raised. `concurrency` is the
@@ -201,6 +232,11 @@ class Clones(Group[Vm]):
 
     async def __aexit__(self, *_: object) -> None:
         await _run(leave(self._machines))
+
+
+async def list(*, ended: bool = False) -> builtins.list[dict[str, Any]]:
+    """What `info` gives for each live VM and template, and with `ended` for those that have ended too."""
+    return await _run(_fleet.entries(ended))
 
 
 boot = _opener(_boot.boot)

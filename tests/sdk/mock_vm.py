@@ -25,6 +25,13 @@ def error(code, text=b"failed"):
     return wire.frame(wire.ERROR, struct.pack("<I", code) + text)
 
 
+def command_of(payload):
+    """The words and the environment of an exec request."""
+    records = [record.partition(b"=")[::2] for record in payload.split(b"\0")]
+    added = dict(value.split(b"=", 1) for key, value in records if key == b"env")
+    return [value for key, value in records if key == b"arg"], {**os.environb, **added}
+
+
 class MockVm:
     """Its names all lead to one interpreter, as a clone's leads to a copy of its source's."""
 
@@ -80,6 +87,9 @@ class MockVm:
     def _agent(self, connection):
         assert receive(connection, 13) == b"CONNECT 4846\n"
         connection.sendall(b"OK %d\n" % (1 << 30 | self.generation << 20))
+        self._serve(connection)
+
+    def _serve(self, connection):
         if not (header := receive(connection, 8)):
             return
         kind, size = wire.HEADER.unpack(header)
@@ -97,25 +107,26 @@ class MockVm:
                 else:
                     socket.send_fds(program, [b"\0"], [connection.fileno()])
         elif not payload.endswith(b"detach=\0"):
-            self._run(connection, [record[4:] for record in payload.split(b"\0")[:-1]])
+            self._run(connection, *command_of(payload))
         else:
-            words = [record[4:] for record in payload.split(b"\0") if record.startswith(b"arg=")]
+            words, env = command_of(payload)
             argv = [self._socket if word == SOCKET.encode() else word for word in words[1:]]
             self.interpreters.append(
                 subprocess.Popen(
                     [sys.executable, *argv],
                     stdin=subprocess.DEVNULL,
                     cwd=self.folder.parent,
+                    env=env,
                     start_new_session=True,
                 )
             )
             connection.sendall(wire.done(0))
 
-    def _run(self, connection, argv):
+    def _run(self, connection, argv, env):
         """Like the agent in a clone, it kills nothing when the client goes. Only stderr is passed on."""
         program = sys.executable if argv[0] == b"python3" else argv[0]
         with subprocess.Popen(
-            [program, *argv[1:]], stdin=subprocess.DEVNULL, stderr=subprocess.PIPE
+            [program, *argv[1:]], stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, env=env
         ) as process:
             self.commands.append(process)
             while True:
