@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import json
 import os
 import runpy
 import sys
@@ -15,6 +16,7 @@ from sdk.lab import eventually, inside, live
 
 import hyperfork
 from hyperfork import aio
+from hyperfork._sandbox import Sandbox
 
 pytest_plugins = ["hyperfork.pytest_plugin"]
 
@@ -95,7 +97,7 @@ def test_files(hyperfork_vm):
     for call, code in [
         (lambda: hyperfork_vm.read_file("/absent"), errno.ENOENT),
         (lambda: hyperfork_vm.read_file("/etc"), errno.EISDIR),
-        (lambda: hyperfork_vm.write_file("/absent/file", data), errno.ENOENT),
+        (lambda: hyperfork_vm.write_file("/empty/file", data), errno.ENOTDIR),
         (lambda: hyperfork_vm.write_file("/etc", b""), errno.EISDIR),
         (lambda: hyperfork_vm.exec(["absent"]), errno.ENOENT),
     ]:
@@ -290,3 +292,89 @@ def test_restored_vms_have_the_variables_and_their_own_randomness(hyperfork_sour
         first = vm.python(code).value
     second = asyncio.run(restore_template())
     assert first[0] == second[0] == 42 and first[1] != second[1]
+
+
+def test_vm_that_ends_leaves_the_output_and_its_log(hyperfork_vm):
+    with hyperfork_vm.fork() as vm:
+        vm.exec(["sh", "-c", "echo for the log >/dev/console"])
+        eventually(lambda: "for the log" in vm.logs())
+        assert vm.name in [entry["name"] for entry in hyperfork.list()]
+        with pytest.raises(hyperfork.VmEnded) as caught:
+            vm.python("print('last words'); hyperfork_guest.done(7)")
+    assert caught.value.result.stdout == "last words\n" and "for the log" in vm.logs()
+    statuses = {entry["name"]: entry.get("status") for entry in asyncio.run(aio.list(ended=True))}
+    assert (statuses[vm.name], statuses[hyperfork_vm.name]) == (7, None)
+    with hyperfork_vm.fork() as vm, pytest.raises(hyperfork.VmEnded) as caught:
+        vm.exec(["sh", "-c", "echo step1; sleep 999"], on_stdout=lambda _: vm.stop())
+    assert caught.value.result == hyperfork.ExecResult(-1, b"step1\n", b"")
+
+
+def test_running_out_of_memory_is_named(hyperfork_vm):
+    with pytest.raises(hyperfork.InterpreterDied, match="ran out of memory") as caught:
+        hyperfork_vm.python("print('filling'); a = []\nwhile True: a.append(b'x' * (32 << 20))")
+    assert caught.value.out_of_memory and caught.value.result.stdout == "filling\n"
+
+
+def test_spawned_process_goes_its_own_way_in_each_clone_and_is_rewound(hyperfork_vm):
+    process = hyperfork_vm.spawn(["sh", "-c", "echo read; read a; echo unread; touch /at; read a; echo $a"])
+    assert process.read() == b"read\n"
+    process.write("\n")
+    eventually(lambda: "at" in hyperfork_vm.listdir("/"))
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(process.wait)
+        with hyperfork_vm.fork(resettable=True) as clone:
+            (copy,) = clone.processes()
+            for word in "one", "two":
+                assert (copy.pid, copy.read()) == (process.pid, b"unread\n")
+                copy.write(f"{word}\n")
+                assert copy.wait().stdout.decode() == f"read\nunread\n{word}\n"
+                undone = clone.spawn(["cat"])
+                clone.reset()
+            with pytest.raises(hyperfork.GuestOSError, match="a reset undid"):
+                undone.kill()
+        process.write("source\n")
+        assert waiting.result().stdout == b"read\nunread\nsource\n"
+
+
+def test_detached_command_tells_its_pid_and_is_found(hyperfork_vm, module_home):
+    said = module_home.lkvm("exec", "-n", hyperfork_vm.name, "--detach", "--json", "sleep", "999").stdout
+    (process,) = hyperfork_vm.processes()
+    assert (json.loads(said), process.argv) == ({"pid": process.pid}, ["sleep", "999"])
+    process.kill()
+    assert process.wait().status == 137
+
+
+def test_new_files_and_terminals_belong_to_the_user(hyperfork_vm, tmp_path):
+    (tmp_path / "file").write_text("text")
+    hyperfork_vm.upload(tmp_path, "/new/tree", user=1234)
+    assert {hyperfork_vm.stat(path).uid for path in ("/new", "/new/tree", "/new/tree/file")} == {1234}
+    shell = hyperfork_vm.spawn(["sh", "-c", "id -u; stty size; stat -c %u $(tty)"], tty=True, user=1234)
+    assert shell.wait().stdout.split() == [b"1234", b"24", b"80", b"1234"]
+    with pytest.raises(hyperfork.GuestOSError, match="busy"):
+        hyperfork_vm.remove("/dev", recursive=True)
+
+
+def test_models_sandbox_goes_back_to_any_fork(hyperfork_vm):
+    async def main():
+        async def python(code):
+            async with sandbox.vm() as vm:
+                return (await vm.python(code)).value
+
+        sandbox = Sandbox(lambda: aio.attach(hyperfork_vm.name), 1)
+        await python("kept = 1")
+        name = await sandbox.fork(None)
+        for taken in "another", "start":
+            with pytest.raises(hyperfork.Refused):
+                await sandbox.fork(taken)
+        with pytest.raises(hyperfork.VmEnded):
+            await python("hyperfork_guest.done()")
+        await sandbox.go_back(name)
+        assert await python("kept += 1; kept") == 2
+        await sandbox.fork(name)
+        with pytest.raises(hyperfork.Refused, match=f"the forks are 'start', '{name}'"):
+            await sandbox.go_back("absent")
+        for fork, value in ("start", 42), (name, 2):
+            await sandbox.go_back(fork)
+            assert await python("kept") == value
+
+    asyncio.run(main())
