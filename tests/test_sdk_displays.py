@@ -25,7 +25,8 @@ def test_matplotlib(vm, hosted):
     small, large = sizes(result)
     assert small < large and (result.stderr, result.value) == ("", None)
     assert vm.python("plt.show()").displays == []
-    # Only `show` closes a figure, so one can be built up over calls.
+    assert len(sizes(vm.python("plt.figure().show()"))) == 1
+    # Only `plt.show` closes a figure, so one can be built up over calls.
     assert len(sizes(vm.python("plt.plot([1, 2])"))) == 1
     assert vm.python("plt.savefig('a.png'); len(plt.gca().lines)").value == 1
     assert len(sizes(vm.python("import matplotlib; matplotlib.use('Agg'); plt.plot([3]); plt.show()"))) == 1
@@ -72,7 +73,7 @@ def test_record_that_was_cut_short_is_left_out_and_a_false_one_refused(vm, hoste
         monkeypatch.setattr(hosted, "_serve", lambda connection: connection.sendall(answer))
         return vm.python("")
 
-    assert answering(b'\x1e{"dict":[["a\x1e{"dict":[["b",1]]}\n').displays == [{"b": 1}]
+    assert answering(b'tail]}\n\x1e{"dict":[["a\x1e{"dict":[["b",1]]}\n').displays == [{"b": 1}]
     with pytest.raises(hyperfork.ProtocolError):
         answering(b"\x1e[]\n")
 

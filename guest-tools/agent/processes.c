@@ -41,6 +41,9 @@ void serve_spawn(int client, struct frame *request, const struct workplace *plac
 		const int code = errno;
 
 		journal_remove(folder, id);
+		/* A guest with no room left can still detach a command, which needs no journal to work. */
+		if (order.detach)
+			_exit(!frame_send_done(client, process.command.pid));
 		command_kill(&process.command);
 		worker_fail(client, code, "cannot keep a process in %s", place->journals);
 	}

@@ -46,7 +46,9 @@ class Answer:
         """They are loaded as one list, so that the limit on colliding keys holds for them all."""
         if not (sequence := bytes(self.handlers[wire.DISPLAYS])):
             return []
-        whole = (record for record in sequence.split(wire.RECORD_START) if record.endswith(wire.RECORD_END))
+        whole = (
+            record for record in sequence.split(wire.RECORD_START)[1:] if record.endswith(wire.RECORD_END)
+        )
         displays: list[Any] = self._load(b"[%b]" % b",".join(whole))
         if not all(isinstance(one, dict) and all(isinstance(mime, str) for mime in one) for one in displays):
             raise self.malformed()

@@ -70,11 +70,12 @@ def ask(thing: object, name: str, **arguments: object) -> Any:
 
 
 def figure_of(thing: object) -> Any:
-    """matplotlib's figure that a value is or belongs to. `plot` returns a list of lines."""
+    """matplotlib's figure that a value is or belongs to. `plot` gives a list, and seaborn a wrapper."""
     if not (artist := sys.modules.get("matplotlib.artist")):
         return None
     first = thing[0] if type(thing) is list and thing else thing
-    return getattr(first, "figure", None) if isinstance(first, artist.Artist) else None
+    is_drawn = isinstance(first, artist.Artist) or hasattr(type(first), "savefig")
+    return getattr(first, "figure", None) if is_drawn else None
 
 
 def rich_forms(thing: object) -> dict[str, object]:
@@ -87,6 +88,13 @@ def rich_forms(thing: object) -> dict[str, object]:
         figure.savefig(picture := io.BytesIO(), format="png", bbox_inches="tight")
         forms["image/png"] = picture.getvalue()
     return forms
+
+
+def display_itself(thing: object) -> bool:
+    """The last resort, unlike in IPython, since such a method often only prints if it finds no notebook."""
+    if method := method_of(thing, "_ipython_display_"):
+        method()
+    return bool(method)
 
 
 class AfterImport:
@@ -121,9 +129,14 @@ class Displays:
         self.renew_lock()
         os.register_at_fork(after_in_child=self.renew_lock)
         vars(builtins)["display"] = self.display
+
+        def show_figure(figure: object, *_: object, **__: object) -> None:
+            self.display(figure)
+
         hooks: dict[str, Callable[[Any], None]] = {
             # With no screen, pyplot settles on this backend, and takes `show` from it.
             "matplotlib.backends.backend_agg": lambda module: setattr(module, "show", self.show_figures),
+            "matplotlib.figure": lambda module: setattr(module.Figure, "show", show_figure),
             "IPython.core.display_functions": lambda module: setattr(module, "display", self.display),
         }
         sys.meta_path.insert(0, AfterImport(hooks))
@@ -159,10 +172,11 @@ class Displays:
         IPython's other arguments are about a notebook's screen, and change nothing here.
         """
         for thing in things:
-            if not raw and (own_way := method_of(thing, "_ipython_display_")):
-                own_way()
-                continue
-            forms = thing if raw else {"text/plain": repr(thing), **rich_forms(thing)}
+            forms = thing if raw else rich_forms(thing)
+            if not raw:
+                if not forms and display_itself(thing):
+                    continue
+                forms = {"text/plain": repr(thing), **forms}
             wanted = (
                 mime for mime in forms if (not include or mime in include) and mime not in (exclude or ())
             )
@@ -181,9 +195,9 @@ class Displays:
         if type(value) in PLAIN and not figure_of(value):
             return
         try:
-            if own_way := method_of(value, "_ipython_display_"):
-                own_way()
-            elif forms := rich_forms(value):
+            if forms := rich_forms(value):
                 self.send({"text/plain": repr(value), **forms})
+            else:
+                display_itself(value)
         except Exception:
             report()

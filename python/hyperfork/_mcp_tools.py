@@ -92,7 +92,10 @@ def _shown(result: PythonResult) -> list[ContentBlock]:
         last = result.displays[-1].get("text/plain") if result.displays else None
         text = "" if isinstance(last, str) and last.startswith(value.text) else value.text
     else:
-        text = "" if value is None else repr(value)
+        try:
+            text = "" if value is None else repr(value)
+        except ValueError as error:  # an integer with too many digits
+            text = f"[{error}]"
     return blocks + _labelled(value=Excerpt(text), traceback=Excerpt(result.traceback or ""))
 
 

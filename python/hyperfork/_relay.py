@@ -39,10 +39,11 @@ def memory_file(name: str = "output") -> int:
 
 
 def write(fd: int, data: bytes | memoryview) -> None:
-    rest = memoryview(data)
-    while rest:
+    while data:
         try:
-            rest = rest[os.write(fd, rest) :]
+            if (count := os.write(fd, data)) == len(data):
+                return
+            data = memoryview(data)[count:]
         except BlockingIOError:  # a child process has changed the mode that it shares with us
             os.set_blocking(fd, True)
 
@@ -219,14 +220,12 @@ def start() -> Output:
     output, witness = Output(), OomWitness()
     lifeline, relays_end = os.pipe()
     if interpreter := os.fork():
-        try:
-            # A batch process does not preempt the one that wakes it, so many writes go in one frame.
-            with contextlib.suppress(OSError):
-                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-            os.close(lifeline)
-            Relay(output, interpreter, witness).run()
-        finally:
-            os._exit(0)
+        # A batch process does not preempt the one that wakes it, so many writes go in one frame.
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        os.close(lifeline)
+        Relay(output, interpreter, witness).run()
+        os._exit(0)
     # Without the relay it would wait for ever, so the kernel is to kill it when this pipe closes.
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(lifeline, F_SETSIG, signal.SIGKILL)

@@ -48,7 +48,7 @@ class Capture(io.FileIO):
         self.drain = output.drain  # which hyperfork_guest calls before it ends the VM
 
     def write(self, data: bytes) -> int:  # type: ignore[override]
-        view = memoryview(data).cast("B")
+        view = data if type(data) is bytes else memoryview(data).cast("B")
         if len(view) > self.room:
             raise OSError(
                 errno.EFBIG, f"a call may print {wire.MAX_OUTPUT >> 20} MiB; stream more, or use a file"
@@ -243,6 +243,16 @@ class Interpreter:
         except BaseException as error:
             return wire.RAISED, values.dumps(explain(error), values.describe)
 
+    def answer(self, request: bytes) -> list[bytes]:
+        """The frames that follow the call's output."""
+        outcome, value = self.call(request)
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        if os.getpid() != self.pid:
+            os._exit(outcome)
+        return [*wire.frames(wire.VALUE, value), wire.done(outcome)]
+
     def serve_one(self) -> None:
         self.client = client = take_client(self.calls)
         kind, size = wire.HEADER.unpack(read(client, wire.HEADER.size))
@@ -251,18 +261,17 @@ class Interpreter:
         self.stderr.room = sys.maxsize if kind & wire.STREAMS_STDERR else wire.MAX_OUTPUT
         self.displays.room = wire.MAX_DISPLAYS
         self.output.begin_call(client)
-        outcome, value = self.call(request)
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(Exception):
-                stream.flush()
-        if os.getpid() != self.pid:
-            os._exit(outcome)
-        self.output.end_call(client, [*wire.frames(wire.VALUE, value), wire.done(outcome)])
+        ending: list[bytes] = []
+        try:
+            ending = self.answer(request)
+        finally:
+            self.output.end_call(client, ending)
 
 
 def main(name: str) -> None:
+    output = relay.start()
     try:
-        interpreter = Interpreter(name, relay.start())
+        interpreter = Interpreter(name, output)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:  # another client started one first
             return
