@@ -14,7 +14,7 @@ from ._errors import CommandError, Error, GuestOSError, ProtocolError, Timeout, 
 from ._link import Link
 from ._output import CommandOutput
 from ._results import ExecResult
-from ._steps import Deadline, Steps, Wait
+from ._steps import Deadline, Steps, Wait, naps
 
 T = TypeVar("T")
 Word: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -26,6 +26,7 @@ CONNECT = b"CONNECT 4846\n"
 DEFAULT_LIMIT = 256 << 20
 KILL_PATIENCE = 5.0
 GREETING_PATIENCE = 30.0
+POWER_OFF_PATIENCE = 10.0
 
 
 def encode(word: Word) -> bytes:
@@ -149,13 +150,20 @@ def _greeting(channel: Channel) -> Steps[int]:
 
 
 def _has_left(link: Link, deadline: Deadline, generation: int | None) -> Steps[bool]:
-    """This notices a reset that the guest or another process asked for."""
+    """This notices a reset that the guest or another process asked for.
+
+    A guest that powers off closes its connections a moment before the VM ends, and that raises VmEnded here.
+    """
     if generation is None:
         return False
     deadline = deadline.within(GREETING_PATIENCE)
-    with contextlib.suppress(Closed, Timeout), (yield from link.open(SOCKET, deadline)) as channel:
-        channel.send(CONNECT)
-        return (yield from _greeting(channel)) != generation
+    with contextlib.suppress(Timeout):
+        for nap in naps(Deadline(POWER_OFF_PATIENCE), 0.05):
+            with contextlib.suppress(Closed), (yield from link.open(SOCKET, deadline)) as channel:
+                channel.send(CONNECT)
+                return (yield from _greeting(channel)) != generation
+            yield nap
+            yield from link.require_running(deadline)
     return False
 
 

@@ -27,7 +27,12 @@ SYS_MEMFD_CREATE = 319
 F_SETSIG, FIONREAD = 10, 0x541B
 
 MAX_BACKLOG = 16 << 20
-DRAIN_PATIENCE = 1.0
+DRAIN_PATIENCE = 5.0
+TOP_PRIORITY = -20
+
+# After sending this many lines at once the relay pauses, so that a loop that prints does not pay for a frame
+# at each turn of the scheduler. It does not if the pipe may fill up meanwhile.
+MANY_LINES, MANY_BYTES, PAUSE = 8, 16 << 10, 0.05
 
 
 def memory_file(name: str = "output") -> int:
@@ -172,33 +177,34 @@ class Relay:
         while not self.ending and any(fd == self.signals for fd, _ in poller.poll()):
             self.reap()
 
-    def forward(self) -> None:
-        """Does nothing if the interpreter has the token."""
+    def forward(self) -> bytes:
+        """Returns the frames that it took from the pipes: none if the interpreter has the token."""
         try:
             token, parcels, _, _ = self.output.token_out.recvmsg(4, socket.CMSG_LEN(4), socket.MSG_DONTWAIT)
         except BlockingIOError:
-            return
+            return b""
         backlog = int.from_bytes(token, "little")
         client = int.from_bytes(parcels[0][2], sys.byteorder) if parcels else None
+        frames = b"" if client is None and self.ending else b"".join(self.output.take_frames())
         with contextlib.suppress(OSError):
             if client is not None:
-                write(client, b"".join(self.output.take_frames() + self.ending))
-            elif not self.ending:
-                frames = b"".join(self.output.take_frames())
-                if backlog < MAX_BACKLOG and os.pwrite(self.output.backlog, frames, backlog) == len(frames):
-                    backlog += len(frames)
+                write(client, b"".join([frames, *self.ending]))
+            elif backlog < MAX_BACKLOG and os.pwrite(self.output.backlog, frames, backlog) == len(frames):
+                backlog += len(frames)
         if not self.ending:
             self.output.put_token(backlog, client)
         if client is not None:
             os.close(client)
+        return frames
 
     def run(self) -> None:
         self.reap()
         while not self.ending:
             self.await_input(*self.output.kinds)
             self.await_input(self.output.token_out.fileno())
-            if not self.ending:
-                self.forward()
+            frames = b"" if self.ending else self.forward()
+            if len(frames) < MANY_BYTES and frames.count(b"\n") >= MANY_LINES:
+                time.sleep(PAUSE)
         self.forward()
         self.outlive()
 
@@ -220,9 +226,11 @@ def start() -> Output:
     output, witness = Output(), OomWitness()
     lifeline, relays_end = os.pipe()
     if interpreter := os.fork():
-        # A batch process does not preempt the one that wakes it, so many writes go in one frame.
+        # A batch process does not preempt the one that wakes it, so many writes go in one frame. With the top
+        # priority it then runs before a child that might end the VM. Only root can have that, or end the VM.
         with contextlib.suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            os.setpriority(os.PRIO_PROCESS, 0, TOP_PRIORITY)
         os.close(lifeline)
         Relay(output, interpreter, witness).run()
         os._exit(0)

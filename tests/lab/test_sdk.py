@@ -307,6 +307,8 @@ def test_vm_that_ends_leaves_the_output_and_its_log(hyperfork_vm):
     with hyperfork_vm.fork() as vm, pytest.raises(hyperfork.VmEnded) as caught:
         vm.exec(["sh", "-c", "echo step1; sleep 999"], on_stdout=lambda _: vm.stop())
     assert caught.value.result == hyperfork.ExecResult(-1, b"step1\n", b"")
+    with hyperfork_vm.fork() as vm, pytest.raises(hyperfork.VmEnded):
+        vm.python("os.system('poweroff -f')")
 
 
 def test_running_out_of_memory_is_named(hyperfork_vm):
