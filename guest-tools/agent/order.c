@@ -2,11 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 
@@ -158,16 +156,6 @@ static void start_detached(int client, const struct order *order, struct command
 	command->pid = start(client, order, (int[]){ -1, STDOUT_FILENO, STDERR_FILENO }, NULL);
 }
 
-/*
- * A batch process does not preempt the command at each write. With the top priority it then runs before the
- * command's next program, so that output gets out even if that program ends the VM.
- */
-static void take_priority(void)
-{
-	if (sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){ 0 }) == 0)
-		setpriority(PRIO_PROCESS, 0, PRIO_MIN);
-}
-
 void order_start(const struct order *order, int client, struct command *command)
 {
 	*command = COMMAND_NONE;
@@ -179,7 +167,6 @@ void order_start(const struct order *order, int client, struct command *command)
 		start_on_terminal(client, order, command);
 	else
 		start_on_pipes(client, order, command);
-	take_priority();
 }
 
 void order_free(struct order *order)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -15,6 +16,12 @@
 
 enum { DEATH_MS = 1000 };
 
+/*
+ * The worker sends this many frames with the top priority, so that they get out even if the command's next
+ * step ends the VM. To keep it for longer would cost a frame for each write of a command that prints much.
+ */
+enum { URGENT_FRAMES = 16 };
+
 enum { WATCH_CLIENT, WATCH_INPUT, WATCH_EXIT, WATCH_OUTPUT, WATCH_COUNT = WATCH_OUTPUT + 2 };
 
 struct relay {
@@ -23,6 +30,8 @@ struct relay {
 	const struct client *caller;
 	bool client_is_silent, ended;
 	bool cancelled; /* by a signal from the client; what the command leaves running is then killed */
+	size_t frames;
+	int usual_priority;
 
 	struct frame *in;
 	size_t in_size; /* with the header */
@@ -113,6 +122,8 @@ static size_t take_output(struct relay *relay, int stream, bool wait)
 		relay->out.header = (struct agent_header){ stream ? AGENT_STDERR : AGENT_DATA, size };
 		relay->out_size = sizeof(relay->out.header) + size;
 		send_output(relay, wait);
+		if (++relay->frames == URGENT_FRAMES)
+			setpriority(PRIO_PROCESS, 0, relay->usual_priority);
 	} else if (*fd >= 0 && (size == 0 || errno != EAGAIN)) {
 		close(*fd);
 		*fd = -1;
@@ -249,6 +260,8 @@ void relay(const struct client *client, struct command *command, struct frame *b
 	relay->client = client->fd;
 	relay->caller = client;
 	relay->in = buffer;
+	relay->usual_priority = getpriority(PRIO_PROCESS, 0);
+	setpriority(PRIO_PROCESS, 0, PRIO_MIN);
 	while (!relay->ended || command->outputs[0] >= 0 || command->outputs[1] >= 0)
 		take_turn(relay);
 	free(relay);
