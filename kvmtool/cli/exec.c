@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "base/util.h"
 #include "cli/commands.h"
+#include "cli/restriction_flags.h"
 #include "client/exec_request.h"
 #include "client/exec_streams.h"
 #include "client/guest.h"
@@ -16,6 +17,7 @@ struct job {
 	struct texts variables;
 	struct streams_config streams;
 	bool fork, detach, json;
+	json_t *restrictions;
 	char **command;
 	char *request;
 	size_t request_size;
@@ -23,8 +25,10 @@ struct job {
 
 static void parse(struct job *job, int argc, char **argv)
 {
+	struct restriction_flags restrictions = { 0 };
 	const struct flag flags[] = {
 		NAME_FLAG(&job->name),
+		{ 0, "n", "NAME", NULL, .text = &job->name },
 		{ 'i', "interactive", NULL, "pass stdin to the command", .on = &job->streams.input },
 		{ 't', "tty", NULL, "give the command a terminal", .on = &job->streams.tty },
 		{ 'e', "env", "KEY=VALUE", "set a variable; repeatable", .texts = &job->variables },
@@ -34,6 +38,7 @@ static void parse(struct job *job, int argc, char **argv)
 		{ 0, "timeout", "SECONDS", "then kill all it started, and exit with 124",
 		  .text = &job->timeout },
 		{ 0, "fork", NULL, "run in a clone that is then thrown away", .on = &job->fork },
+		RESTRICTION_FLAGS(&restrictions),
 		{ 0, "detach", NULL, "return once it has started; it writes to the log", .on = &job->detach },
 		{ 0, "json", NULL, "with --detach, print its pid as JSON", .on = &job->json },
 		{ 0 },
@@ -49,6 +54,9 @@ static void parse(struct job *job, int argc, char **argv)
 			usage_error(&syntax, "--env takes KEY=VALUE, not '%s'", job->variables.items[i]);
 	if (job->detach && (job->fork || job->streams.input || job->streams.tty || job->timeout))
 		usage_error(&syntax, "--detach goes with none of --fork, --timeout, -i and -t");
+	job->restrictions = restriction_flags_encode(&syntax, &restrictions);
+	if (json_object_size(job->restrictions) && !job->fork)
+		usage_error(&syntax, "--network, --clone-memory and --clone-cpu go only with --fork");
 	if (job->json && !job->detach)
 		usage_error(&syntax, "--json goes only with --detach");
 	job->streams.deadline = job->timeout ? now_ns() + options_seconds(&syntax, "timeout", job->timeout)
@@ -137,11 +145,13 @@ int command_exec(int argc, char **argv)
 	guest = (struct guest){ { -1, job.fork ? clone.record.name : job.name, job.streams.deadline },
 		                -1,
 		                -1 };
-	if (job.fork && throwaway_make(&clone, home, job.name, job.streams.deadline, &error) < 0)
+	if (job.fork &&
+	    throwaway_make(&clone, home, job.name, job.restrictions, job.streams.deadline, &error) < 0)
 		outcome = failure(&job, &error);
 	else
 		outcome = run(&job, &guest, home);
 	free(job.request);
+	json_decref(job.restrictions);
 	/* Our message may have to wait for room behind the command's output. */
 	if (outcome.end == STREAMS_TIMED_OUT)
 		throwaway_end(&clone, home);

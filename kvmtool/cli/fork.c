@@ -4,10 +4,10 @@
 
 #include "base/util.h"
 #include "cli/commands.h"
+#include "cli/restriction_flags.h"
 #include "client/control.h"
 #include "client/copies.h"
 #include "client/process.h"
-#include "launch/amounts.h"
 
 static void print_names(json_t *reply)
 {
@@ -32,27 +32,10 @@ static void print_details(json_t *reply)
 	print_json(reply);
 }
 
-/* Several flags count as one with all their keys. Returns NULL if there is none. */
-static json_t *join_rules(const struct syntax *syntax, const struct texts *rules)
-{
-	json_t *joined = NULL;
-
-	for (unsigned int i = 0; i < rules->count; i++) {
-		json_t *before = joined;
-
-		joined = json_sprintf("%s%s%s", before ? json_string_value(before) : "", before ? "," : "",
-		                      rules->items[i]);
-		json_decref(before);
-		if (!joined)
-			usage_error(syntax, "--network takes deny=RANGE, allow=RANGE and none");
-	}
-	return joined;
-}
-
 int command_fork(int argc, char **argv)
 {
-	const char *source = NULL, *name = NULL, *timeout = NULL, *memory = NULL, *cpu = NULL;
-	struct texts rules = { 0 };
+	const char *source = NULL, *name = NULL, *timeout = NULL;
+	struct restriction_flags restrictions = { 0 };
 	bool detach = false, resettable = false, json = false;
 	long count = 0, pool = 0;
 	const struct flag flags[] = {
@@ -66,10 +49,7 @@ int command_fork(int argc, char **argv)
 		{ 0, "pool", "K", "have each clone keep K of its own built and waiting", 0, POOL_MAX,
 		  .integer = &pool },
 		{ 0, "timeout", "SECONDS", "kill each clone after this long", .text = &timeout },
-		{ 0, "network", "RULES", "narrow their network: none, or deny=RANGE,allow=RANGE,...",
-		  .texts = &rules },
-		{ 0, "clone-memory", "SIZE", "a tighter limit on each one's own memory", .text = &memory },
-		{ 0, "clone-cpu", "CORES", "a tighter limit on each one's CPU time", .text = &cpu },
+		RESTRICTION_FLAGS(&restrictions),
 		{ 0, "json", NULL, "print pids, memory and the time of each phase too", .on = &json },
 		{ 0 },
 	};
@@ -88,11 +68,7 @@ int command_fork(int argc, char **argv)
 		json_pack("{ssso*sbso*so*so*}", "op", "fork", "count", count ? json_integer(count) : NULL,
 	                  "detach", detach, "resettable", resettable ? json_true() : NULL, "timeout", seconds,
 	                  "pool", pool ? json_integer(pool) : NULL);
-	json_object_update_new(
-		order.request,
-		json_pack("{so*so*so*}", "network", join_rules(&syntax, &rules), "memory",
-	                  memory ? json_integer((json_int_t)amount_of_ram("clone-memory", memory)) : NULL,
-	                  "cpu", cpu ? json_real(amount_of_cores(&syntax, cpu)) : NULL));
+	json_object_update_new(order.request, restriction_flags_encode(&syntax, &restrictions));
 	reply = copies_ask(&order, &error);
 	if (!reply)
 		die_of_refusal(source, &error);

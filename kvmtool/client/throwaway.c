@@ -33,7 +33,7 @@ static int start_stand_in(int home, const struct record *clone)
 	_exit(!stop_many(&(struct stop_order){ .home = home, .top = clone }));
 }
 
-int throwaway_make(struct throwaway *clone, int home, const char *source, int64_t deadline,
+int throwaway_make(struct throwaway *clone, int home, const char *source, json_t *more, int64_t deadline,
                    struct error *error)
 {
 	const int64_t left_ms = MAX(deadline - now_ns(), 0) / 1000000 + 1;
@@ -44,9 +44,11 @@ int throwaway_make(struct throwaway *clone, int home, const char *source, int64_
 		.timeout_ms = left_ms > INT_MAX ? CLIENT_WAIT_FOR_EVER : (int)left_ms,
 		.ownership = &clone->ownership,
 	};
-	json_t *reply = copies_ask(&order, error);
+	json_t *reply;
 	int record;
 
+	json_object_update(order.request, more);
+	reply = copies_ask(&order, error);
 	if (!reply) {
 		fd_close(&clone->ownership);
 		return -1;

@@ -76,6 +76,10 @@ class Vm(Handle):
     info = _method(Machine.info)
     logs = _method(Machine.logs)
     host_port = _method(Machine.host_port)
+    forward = _method(Machine.forward)
+    time_left = _method(Machine.time_left)
+    set_timeout = _method(Machine.set_timeout)
+    extend_timeout = _method(Machine.extend_timeout)
     stop = _method(Machine.stop)
 
     @overload
@@ -87,6 +91,9 @@ class Vm(Handle):
         resettable: Resettable = False,
         timeout: float | None = None,
         pool: int = 0,
+        network: str | None = None,
+        memory: int | None = None,
+        cpu: float | None = None,
     ) -> Vm: ...
     @overload
     def fork(
@@ -97,6 +104,9 @@ class Vm(Handle):
         resettable: Resettable = False,
         timeout: float | None = None,
         pool: int = 0,
+        network: str | None = None,
+        memory: int | None = None,
+        cpu: float | None = None,
     ) -> Clones: ...
     def fork(
         self,
@@ -106,13 +116,18 @@ class Vm(Handle):
         resettable: Resettable = False,
         timeout: float | None = None,
         pool: int = 0,
+        network: str | None = None,
+        memory: int | None = None,
+        cpu: float | None = None,
     ) -> Vm | Clones:
         """Returns one running clone, or `count` that were made in one pause, as NAME-1 and so on.
 
         A `resettable` clone can be rewound, and with "host" not by its own guest. It ends after `timeout` s.
-        Each keeps `pool` clones of its own ready.
+        Each keeps `pool` clones of its own ready. `network` ("none", or deny and allow rules), `memory` (MiB)
+        and `cpu` (cores) narrow what they and all their descendants may use.
         """
-        clones = [Vm(machine) for machine in run(self._machine.fork(count, name, resettable, timeout, pool))]
+        steps = self._machine.fork(count, name, resettable, timeout, pool, network, memory, cpu)
+        clones = [Vm(machine) for machine in run(steps)]
         return clones[0] if count is None else Clones(clones)
 
     def template(self, *, pool: int = 0, name: str | None = None, working_set: bool = True) -> Vm:

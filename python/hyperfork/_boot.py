@@ -76,7 +76,7 @@ def _named_image(name: str) -> Path | Disk | None:
     return initrd if os.path.isfile(initrd := folder / f"{name}.cpio") else None
 
 
-def _find_image(image: File) -> Path | Disk:
+def find_image(image: File) -> Path | Disk:
     if not isinstance(image, str) or "/" in image or ("." in image and os.path.isfile(image)):
         return Path(image)
     return _named_image(image) or (Path(image) if "." in image else program.guest_file(f"{image}.cpio"))
@@ -197,7 +197,7 @@ def boot(
     """
     deadline, home = Deadline(timeout), Home()
     name = _checked_name(name, disks, mounts, flags)
-    found = None if image is None else _find_image(image)
+    found = None if image is None else find_image(image)
     initrd, disks = (None, [found, *disks]) if isinstance(found, Disk) else (found, disks)
     argv = [
         str(program.find()),

@@ -55,16 +55,16 @@ class Link:
     def require_running(self, deadline: Deadline) -> Steps[None]:
         """A call to a VM that cannot run would wait for ever."""
         if (yield from self.is_paused(deadline)):
-            if (yield from self.info())["state"] == "template":
+            if (yield from self.info(usage=False))["state"] == "template":
                 raise Refused(f"'{self.name}' is a template, which never runs; fork it and use the clone")
             raise Refused(f"'{self.name}' is paused; resume it first")
 
-    def _listed(self, which: str) -> Steps[dict[str, Any] | None]:
-        vms: list[dict[str, Any]] = json.loads((yield from output_of(self.home, "list", "--json", which)))
+    def _listed(self, *flags: str) -> Steps[dict[str, Any] | None]:
+        vms: list[dict[str, Any]] = json.loads((yield from output_of(self.home, "list", "--json", *flags)))
         return next((vm for vm in vms if (vm["name"], vm["pid"]) == (self.name, self.pid)), None)
 
-    def info(self) -> Steps[dict[str, Any]]:
-        if vm := (yield from self._listed("--run")):
+    def info(self, *, usage: bool = True) -> Steps[dict[str, Any]]:
+        if vm := (yield from self._listed("--run", *([] if usage else ["--no-usage"]))):
             return vm
         raise (yield from self.ending())
 

@@ -101,6 +101,9 @@ class Machine:
         resettable: Resettable = False,
         timeout: float | None = None,
         pool: int = 0,
+        network: str | None = None,
+        memory: int | None = None,
+        cpu: float | None = None,
     ) -> Steps[list[Machine]]:
         if resettable not in (False, True, "host"):
             raise ValueError(f"resettable must be False, True or 'host', not {resettable!r}")
@@ -109,6 +112,12 @@ class Machine:
             request["resettable"] = "host" if resettable == "host" else True
         if pool:
             request["pool"] = operator.index(pool)
+        if network is not None:
+            request["network"] = network
+        if memory is not None:
+            request["memory"] = operator.index(memory) << 20
+        if cpu is not None:
+            request["cpu"] = float(cpu)
         if (seconds := Deadline(timeout).timeout) < math.inf:
             request["timeout"] = float(seconds)
         if count is None:
@@ -276,7 +285,7 @@ class Machine:
         """Lets a paused VM run again."""
         if not (yield from self.link.is_paused(Deadline(None), control.RESUME)):
             return
-        if (yield from self.link.info())["state"] != "template":
+        if (yield from self.link.info(usage=False))["state"] != "template":
             raise Refused(f"'{self.link.name}' is in a migration's last round; resume its copy")
         yield from self.link.require_running(Deadline(None))
 
@@ -292,11 +301,15 @@ class Machine:
 
     def save(self, path: File) -> Steps[None]:
         """Writes the VM or template to a file for `restore`, all or nothing. The VM runs on."""
-        command = ("save", f"--name={self.link.name}", operand(path))
+        yield from self._command("save", operand(path))
+
+    def _command(self, verb: str, *operands: str) -> Steps[bytes]:
+        """Runs an lkvm command on this VM, and returns what it printed."""
+        command = (verb, f"--name={self.link.name}", *operands)
         if not self.link.is_live():
             raise (yield from self.link.ending())
         try:
-            yield from output_of(self.link.home, *command, failure=Refused)
+            return (yield from output_of(self.link.home, *command, failure=Refused))
         except Refused:
             yield from self.link.is_paused(Deadline(None))  # raises VmEnded, if that is the cause
             raise
@@ -311,14 +324,36 @@ class Machine:
 
     def host_port(self, guest_port: int) -> Steps[int]:
         """The port on the host's loopback that is forwarded to this VM's `guest_port`."""
-        if self._forwards is None:
-            self._forwards = (yield from self.link.info()).get("forwards", [])
-        for forward in self._forwards:
+        if not any(forward["guest_port"] == guest_port for forward in self._forwards or []):
+            self._forwards = (yield from self.link.info(usage=False)).get("forwards", [])
+        for forward in self._forwards or []:
             if forward["guest_port"] == guest_port:
                 return forward["host_port"]
         raise Refused(
-            f"no port leads to {guest_port} in '{self.link.name}'; boot with network='forward={guest_port}'"
+            f"no port leads to {guest_port} in '{self.link.name}'; call forward({guest_port}), "
+            f"or boot with network='forward={guest_port}'"
         )
+
+    def forward(self, guest_port: int, host_port: int | None = None) -> Steps[int]:
+        """Forwards `host_port`, or a free port, from the host's loopback to `guest_port`, and returns it."""
+        ports = ":".join(str(operator.index(port)) for port in (host_port, guest_port) if port is not None)
+        return int((yield from self._command("forward", "--", ports)))
+
+    def time_left(self) -> Steps[float | None]:
+        """The seconds until this VM is killed, or None if it has no timeout."""
+        return self._timeout()
+
+    def set_timeout(self, seconds: float) -> Steps[None]:
+        """Has this VM killed that long from now."""
+        yield from self._timeout(seconds=float(seconds))
+
+    def extend_timeout(self, seconds: float) -> Steps[float | None]:
+        """Puts its timeout off, if it has one, and returns the time left."""
+        return self._timeout(extend=float(seconds))
+
+    def _timeout(self, **change: float) -> Steps[float | None]:
+        left: float | None = (yield from self.link.ask({"op": "timeout", **change}))["seconds"]
+        return left
 
     def keep(self) -> None:
         if not (member := self.link.member()) or not self.link.is_live():

@@ -45,7 +45,8 @@ def guest_file(name: str) -> Path:
     images = ", ".join(sorted(image.stem for image in folder.glob("*.cpio"))) or "none"
     raise NotInstalled(
         f"{folder / name} is missing (installed images: {images}). In a checkout of HyperFork, run "
-        f"`make build/guest/{name}` and `sudo make install`; or give the path of a file of your own."
+        f"`make build/guest/{name}` and `sudo make install`; or give a name in `lkvm image list`, or the "
+        "path of a file of your own."
     )
 
 

@@ -137,6 +137,10 @@ class Vm(Handle):
     info = _method(Machine.info)
     logs = _method(Machine.logs)
     host_port = _method(Machine.host_port)
+    forward = _method(Machine.forward)
+    time_left = _method(Machine.time_left)
+    set_timeout = _method(Machine.set_timeout)
+    extend_timeout = _method(Machine.extend_timeout)
     stop = _method(Machine.stop)
 
     @overload
@@ -148,6 +152,9 @@ class Vm(Handle):
         resettable: Resettable = False,
         timeout: float | None = None,
         pool: int = 0,
+        network: str | None = None,
+        memory: int | None = None,
+        cpu: float | None = None,
     ) -> Opening[Vm]: ...
     @overload
     def fork(
@@ -158,6 +165,9 @@ class Vm(Handle):
         resettable: Resettable = False,
         timeout: float | None = None,
         pool: int = 0,
+        network: str | None = None,
+        memory: int | None = None,
+        cpu: float | None = None,
     ) -> Opening[Clones]: ...
     def fork(
         self,
@@ -167,13 +177,17 @@ class Vm(Handle):
         resettable: Resettable = False,
         timeout: float | None = None,
         pool: int = 0,
+        network: str | None = None,
+        memory: int | None = None,
+        cpu: float | None = None,
     ) -> Opening[Vm] | Opening[Clones]:
         """Gives one running clone, or `count` that were made in one pause, as NAME-1 and so on.
 
         A `resettable` clone can be rewound, and with "host" not by its own guest. It ends after `timeout` s.
-        Each keeps `pool` clones of its own ready.
+        Each keeps `pool` clones of its own ready. `network` ("none", or deny and allow rules), `memory` (MiB)
+        and `cpu` (cores) narrow what they and all their descendants may use.
         """
-        steps = self._machine.fork(count, name, resettable, timeout, pool)
+        steps = self._machine.fork(count, name, resettable, timeout, pool, network, memory, cpu)
         if count is None:
             return Opening[Vm](steps, lambda machines: Vm(machines[0]))
         return Opening[Clones](steps, lambda machines: Clones([Vm(machine) for machine in machines]))

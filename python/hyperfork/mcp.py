@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from . import _program as program
 from . import aio
-from ._boot import _image_path
+from ._boot import find_image
 from ._errors import Error
 from ._sandbox import Sandbox
 
@@ -32,7 +32,7 @@ def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="hyperfork-mcp", description="Serves a model a sandbox over stdio.")
     add, count = parser.add_argument, _positive(int)
-    add("--image", default="python", help="an installed image's name, or an initrd's path (default python)")
+    add("--image", default="python", help="an image's name, or an initrd's path (default python)")
     add(
         "--memory", type=count, metavar="MIB", help="the guest's RAM (default 512, or more for a large image)"
     )
@@ -102,7 +102,7 @@ def main() -> None:
         sys.exit("hyperfork-mcp: the mcp package is missing; install the extra, hyperfork[mcp]")
     try:
         program.find()
-        if not (image := _image_path(options.image)).is_file():
+        if isinstance(image := find_image(options.image), os.PathLike) and not image.is_file():
             sys.exit(f"hyperfork-mcp: there is no image at {image}")
     except Error as error:
         sys.exit(f"hyperfork-mcp: {error}")

@@ -169,3 +169,14 @@ def test_fork_narrows_the_policy_for_all_its_descendants(guests):
     assert calls(source, "tcp", addresses) == ["ok", "ok", "ok", "ECONNREFUSED"]
     child.end()
     offline.end()
+
+
+def test_throwaway_clone_can_be_narrowed(guests):
+    vm, call = guests["ruled"], ("--", "caller", "tcp", OWN_ALLOWED, PORT, 100)
+    assert vm.home.lkvm("exec", "--n", vm.name, "--fork", *call).stdout == "ok\n"
+    offline = vm.home.lkvm("exec", "-n", vm.name, "--fork", "--network", "none", *call, check=False)
+    assert offline.stdout == "ECONNREFUSED\n"
+    assert (
+        "only with --fork"
+        in vm.home.lkvm("exec", "-n", vm.name, "--network", "none", *call, check=False).stderr
+    )

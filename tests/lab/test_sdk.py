@@ -171,6 +171,25 @@ def test_each_clone_answers_on_its_own_port(hyperfork_vm, warm):
         warm.host_port(80)
 
 
+def test_clone_is_narrowed_and_gets_a_port_and_more_time(hyperfork_vm):
+    clone = hyperfork_vm.fork(network="none", timeout=1000)
+    with pytest.raises(hyperfork.Refused, match="never widens"):
+        clone.fork(network="none,allow=8.8.8.8")
+    for limit in ({"memory": 64}, {"cpu": 0.5}):
+        with pytest.raises(hyperfork.Refused, match="--cgroup"):
+            clone.fork(**limit)
+    assert hyperfork_vm.time_left() is None and 1000 < clone.extend_timeout(1000) <= 2000
+    clone.set_timeout(500)
+    assert 0 < clone.time_left() <= 500
+    clone.exec(["sh", "-c", "mkdir /www; echo late >/www/name; httpd -p 81 -h /www"])
+    port = clone.forward(81)
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"http://127.0.0.1:{port}/name", timeout=120) as answer:
+        assert answer.read() == b"late\n" and clone.host_port(81) == port
+    with pytest.raises(hyperfork.Refused, match="already in use"):
+        hyperfork_vm.forward(81, host_port=port)
+
+
 @pytest.mark.parametrize("route", ["pool"])
 def test_map_gives_each_item_a_fresh_clone_within_the_bound(hyperfork_source, module_home, capsys):
     before, crowds = live(module_home), []
