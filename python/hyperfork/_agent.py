@@ -114,10 +114,12 @@ Cancel: TypeAlias = Callable[[Call, BaseException], Steps[None]] | None
 def dial(link: Link, deadline: Deadline, first: bytes, more: Iterable[bytes] = ()) -> Steps[Call]:
     if link.maybe_paused:
         yield from link.require_running(deadline)
-    with contextlib.ExitStack() as undo:
-        channel = undo.enter_context((yield from link.open(SOCKET, deadline)))
+    channel = yield from link.open(SOCKET, deadline)
+    try:
         channel.send(CONNECT + first, more)
-        undo.pop_all()
+    except BaseException:
+        channel.__exit__()
+        raise
     return Call(link, channel)
 
 
