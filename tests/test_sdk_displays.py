@@ -98,3 +98,17 @@ def test_interrupted_await_does_not_go_on_later(vm):
     with pytest.raises(LookupError):
         vm.python("print(end='.'); await gate.wait(); state = 'after'", on_stdout=interrupt)
     assert vm.python("gate.set(); await asyncio.sleep(0.01); state", timeout=PATIENCE).value == "before"
+
+
+def test_forks_of_the_interpreter_display_at_once(vm):
+    vm.python("import multiprocessing as mp\ndef show(n): [display(str(n) * 200000) for _ in range(5)]")
+    code = "jobs = [mp.get_context('fork').Process(target=show, args=(n,)) for n in range(4)]\n"
+    result = vm.python(code + "[job.start() for job in jobs]; [job.join() for job in jobs]; 1")
+    assert sorted(forms["text/plain"][1] for forms in result.displays) == sorted("0123" * 5)
+
+
+def test_proxy_is_not_probed_and_an_old_finder_is_passed_over(vm):
+    vm.python("asked = []\nclass Proxy:\n def __getattr__(self, name): asked.append(name)")
+    assert vm.python("Proxy()").displays == [] and vm.python("asked").value == []
+    vm.python("import sys\nclass Old:\n def find_module(*_): pass\nsys.meta_path.insert(1, Old())")
+    assert len(sizes(vm.python("import matplotlib.figure; matplotlib.figure.Figure()"))) == 1

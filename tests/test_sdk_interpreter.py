@@ -230,7 +230,7 @@ def test_stream_works_after_it_is_opened_anew(vm, stream):
 
 
 def test_childs_output_is_cut_at_the_limit(vm):
-    assert len(vm.python("import os; os.system('head -c 17M /dev/zero')").stdout) == 16 << 20
+    assert len(vm.python("import os; os.system('head -c 34M /dev/zero')").stdout) >> 20 == 32
     assert vm.python("print(kept)").stdout == "42\n"
 
 

@@ -183,3 +183,25 @@ def test_program_that_outlives_the_interpreter_writes_to_the_console(vm, hosted)
 def test_source_is_in_neither_the_command_line_nor_the_environment(vm):
     assert len(vm.python("open('/proc/self/cmdline').read()").value) < 120
     assert "HYPERFORK" not in vm.python("os.system('env')").stdout
+
+
+def test_sdk_error_in_a_callback_stops_the_work(vm):
+    with pytest.raises(hyperfork.GuestOSError):
+        vm.python("import time; print('a')\nwhile 1: time.sleep(0.01)", on_stdout=lambda _: vm.stat("absent"))
+    assert vm.python("1", timeout=PATIENCE).value == 1
+
+
+def test_callback_that_never_returns_is_cancelled_at_the_timeout(vm):
+    async def call():
+        await (await aio.attach("vm")).exec(["echo"], timeout=2, on_stdout=lambda _: asyncio.Event().wait())
+
+    with pytest.raises(hyperfork.Timeout):
+        asyncio.run(asyncio.wait_for(call(), PATIENCE))
+
+
+def test_earlier_calls_neither_crowd_out_nor_unblock_this_ones_output(vm):
+    vm.python("import os, subprocess; os.mkfifo('go'); os.set_blocking(1, False)")
+    vm.python("writer = subprocess.Popen('cat go; head -c 20M /dev/zero; touch done', shell=True)")
+    vm.exec(["sh", "-c", ": >go; until [ -e done ]; do sleep 0.1; done"], timeout=PATIENCE)
+    result = vm.python("print('mine')")
+    assert result.stdout.endswith("mine\n") and result.stderr == ""

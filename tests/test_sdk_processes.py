@@ -76,7 +76,7 @@ def test_processes_are_found_again(vm):
 
 
 def test_pythons_own_prompt_on_a_terminal(vm):
-    python = vm.spawn(["python3", "-q"], tty=True, size=(30, 100))
+    python = vm.spawn(["python3", "-q"], tty=True, size=(30, 100), env={"PYTHON_BASIC_REPL": "1"})
     until(python, b">>> ")
     python.write("import os, time; print(tuple(os.get_terminal_size()), os.environ['TERM'])\n")
     until(python, b"(100, 30) xterm")

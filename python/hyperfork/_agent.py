@@ -14,7 +14,7 @@ from ._errors import CommandError, Error, GuestOSError, ProtocolError, Timeout, 
 from ._link import Link
 from ._output import CommandOutput
 from ._results import ExecResult
-from ._steps import Deadline, Steps, Wait, naps
+from ._steps import Deadline, Steps, naps
 
 T = TypeVar("T")
 Word: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -60,6 +60,7 @@ class Call:
     def __init__(self, link: Link, channel: Channel) -> None:
         self.link, self.channel = link, channel
         self.generation: int | None = None  # known once the guest has taken the call
+        self.in_handler = False  # A failure is then the host's own, and the guest's work goes on.
 
     def __enter__(self) -> "Call":
         return self
@@ -95,8 +96,10 @@ class Call:
                 return int.from_bytes(payload, "little")
             if kind not in handlers:
                 raise self.channel.nonsense(f"a frame of type {kind}")
+            self.in_handler = True
             if (returned := handlers[kind](payload)) is not None and isinstance(returned, Awaitable):
-                yield Wait(0, awaitable=returned)
+                yield from self.channel.await_callback(returned)
+            self.in_handler = False
 
     def collect_rest(self, handlers: Handlers, failure: BaseException) -> Steps[int | None]:
         """For a call that has failed: only after a timeout is its output kept. None if it has no end."""
@@ -135,10 +138,10 @@ def exchange(
     with (yield from dial(link, deadline, first, more)) as call:
         try:
             return (yield from call.collect(handlers))
-        except (Closed, GeneratorExit, GuestOSError, ProtocolError):
+        except (Closed, GeneratorExit):
             raise
         except BaseException as failure:
-            if cancel:
+            if cancel and (call.in_handler or not isinstance(failure, GuestOSError | ProtocolError)):
                 yield from cancel(call, failure)
             raise
 

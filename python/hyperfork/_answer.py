@@ -5,11 +5,12 @@ from typing import Any
 
 from . import _frames as wire
 from . import _values as values
-from ._errors import Error, InterpreterDied, ProtocolError
+from ._errors import Error, InterpreterDied, ProtocolError, TooLarge
 from ._output import Buffer, OnText, text_stream
 from ._results import PythonResult
 
 DICT_PATIENCE = 5.0
+MAX_DISPLAY_COUNT = 1_000_000
 
 
 class Answer:
@@ -46,6 +47,8 @@ class Answer:
         """They are loaded as one list, so that the limit on colliding keys holds for them all."""
         if not (sequence := bytes(self.handlers[wire.DISPLAYS])):
             return []
+        if sequence.count(wire.RECORD_START) > MAX_DISPLAY_COUNT:
+            raise TooLarge(f"'{self._name}' sent over {MAX_DISPLAY_COUNT} displays in one call; use a file")
         whole = (
             record for record in sequence.split(wire.RECORD_START)[1:] if record.endswith(wire.RECORD_END)
         )

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import socket
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 
 from ._errors import ProtocolError, Timeout
 from ._frames import HEADER, MAX_FRAME
@@ -43,6 +43,12 @@ class Channel:
         """What the socket cannot take now goes during `read`."""
         self._unsent = itertools.chain(self._unsent, (first,), rest)
         self._flush()
+
+    def await_callback(self, returned: Awaitable[object]) -> Steps[None]:
+        """A callback that is still running at the deadline is cancelled."""
+        yield Wait(self._deadline.remaining(), awaitable=returned)
+        if not self._deadline.left():
+            raise too_late(self.name, self._deadline)
 
     def send_instead(self, data: bytes, deadline: Deadline) -> None:
         """Drops the parts that have not begun to go, and sets a new deadline."""

@@ -10,6 +10,7 @@ import _thread
 import binascii
 import builtins
 import errno
+import fcntl
 import io
 import os
 import sys
@@ -48,11 +49,9 @@ def report() -> None:
 
 
 def method_of(thing: object, name: str) -> Any:
-    """A class has only its instances' methods, and a mock or a proxy claims to have any."""
+    """A mock or a proxy would claim to have any, or act on the question, so its class is asked first."""
     try:
-        if isinstance(thing, type) or not callable(method := getattr(thing, name, None)):
-            return None
-        return None if hasattr(thing, "_ipython_canary_method_should_not_exist_") else method
+        return method if hasattr(type(thing), name) and callable(method := getattr(thing, name)) else None
     except Exception:
         return None
 
@@ -82,7 +81,7 @@ def rich_forms(thing: object) -> dict[str, object]:
     bundle = ask(thing, "_repr_mimebundle_", include=None, exclude=None)
     forms = dict(bundle) if isinstance(bundle, dict) else {}
     for mime, name in METHODS.items():
-        if mime not in forms and (data := ask(thing, name)) is not None:
+        if mime not in forms and (data := ask(thing, name)) is not None and data is not NotImplemented:
             forms[mime] = data
     if hasattr(figure := figure_of(thing), "savefig") and "image/png" not in forms:
         figure.savefig(picture := io.BytesIO(), format="png", bbox_inches="tight")
@@ -108,7 +107,8 @@ class AfterImport:
     ) -> ModuleSpec | None:
         if name not in self.hooks:
             return None
-        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
+        others = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
+        specs = (finder.find_spec(name, path, target) for finder in others)
         if not (spec := next(filter(None, specs), None)) or not spec.loader:
             return None
         execute = spec.loader.exec_module
@@ -157,7 +157,12 @@ class Displays:
             raise OSError(errno.EFBIG, f"a call may display {wire.MAX_DISPLAYS >> 20} MiB; use a file")
         with self.lock:
             self.room -= len(record)
-            relay.write(self.pipe, record)
+            # The interpreter's forks write to this pipe too.
+            fcntl.lockf(self.pipe, fcntl.LOCK_EX)
+            try:
+                relay.write(self.pipe, record)
+            finally:
+                fcntl.lockf(self.pipe, fcntl.LOCK_UN)
 
     def display(
         self,

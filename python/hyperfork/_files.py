@@ -12,7 +12,7 @@ from . import _agent as agent
 from . import _frames as wire
 from ._agent import User, Word
 from ._download import Download
-from ._errors import GuestOSError, ProtocolError
+from ._errors import GuestOSError, ProtocolError, TooLarge
 from ._link import Link
 from ._output import Buffer
 from ._results import FileStat
@@ -20,6 +20,7 @@ from ._steps import Deadline, Steps
 
 FILE = struct.Struct("<IIqQII")
 MAX_LISTING = 64 << 20
+MAX_NAMES = 2_000_000
 
 
 def _check_mode(mode: int) -> None:
@@ -48,7 +49,11 @@ def status(link: Link, deadline: Deadline, path: Word, follow_symlinks: bool) ->
 
 def listdir(link: Link, deadline: Deadline, path: Word) -> Steps[list[str]]:
     """A caller may join a name to a path of the host's, so each must be a plain one."""
-    names = (yield from _ask(link, deadline, wire.LIST, path)).split(b"\0")[:-1]
+    listing = yield from _ask(link, deadline, wire.LIST, path)
+    # Each name's object takes far more memory than its bytes.
+    if listing.count(0) > MAX_NAMES:
+        raise TooLarge(f"that folder in '{link.name}' has over {MAX_NAMES} names; list it with a command")
+    names = listing.split(b"\0")[:-1]
     if any(name in (b"", b".", b"..") or b"/" in name for name in names):
         raise ProtocolError(f"'{link.name}' listed a name that no file can have; do not trust that guest")
     return sorted(map(os.fsdecode, names))
@@ -130,6 +135,10 @@ def write_file(
     link: Link, deadline: Deadline, path: Word, data: bytes | str, mode: int, user: User
 ) -> Steps[None]:
     _check_mode(mode)
+    if agent.encode(path).endswith(b"/"):
+        raise GuestOSError(
+            f"in '{link.name}': a path that ends in / is a folder's; name a file", errno.EISDIR
+        )
     entry, content = _entry(stat.S_IFREG | mode, time.time_ns()), agent.as_bytes(data)
     return _put(
         link,

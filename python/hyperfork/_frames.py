@@ -26,6 +26,7 @@ RETURNED, RAISED, OVERFLOWED, DIED = range(4)
 ID_SIZE = 8
 INTERRUPTS = "-interrupts"
 MAX_OUTPUT = 16 << 20
+MAX_BACKLOG = 16 << 20  # of what is written between calls
 MAX_DISPLAYS = 32 << 20
 RECORD_START, RECORD_END = b"\x1e", b"\n"  # around each display
 

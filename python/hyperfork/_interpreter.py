@@ -119,7 +119,7 @@ def _deliver(
 
 
 def _interrupt(link: Link, call_id: bytes, user: User) -> Steps[int | None]:
-    """Returns whether the call was running.
+    """Returns whether the call was running, or may have been.
 
     An interpreter that is slow to answer may be waiting for a child, which another process then ends.
     """
@@ -132,7 +132,9 @@ def _interrupt(link: Link, call_id: bytes, user: User) -> Steps[int | None]:
         killer = _command(("_children",), user, socket, call_id.hex(), flags=("-I", "-S"))
         with contextlib.suppress(GuestOSError):
             yield from agent.start(link, deadline, killer)
-        return (yield from _send(link, deadline, socket + wire.INTERRUPTS, call_id, {}))
+        # The first may have arrived by now, and then this one finds the call over.
+        yield from _send(link, deadline, socket + wire.INTERRUPTS, call_id, {})
+        return True
 
 
 def call(

@@ -70,7 +70,8 @@ def bytes_stream(name: str, limit: int, callback: OnBytes) -> Buffer:
 def text_stream(name: str, callback: OnText) -> Buffer:
     """A character that is split between frames reaches the callback whole."""
     if callback is None:
-        return Buffer(name, wire.MAX_OUTPUT, lenient=True)
+        # What was written between calls comes first, and may overshoot its limit by a pipeful.
+        return Buffer(name, wire.MAX_OUTPUT + wire.MAX_BACKLOG + wire.MAX_FRAME, lenient=True)
     _check(callback)
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     return Stream(lambda payload: callback(text) if (text := decoder.decode(payload)) else None)

@@ -158,7 +158,7 @@ def find(link: Link, deadline: Deadline, ended: bool) -> Steps[list[Spawned]]:
     def add(description: bytes) -> None:
         nonlocal room
         # Each word's object takes far more memory than its bytes.
-        room -= len(description) + 64 * description.count(0)
+        room -= len(description) + 64 * description.count(0) + 1024
         if room < 0:
             raise TooLarge(f"the list of processes in '{link.name}' is over {MAX_LISTING >> 20} MiB")
         found.append(Spawned(link, description))

@@ -26,7 +26,6 @@ from hyperfork import _values as values
 SYS_MEMFD_CREATE = 319
 F_SETSIG, FIONREAD = 10, 0x541B
 
-MAX_BACKLOG = 16 << 20
 DRAIN_PATIENCE = 5.0
 TOP_PRIORITY = -20
 
@@ -95,6 +94,9 @@ class Output:
     def begin_call(self, client: int) -> None:
         backlog = int.from_bytes(self.token_out.recv(4), "little")
         try:
+            # An earlier call's child may have changed the mode, which all that write to a pipe share.
+            os.set_blocking(self.writers[wire.DATA], True)
+            os.set_blocking(self.writers[wire.STDERR], True)
             if backlog:
                 for at in range(0, backlog, wire.MAX_FRAME):
                     write(client, os.pread(self.backlog, min(wire.MAX_FRAME, backlog - at), at))
@@ -189,7 +191,9 @@ class Relay:
         with contextlib.suppress(OSError):
             if client is not None:
                 write(client, b"".join([frames, *self.ending]))
-            elif backlog < MAX_BACKLOG and os.pwrite(self.output.backlog, frames, backlog) == len(frames):
+            elif backlog < wire.MAX_BACKLOG and os.pwrite(self.output.backlog, frames, backlog) == len(
+                frames
+            ):
                 backlog += len(frames)
         if not self.ending:
             self.output.put_token(backlog, client)

@@ -21,7 +21,7 @@ LONGEST_WAIT = 3600.0  # poll(2) cannot take every float
 class Wait(NamedTuple):
     """Until `fd` is readable, or writable if `writing`, or `seconds` have passed.
 
-    With `awaitable`, which a user's callback has returned, until that is done.
+    With `awaitable`, which a user's callback has returned, until that is done or `seconds` have passed.
     """
 
     seconds: float
@@ -40,9 +40,13 @@ class Deadline:
         self.timeout = math.inf if timeout is None else timeout
         self._end = time.monotonic() + self.timeout
 
+    def remaining(self) -> float:
+        """0 once it has passed, and infinite if there is no timeout."""
+        return max(self._end - time.monotonic(), 0)
+
     def left(self) -> float:
-        """Seconds to wait for, or 0 once it has passed."""
-        return min(max(self._end - time.monotonic(), 0), LONGEST_WAIT)
+        """Seconds to wait for at a time, or 0 once it has passed."""
+        return min(self.remaining(), LONGEST_WAIT)
 
     def within(self, seconds: float) -> "Deadline":
         """This one, or one in `seconds` if that is sooner."""

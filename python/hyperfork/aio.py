@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import builtins
 import functools
+import math
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
@@ -26,9 +27,22 @@ T = TypeVar("T")
 Opened = TypeVar("Opened", "Vm", "Clones")
 
 
+async def _await_within(awaitable: Awaitable[object], seconds: float) -> None:
+    """Unlike with `wait_for`, running out of time is not mistaken for a TimeoutError of the awaitable's."""
+    if seconds == math.inf:
+        await awaitable
+        return
+    task = asyncio.ensure_future(awaitable)
+    try:
+        if (await asyncio.wait([task], timeout=seconds))[0]:
+            task.result()
+    finally:
+        task.cancel()
+
+
 async def _wait(wait: Wait) -> None:
     if wait.awaitable is not None:
-        await wait.awaitable
+        await _await_within(wait.awaitable, wait.seconds)
         return
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
     timer = loop.call_later(wait.seconds, ready.set)
