@@ -94,9 +94,6 @@ class Output:
     def begin_call(self, client: int) -> None:
         backlog = int.from_bytes(self.token_out.recv(4), "little")
         try:
-            # An earlier call's child may have changed the mode, which all that write to a pipe share.
-            os.set_blocking(self.writers[wire.DATA], True)
-            os.set_blocking(self.writers[wire.STDERR], True)
             if backlog:
                 for at in range(0, backlog, wire.MAX_FRAME):
                     write(client, os.pread(self.backlog, min(wire.MAX_FRAME, backlog - at), at))
@@ -112,6 +109,9 @@ class Output:
             write(client, b"".join(self.take_frames() + ending))
         finally:
             self.put_token(0)
+        # A child may have changed the mode, which all that write to a pipe share.
+        os.set_blocking(self.writers[wire.DATA], True)
+        os.set_blocking(self.writers[wire.STDERR], True)
 
     def drain(self) -> None:
         """Waits until the relay has sent what the pipes hold."""
