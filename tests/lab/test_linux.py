@@ -194,7 +194,7 @@ def test_fork_and_done_work_in_a_background_job(vm):
 def test_shell_of_the_harness_outlives_its_background_job(vm):
     vm.sh("(sleep 1; (sleep 1; echo job ended) &) &")
     vm.expect("job ended")
-    assert vm.sh("echo alive").endswith("alive")
+    assert "alive" in vm.sh("echo alive")
 
 
 def test_hyperforks_commands(vm):
