@@ -107,8 +107,10 @@ class World:
         pooled, plain = sorted(template.fork_many(2), key=lambda vm: not vm.report["pooled"])
         assert pooled.report["pooled"] and not plain.report["pooled"]
         nested = resettable.fork()
-        (leader := source.fork(pool=1)).await_pool()
-        self.use(leader)
+        self.use(leader := source.fork(pool=1))
+        # That work may have outrun its pool. It is paused now, so it cannot outrun the next.
+        leader.fork().stop()
+        leader.await_pool()
         followed = leader.fork_many(2)
         assert [vm.report["pooled"] for vm in followed] == [True, False]
         for vm in (pooled, plain, nested, *followed):

@@ -161,7 +161,7 @@ def test_a_closed_card_comes_back_as_it_was(home, tmp_path):
             home, "restore", first, "--network", flag, saying="like --network guest_ip=10.1.2.3,guest_mac"
         )
     refused(home, "restore", first, "--network", "mode=none", saying="cannot lose it")
-    refused(home, "restore", first, *["--network", "mode=user"] * 2, saying="no card for --network")
+    refused(home, "restore", first, *["--network", "deny=8.0.0.0/8"] * 2, saying="no card for --network")
 
 
 @pytest.mark.parametrize("flag", ["forward=80", "allow=10.0.0.0/8", "mode=tap"])
