@@ -69,11 +69,12 @@ void serve_processes(int client, const struct workplace *place)
 
 void serve_process(int client, const struct frame *request, const struct workplace *place)
 {
-	struct process process = { .command = COMMAND_NONE };
+	struct process process = { 0 };
 	struct sockaddr_un address;
 	uint64_t id;
 	int folder, code;
 
+	process.command = COMMAND_NONE;
 	if (request->header.size != sizeof(id))
 		worker_fail(client, EPROTO, "a process's id has %zu bytes", sizeof(id));
 	memcpy(&id, request->bytes, sizeof(id));
