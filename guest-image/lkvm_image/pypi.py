@@ -247,7 +247,8 @@ def _pip_settings(inputs: dict[str, Path]) -> dict[str, str]:
 
 
 def _fetch_pip(system: list[str]) -> Path:
-    folder = host.cache("programs") / host.cache_key(b"pip", *map(encode, system))
+    """It has a cache folder to itself, since uv may lock its own while this one is locked."""
+    folder = host.cache("lent-pip") / host.cache_key(*map(encode, system))
     with host.locked(folder.parent):
         if not folder.exists():
             with host.replacing(folder) as draft:
