@@ -62,7 +62,7 @@ def assemble(recipe: Recipe, job: Job) -> Image:
     has_accounts = accounts.exist(tree)
     unpacked = _add_packages(tree, recipe, job)
     _add_requirements(tree, recipe, start, job)
-    earlier = {node for _, node in tree.walk()}
+    earlier = {node for _, node in tree.walk()} if recipe.run else set()
     own = _add_files(tree, recipe)
     may_create = not (has_accounts or accounts.FILES & own)
     if recipe.run:

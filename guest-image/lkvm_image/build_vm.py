@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,12 +45,10 @@ class BuildVm:
         self.folder = work / "vm"
         self.commands_run = 0
 
-    def load(self, tree: Tree, inputs: Mapping[str, Path]) -> None:
+    def load(self, tree: Tree, lent: Tree) -> None:
+        """The command finds `lent` at INPUTS."""
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir()
-        lent = Tree()
-        for name, path in inputs.items():
-            local.add(lent, path, f"/{name}")
         disk = Tree()
         disk.root.children = {"image": tree.root, "inputs": lent.root}
         ext4.write(disk, self.folder / "base", self.folder, 0)

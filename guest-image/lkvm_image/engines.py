@@ -45,16 +45,15 @@ def pull(reference: str, choices: Choices, *, refresh: bool) -> Path:
         raise BuildError(f"'{reference}' is not an image's name; write {SCHEME}[REGISTRY/]NAME[:TAG]")
     if not re.search(r"[:@]", reference.rpartition("/")[2]):
         reference += ":latest"
+
+    def fill(draft: Path) -> None:
+        name, program = _choose(PULLERS, choices, "pulling an image")
+        info(f"pulling {reference} with {name}")
+        draft.mkdir()
+        _pull(name, program, reference, draft / "image")
+
     entry = host.cache("pulled") / host.cache_key(reference.encode())
-    with host.locked(entry.parent):
-        if refresh or not entry.exists():
-            name, program = _choose(PULLERS, choices, "pulling an image")
-            info(f"pulling {reference} with {name}")
-            with host.replacing(entry) as draft:
-                draft.mkdir()
-                _pull(name, program, reference, draft / "image")
-                shutil.rmtree(entry, ignore_errors=True)
-    return entry / "image"
+    return host.cached(entry, fill, refresh=refresh) / "image"
 
 
 def build(dockerfile: Path, choices: Choices, work: Path, *, refresh: bool) -> Path:

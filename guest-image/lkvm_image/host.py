@@ -10,7 +10,7 @@ import struct
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -108,6 +108,16 @@ def locked(folder: Path) -> Iterator[None]:
     with (folder / "build.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def cached(entry: Path, fill: Callable[[Path], None], *, refresh: bool = False) -> Path:
+    """Returns a folder in the cache. If it is missing or to be refreshed, `fill` makes a draft of it."""
+    with locked(entry.parent):
+        if refresh or not entry.exists():
+            with replacing(entry) as draft:
+                fill(draft)
+                shutil.rmtree(entry, ignore_errors=True)
+    return entry
 
 
 def check_replaceable(path: Path) -> None:

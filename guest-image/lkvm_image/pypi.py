@@ -65,19 +65,19 @@ def install(
         version,
         *map(repr, (glibc, target, present, bool(steps))),
     ]
-    entry = host.cache("pypi") / host.cache_key(*parts, *map(encode, words))
-    with host.locked(entry.parent):
-        if refresh or not entry.exists():
-            info(f"downloading {', '.join(map(_name, requirements))} from PyPI")
-            with host.replacing(entry) as draft:
-                try:
-                    _download(draft, _Order(requirements, present, version, glibc, refresh))
-                    _forget_host(draft, target)
-                except _NoWheel:
-                    if not steps:
-                        raise
-                    (draft / NEEDS_BUILDING).touch()
-                shutil.rmtree(entry, ignore_errors=True)
+
+    def fill(draft: Path) -> None:
+        info(f"downloading {', '.join(map(_name, requirements))} from PyPI")
+        try:
+            _download(draft, _Order(requirements, present, version, glibc, refresh))
+            _forget_host(draft, target)
+        except _NoWheel:
+            if not steps:
+                raise
+            (draft / NEEDS_BUILDING).touch()
+
+    key = host.cache_key(*parts, *map(encode, words))
+    entry = host.cached(host.cache("pypi") / key, fill, refresh=refresh)
     if steps and (entry / NEEDS_BUILDING).exists():
         _build(tree, target, requirements, env, steps, system)
     else:
@@ -249,8 +249,4 @@ def _pip_settings(inputs: dict[str, Path]) -> dict[str, str]:
 def _fetch_pip(system: list[str]) -> Path:
     """It has a cache folder to itself, since uv may lock its own while this one is locked."""
     folder = host.cache("lent-pip") / host.cache_key(*map(encode, system))
-    with host.locked(folder.parent):
-        if not folder.exists():
-            with host.replacing(folder) as draft:
-                uv.install([*system, f"--target={draft}", "pip"])
-    return folder / "pip"
+    return host.cached(folder, lambda draft: uv.install([*system, f"--target={draft}", "pip"])) / "pip"

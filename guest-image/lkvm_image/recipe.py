@@ -94,7 +94,6 @@ class Archive:
 class Recipe:
     path: Path
     base: Path | Registry | Dockerfile | None
-    is_whole: bool  # Nothing is dropped unless the recipe says so.
     uses_vm: bool = False
     scripts: bool | None = None  # whether packages' scripts run; None if nothing says
     tag: Item | None = None
@@ -111,12 +110,17 @@ class Recipe:
     keep: list[Item] = field(default_factory=list)
     drop: list[Item] = field(default_factory=list)
 
+    @property
+    def is_whole(self) -> bool:
+        """Nothing is dropped unless the recipe says so."""
+        return self.uses_vm or isinstance(self.base, Registry | Dockerfile)
+
 
 def of_container(base: Registry | Dockerfile, label: Path) -> Recipe:
     """The recipe for a container image just as it is."""
     if isinstance(base, Dockerfile) and not base.path.is_file():
         raise BuildError(f"there is no file {base.path}; check the path")
-    return Recipe(label, base, is_whole=True)
+    return Recipe(label, base)
 
 
 def load(path: Path) -> Recipe:
@@ -125,11 +129,9 @@ def load(path: Path) -> Recipe:
     base, tag, workdir = (document.string(key) for key in ("from", "tag", "workdir"))
     has_run = "run" in document.values
     scripts = document.switch("scripts") if "scripts" in document.values else has_run or None
-    origin = _base(path, base) if base else None
     recipe = Recipe(
         path=path,
-        base=origin,
-        is_whole=has_run or bool(scripts) or isinstance(origin, Registry | Dockerfile),
+        base=_base(path, base) if base else None,
         uses_vm=has_run or bool(scripts),
         scripts=scripts,
         tag=tag,

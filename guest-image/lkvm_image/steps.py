@@ -50,13 +50,16 @@ class Steps:
         if tree.get("/usr/bin/dpkg"):
             tree.add_default(POLICY, policy)
         watched = dict(_watched("", tree.root, step.watched, inherited=False))
-        entry = host.cache("steps") / self._key(tree, step, watched)
+        lent = Tree()
+        for name, path in step.inputs.items():
+            local.add(lent, path, f"/{name}")
+        entry = host.cache("steps") / self._key(tree, lent, step, watched)
         entry.mkdir(exist_ok=True)
         with host.locked(entry):
             layer = None if self.refresh else self._find(entry, watched)
             info(f"{'reusing' if layer else 'running'} {step.title}")
             is_new = not layer
-            layer = layer or self._execute(tree, step, entry, watched)
+            layer = layer or self._execute(tree, lent, step, entry, watched)
         try:
             archive.add_layer(tree, layer)
         except BuildError as error:
@@ -65,10 +68,7 @@ class Steps:
         if tree.get(POLICY, follow=False) is policy:
             tree.remove(POLICY)
 
-    def _key(self, tree: Tree, step: Step, watched: Mapping[str, Node]) -> str:
-        lent = Tree()
-        for name, path in step.inputs.items():
-            local.add(lent, path, f"/{name}")
+    def _key(self, tree: Tree, lent: Tree, step: Step, watched: Mapping[str, Node]) -> str:
         words = json.dumps([list(step.argv), sorted(step.env.items()), step.cwd])
         return host.cache_key(*map(encode, [words, self._digest(lent, {}), self._digest(tree, watched)]))
 
@@ -106,9 +106,9 @@ class Steps:
                 return result / "layer.tar"
         return None
 
-    def _execute(self, tree: Tree, step: Step, entry: Path, watched: Mapping[str, Node]) -> Path:
+    def _execute(self, tree: Tree, lent: Tree, step: Step, entry: Path, watched: Mapping[str, Node]) -> Path:
         if step.inputs or self._loaded != self._digest(tree, {}) or self.vm.commands_run == MAX_STACKED:
-            self.vm.load(tree, step.inputs)
+            self.vm.load(tree, lent)
         result = entry / f"result-{os.urandom(8).hex()}"
         with host.replacing(result) as draft:
             draft.mkdir()

@@ -93,20 +93,16 @@ def _program() -> str:
     if program := host.working_program("uv", "pip", "install", *flags):
         return program
     folder = host.cache("programs") / host.cache_key(RELEASES.encode())
-    with host.locked(folder.parent):
-        if not folder.exists():
-            _fetch(folder)
-    return str(folder / "bin/uv")
+    return str(host.cached(folder, _fetch) / "bin/uv")
 
 
-def _fetch(folder: Path) -> None:
+def _fetch(draft: Path) -> None:
     if not importlib.util.find_spec("pip"):
         raise BuildError(f"'requirements' needs uv on the PATH, or pip for {sys.executable}; install either")
     info("downloading uv, which installs the requirements")
     try:
-        with host.replacing(folder) as draft:
-            options = ["--only-binary=:all:", "--no-user", "--no-input", f"--target={draft}"]
-            _pip("download uv", "install", "--no-cache-dir", *options, RELEASES)
+        options = ["--only-binary=:all:", "--no-user", "--no-input", f"--target={draft}"]
+        _pip("download uv", "install", "--no-cache-dir", *options, RELEASES)
     except host.ToolError as error:
         raise BuildError(f"{error}; check the network and pip config list, or put uv on the PATH") from error
 

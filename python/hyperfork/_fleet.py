@@ -8,7 +8,10 @@ from ._program import output_of
 from ._steps import Steps
 
 
-def entries(ended: bool) -> Steps[list[dict[str, Any]]]:
-    listing = yield from output_of(Home(), "list", "--json", "--run", *(["--ended"] if ended else []))
-    vms: list[dict[str, Any]] = json.loads(listing)
+def listed(home: Home, *flags: str) -> Steps[list[dict[str, Any]]]:
+    vms: list[dict[str, Any]] = json.loads((yield from output_of(home, "list", "--json", *flags)))
     return vms
+
+
+def entries(ended: bool) -> Steps[list[dict[str, Any]]]:
+    return listed(Home(), "--run", *(["--ended"] if ended else []))

@@ -1,12 +1,12 @@
 """Reaches one VM, and never another that has taken its name. Says why if it cannot."""
 
 import contextlib
-import json
 from typing import Any
 
 from . import _control as control
 from ._channel import Channel, Closed, connect
 from ._errors import Error, NoSuchVm, Refused, VmEnded, excerpt
+from ._fleet import listed
 from ._home import Home, Member
 from ._program import output_of
 from ._steps import Deadline, Steps, naps
@@ -60,7 +60,7 @@ class Link:
             raise Refused(f"'{self.name}' is paused; resume it first")
 
     def _listed(self, *flags: str) -> Steps[dict[str, Any] | None]:
-        vms: list[dict[str, Any]] = json.loads((yield from output_of(self.home, "list", "--json", *flags)))
+        vms = yield from listed(self.home, *flags)
         return next((vm for vm in vms if (vm["name"], vm["pid"]) == (self.name, self.pid)), None)
 
     def info(self, *, usage: bool = True) -> Steps[dict[str, Any]]:
