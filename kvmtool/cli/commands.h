@@ -8,6 +8,7 @@
 #include "family/record.h"
 
 int command_balloon(int argc, char **argv);
+int command_call(int argc, char **argv);
 int command_checkpoint(int argc, char **argv);
 int command_console(int argc, char **argv);
 int command_cp(int argc, char **argv);

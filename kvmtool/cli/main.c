@@ -27,6 +27,7 @@ static const struct command {
 	{ "restore", command_restore, "Start a VM from such a file, or from a migration" },
 	{ "migrate", command_migrate, "Move a running VM through a byte stream" },
 	{ "serve", command_serve, "Give each connection to a clean clone of a server" },
+	{ "call", command_call, "Run a static program in a VM with no kernel" },
 	{ "exec", command_exec, "Run a command in a VM, or in a throwaway clone" },
 	{ "cp", command_cp, "Copy files into or out of a VM" },
 	{ "list", command_list, "Show the live VMs, or the ended ones" },

@@ -5,6 +5,12 @@ from ._blocking import Clones, Process, Vm, attach, boot, restore
 from ._boot import Disk, Mount
 from ._errors import (
     BootError,
+    BadProgram,
+    Denied,
+    ExitError,
+    Fault,
+    MemoryLimit,
+    Unsupported,
     CommandError,
     Error,
     GuestOSError,
@@ -20,22 +26,30 @@ from ._errors import (
     VmEnded,
     VmReset,
 )
-from ._results import ExecResult, FileStat, PythonResult
+from ._function import Function
+from ._results import ExecResult, FileStat, FunctionResult, PythonResult
 from ._values import Opaque
 
 list = _blocking.list_vms  # not in __all__, where it would hide the built-in from `import *`
 
 __all__ = [
+    "BadProgram",
     "BootError",
     "Clones",
     "CommandError",
+    "Denied",
     "Disk",
     "Error",
     "ExecResult",
+    "ExitError",
+    "Fault",
     "FileStat",
+    "Function",
+    "FunctionResult",
     "GuestOSError",
     "InterpreterDied",
     "Interrupted",
+    "MemoryLimit",
     "Mount",
     "NoSuchVm",
     "NotInstalled",
@@ -47,6 +61,7 @@ __all__ = [
     "Refused",
     "Timeout",
     "TooLarge",
+    "Unsupported",
     "Vm",
     "VmEnded",
     "VmReset",

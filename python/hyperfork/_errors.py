@@ -1,6 +1,6 @@
 """The exceptions. Each keeps its constructor's arguments in `args`, so that it can cross processes."""
 
-from ._results import ExecResult, PythonResult
+from ._results import ExecResult, FunctionResult, PythonResult
 
 
 class Error(Exception):
@@ -89,6 +89,38 @@ class TooLarge(Interrupted):
 
 class ProtocolError(Error):
     """The guest's answer made no sense, or never came."""
+
+
+class Fault(Error):
+    """A Function's program crashed. `signal` is the one that would have ended it on Linux."""
+
+    def __init__(self, message: str, address: int, signal: int) -> None:
+        super().__init__(message, address, signal)
+        self.address, self.signal = address, signal
+
+
+class Denied(Error):
+    """A Function's program made a system call that nothing allows."""
+
+
+class MemoryLimit(Error):
+    """A Function's program needed more memory than it has, or wrote too much."""
+
+
+class Unsupported(Error):
+    """A Function's program needs Linux, for threads, fork or shared libraries."""
+
+
+class BadProgram(Error):
+    """A Function's file cannot be run, or it ended before its snapshot."""
+
+
+class ExitError(Error):
+    """A Function's program exited with a status other than 0."""
+
+    def __init__(self, message: str, result: FunctionResult) -> None:
+        super().__init__(message, result)
+        self.result = result
 
 
 def excerpt(said: str | bytes, size: int = 4000) -> str:

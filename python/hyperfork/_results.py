@@ -43,3 +43,10 @@ class FileStat:
     @property
     def is_symlink(self) -> bool:
         return stat.S_ISLNK(self.mode)
+
+
+@dataclass(frozen=True)
+class FunctionResult:
+    status: int
+    stdout: bytes
+    stderr: bytes

@@ -1,0 +1,157 @@
+"""Takes the compiler's command line. It compiles each source once, and links the objects twice."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from .definitions import MARK, SourceError
+from .stubs import rewrite
+
+PREFIX = Path(sys.argv[0]).resolve().parent / "virtine"
+COMPILER = shlex.split(os.environ.get("VIRTINE_CC") or "cc")
+HEADERS = ["-DVIRTINE_CC", "-isystem", str(PREFIX / "include")]
+# With these the linker can leave out of the guest what no marked function uses.
+SECTIONS = ["-ffunction-sections", "-fdata-sections"]
+QUIET = ["-Wno-unused-command-line-argument"]
+TAKE_A_VALUE = (
+    "-o -x -e -u -z -l -L -T -B -D -U -I -include -imacros -isystem -iquote -idirafter -isysroot --sysroot "
+    "-MF -MT -MQ -Xlinker -Xassembler -Xpreprocessor -Xclang --param -target"
+).split()
+ONLY_FOR_THE_HOST = ("-shared", "-pie", "-static-pie", "-rdynamic", "-Xlinker", "-Wl,", "-z", "-e", "-u", "-T")
+FOR_ARCHIVES = tuple(f"-Wl,--{name}" for name in ("whole-archive", "no-whole-archive", "start-group", "end-group"))
+SOURCES = (".c", ".s", ".S", ".i")
+IMAGE = """
+.section .rodata
+.globl virtine__image, virtine__image_end
+.hidden virtine__image, virtine__image_end
+virtine__image: .incbin "guest"
+virtine__image_end:
+.section .note.GNU-stack, "", @progbits
+"""
+
+# A flag with its value, or a file.
+Argument = tuple[str, ...]
+
+
+def split(words: list[str]) -> list[Argument]:
+    arguments: list[Argument] = []
+    rest = iter(words)
+    for word in rest:
+        if word in TAKE_A_VALUE:
+            arguments.append((word, next(rest, "")))
+        elif word[:2] in ("-o", "-x", "-l", "-L"):
+            arguments.append((word[:2], word[2:]))
+        else:
+            arguments.append((word,))
+    return arguments
+
+
+def flatten(arguments: list[Argument]) -> list[str]:
+    return [word for argument in arguments for word in argument]
+
+
+def is_file(argument: Argument) -> bool:
+    return not argument[0].startswith(("-", "@"))
+
+
+def is_source(argument: Argument) -> bool:
+    return is_file(argument) and argument[0].endswith(SOURCES)
+
+
+def run(*words: str | Path) -> None:
+    subprocess.run([*COMPILER, *words], check=True)
+
+
+def compile_source(source: str, output: Path, named: Path, flags: list[Argument], work: Path) -> None:
+    """`named` is the object as the user knows it, which a file of dependencies is named after."""
+    given = {flag[0][:3] for flag in flags}
+    common = [*HEADERS, *SECTIONS, *QUIET, *flatten([flag for flag in flags if not flag[0].startswith("-M")])]
+    depends = flatten([flag for flag in flags if flag[0].startswith("-M")])
+    if given & {"-MD", "-MM"}:
+        depends += [] if "-MF" in given else ["-MF", str(named.with_suffix(".d"))]
+        depends += [] if given & {"-MT", "-MQ"} else ["-MQ", str(named)]
+    if source.endswith(".c"):
+        expanded = work / "source.i"
+        run(*common, *depends, "-include", PREFIX / "share/marked.h", "-E", source, "-o", expanded)
+        text = expanded.read_text(errors="surrogateescape")
+        if MARK in text:
+            expanded.write_text(rewrite(text), errors="surrogateescape")
+            source, depends = str(expanded), []
+    run(*common, *depends, source, "-o", output)
+
+
+def has_archive(library: str, arguments: list[Argument]) -> bool:
+    name = library[1:] if library.startswith(":") else f"lib{library}.a"
+    found = subprocess.check_output([*COMPILER, f"-print-file-name={name}"]).strip()
+    folders = [argument[1] for argument in arguments if argument[0] == "-L"]
+    return name.endswith(".a") and (os.path.isabs(found) or any(Path(path, name).exists() for path in folders))
+
+
+def suits_guest(argument: Argument, arguments: list[Argument]) -> bool:
+    if argument[0] == "-l":
+        return has_archive(argument[1], arguments)
+    if is_file(argument):
+        return ".so" not in Path(argument[0]).suffixes
+    return argument[0] in FOR_ARCHIVES or not argument[0].startswith(ONLY_FOR_THE_HOST)
+
+
+def link_guest(arguments: list[Argument], work: Path) -> None:
+    """Its warnings are about static forms of functions that only the host's side may use, so they are dropped."""
+    kept = flatten([argument for argument in arguments if suits_guest(argument, arguments)])
+    flags = ["-static", "-no-pie", "-Wl,--wrap=main,--gc-sections,--strip-debug", "-o", work / "guest"]
+    command: list[str | Path] = [*COMPILER, *QUIET, work / "marked_guest.o", *kept, *flags]
+    result = subprocess.run(command, stderr=subprocess.PIPE, check=False)
+    if result.returncode:
+        sys.stderr.buffer.write(result.stderr)
+        sys.exit("virtine-cc: cannot link the guest; all that a marked function uses needs a static library")
+
+
+def link(arguments: list[Argument], output: str, work: Path) -> None:
+    (work / "image.s").write_text(IMAGE)
+    runtimes = [PREFIX / "share/marked_host.c", PREFIX / "share/marked_guest.c"]
+    build: list[str | Path] = [*COMPILER, *HEADERS, "-D_GNU_SOURCE", "-O2", "-fPIC", "-c"]
+    subprocess.run([*build, *runtimes], cwd=work, check=True)
+    link_guest(arguments, work)
+    subprocess.run([*COMPILER, "-c", "image.s"], cwd=work, check=True)
+    ours = [work / "marked_host.o", work / "image.o", PREFIX / "lib/libvirtine.a"]
+    # A shared object keeps its VMs, and perhaps a signal handler, until the process ends.
+    shared = ["-Wl,-z,nodelete,--exclude-libs,libvirtine.a"] * (("-shared",) in arguments)
+    run(*QUIET, *flatten(arguments), *ours, *shared, "-pthread", "-o", output)
+
+
+def build(words: list[str], work: Path) -> None:
+    everything = split(words)
+    names = {argument[0] for argument in everything}
+    output = next((argument[1] for argument in reversed(everything) if argument[0] == "-o"), None)
+    arguments = [argument for argument in everything if argument[0] != "-o"]
+    flags = [flag for flag in arguments if not is_file(flag) and flag[0] not in ("-l", "-L")]
+    sources = [argument[0] for argument in arguments if is_source(argument)]
+    stops_early = names & {"-c", "-S", "-fsyntax-only"}
+    if names & {"-E", "-M", "-MM", "-x", "-r"} or not (sources if stops_early else any(map(is_file, arguments))):
+        run(*HEADERS, *words)
+    elif stops_early:
+        if output and len(sources) > 1:
+            sys.exit("virtine-cc: -o names one file, and there are several sources")
+        for source in sources:
+            target = Path(output or Path(source).stem + (".s" if "-S" in names else ".o"))
+            compile_source(source, target, target, flags, work)
+    else:
+        output = output or "a.out"
+        for index, argument in enumerate(arguments):
+            if is_source(argument):
+                compile_source(argument[0], work / f"{index}.o", Path(output), [*flags, ("-c",)], work)
+                arguments[index] = (str(work / f"{index}.o"),)
+        link([argument for argument in arguments if not argument[0].startswith("-M")], output, work)
+
+
+def main() -> None:
+    try:
+        with tempfile.TemporaryDirectory(prefix="virtine-cc.") as work:
+            build(sys.argv[1:], Path(work))
+    except subprocess.CalledProcessError as error:
+        sys.exit(error.returncode)
+    except (SourceError, OSError) as error:
+        sys.exit(f"virtine-cc: {error}")
