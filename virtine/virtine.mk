@@ -1,4 +1,5 @@
 # libvirtine, lkvm-call and virtine-cc. build/virtine/ is laid out as a prefix, with include/ and lib/.
+ifneq ($(ARCH),arm64)
 VIRTINE_VERSION := 1
 VIRTINE_SOURCES := $(wildcard virtine/*.c virtine/vm/*.[cS] virtine/linux/*.c)
 VIRTINE_OBJECTS := $(patsubst %,build/obj/%.o,$(basename $(VIRTINE_SOURCES)))
@@ -10,6 +11,11 @@ VIRTINE_PREFIX := $(VIRTINE_SHARED) $(addprefix build/virtine/,include/virtine.h
 VIRTINE_CC := build/virtine-cc $(VIRTINE_PREFIX)
 
 programs: build/lkvm-call $(VIRTINE_CC)
+VIRTINE_INSTALLED := lkvm-call $(VIRTINE_CC:build/%=%)
+
+.PHONY: setup-virtine
+setup-virtine: | setup-build
+	@scripts/setup virtine
 
 build/obj/virtine/syscall_names.h: | setup-build
 	@mkdir -p $(@D)
@@ -61,3 +67,6 @@ build/lkvm-call: build/obj/virtine/call/main.o build/obj/base/options.o build/ob
 	@$(CC) $(CFLAGS) $(MONITOR_LINK) -o $@ $^ -pthread
 
 -include $(VIRTINE_OBJECTS:.o=.d) build/obj/virtine/call/main.d
+
+include examples/virtines/examples.mk
+endif

@@ -78,7 +78,7 @@ int main(void)
 
 		printf("%d %s %d\n", result, note, virtine_failure()->error);
 	}
-	sum = total(-1, (const int[][3]){ { 0 } }, &largest);
+	sum = total(-fib(1), (const int[][3]){ { 0 } }, &largest);
 	printf("%ld %s\n", sum, virtine_failure()->message);
 	sum = fib(10);
 	printf("%ld %d\n", sum, virtine_failure() == NULL);

@@ -1,4 +1,4 @@
-ifeq ($(ARCH),x86_64)
+ifneq ($(ARCH),arm64)
 PROBES := $(addprefix build/tests/virtine/probe-,glibc glibc-pie musl musl-pie)
 TEST_INPUTS += $(PROBES) build/tests/virtine/marked $(VIRTINE_EXAMPLES)
 

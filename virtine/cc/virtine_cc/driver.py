@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,7 +16,8 @@ COMPILER = shlex.split(os.environ.get("VIRTINE_CC") or "cc")
 HEADERS = ["-DVIRTINE_CC", "-isystem", str(PREFIX / "include")]
 # With these the linker can leave out of the guest what no marked function uses.
 SECTIONS = ["-ffunction-sections", "-fdata-sections"]
-QUIET = ["-Wno-unused-command-line-argument"]
+# Each step gets all the user's flags, and Clang warns of those that it has no use for.
+QUIET = ["-Qunused-arguments"] * ("clang" in os.path.realpath(shutil.which(COMPILER[0]) or ""))
 TAKE_A_VALUE = (
     "-o -x -e -u -z -l -L -T -B -D -U -I -include -imacros -isystem -iquote -idirafter -isysroot --sysroot "
     "-MF -MT -MQ -Xlinker -Xassembler -Xpreprocessor -Xclang --param -target"
