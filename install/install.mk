@@ -6,7 +6,7 @@ PREFIX ?= /usr/local
 DEB_MAINTAINER ?= HyperFork <root@localhost>
 
 # What lkvm needs at run time, by its path in build/.
-INSTALLED := lkvm lkvm-image lkvm-nat lkvm-serve \
+INSTALLED := lkvm lkvm-image lkvm-nat lkvm-serve $(VIRTINE_INSTALLED) \
 	$(addprefix guest/,bzImage base.cpio python.cpio init rootfs-init build-step overlay python)
 INSTALL_SOURCES := $(filter-out %/overlay %/python,$(addprefix build/,$(INSTALLED))) $(wildcard install/*)
 

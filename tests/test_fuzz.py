@@ -10,10 +10,12 @@ DEPTHS = {
     "9p": "serve_readdir serve_renameat fid_preserve tree_rewind",
     "agent": "cp_receive cp_send agent_result serve_put serve_get relay hand_over tunnel_open",
     "control": "template_become arch_dump_cpu disk_serve_request checkpoint_rewind client_call",
+    "elf": "space_write push_pointers",
     "loader": "entry_long_mode entry_protected_mode entry_real_mode command_line_make",
     "machine": "store_erase flows_make_reset mac_mask_received greeting_answer to_host_send balloon_move "
     "hvc_receive serve_write uart_receive_break store_rewind card_fence card_hang_up session_rewind",
     "saved": "saved_file_spool incoming_await_go seal_matches session_archive template_become store_write",
+    "syscalls": "space_reset space_clear move_entry poll_files use_host lookup_open deliver_pending",
 }
 
 

@@ -84,8 +84,31 @@ def test_user_builds_an_image(prefix, home, source):
     assert (BUILD / "guest/init").read_bytes() in image
 
 
+@pytest.mark.parametrize("linking", ["shared", "static"])
+def test_libvirtine_is_found_with_pkg_config(prefix, tmp_path, linking):
+    (tmp_path / "prefix").symlink_to(prefix)
+    env = {"PATH": os.environ["PATH"], "PKG_CONFIG_PATH": f"{tmp_path}/prefix/lib/pkgconfig"}
+    flags = output("pkg-config", f"--{linking}", "--cflags", "--libs", "virtine", env=env).split()
+    flags += ["-static"] * (linking == "static")
+    output("cc", ROOT / "examples/virtines/http_server.c", *flags, "-o", tmp_path / "server")
+    env = {"LD_LIBRARY_PATH": str(prefix / "lib")} if linking == "shared" else {}
+    result = subprocess.run([tmp_path / "server", "/bin/true", "."], capture_output=True, text=True, env=env)
+    assert "dynamic executable" in result.stderr
+
+
+def test_installed_virtine_cc_finds_its_files(prefix, tmp_path):
+    output(
+        prefix / "bin/virtine-cc",
+        "-shared",
+        "-fPIC",
+        ROOT / "examples/virtines/sqlite_function.c",
+        cwd=tmp_path,
+    )
+    assert "virtine_" not in output("nm", "--dynamic", tmp_path / "a.out")
+
+
 def test_package_holds_what_install_does(prefix):
-    expected = {re.sub(r"\.1$", ".1.gz", name) for name in files(prefix)}
+    expected = {re.sub(r"(/man\d/.*)", r"\1.gz", name) for name in files(prefix)}
     assert files(BUILD / "tests/install/unpacked/usr") == expected
     listing = output("dpkg-deb", "--contents", BUILD / "hyperfork.deb")
     assert {line.split()[1] for line in listing.splitlines()} == {"root/root"}

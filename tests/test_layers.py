@@ -92,6 +92,12 @@ def test_x86_and_the_pc_are_reached_through_their_interfaces():
     assert users == {"core/arch.h"}
 
 
+def test_virtines_stand_on_core_and_base_alone():
+    texts = [path.read_text() for path in (ROOT / "virtine").rglob("*.[ch]")]
+    headers = {header for text in texts for header in re.findall(r'#include "([^"]+)', text)}
+    assert {folder_of(header) for header in headers if header in SOURCES} == {"core", "base"}
+
+
 def test_core_has_no_global_and_leaves_the_process_alone():
     objects = [BUILD / "obj" / f"{name[:-2]}.o" for name in SOURCES if re.fullmatch(r"core/.*\.c", name)]
     symbols = subprocess.check_output(["objdump", "--syms", *objects], text=True)

@@ -2,7 +2,7 @@
 TEST_INPUTS := build/guest/python.cpio build/tests/images/base.ext4
 include $(wildcard tests/*/*.mk)
 
-C_FILES := $(shell find $(wildcard kvmtool nat serve guest-tools experiments install tests) -name '*.[ch]')
+C_FILES := $(shell find $(wildcard kvmtool nat serve virtine guest-tools examples experiments install tests) -name '*.[ch]')
 SCRIPTS = $(shell grep -rlIE '^.!/(usr/bin/env bash|bin/sh|bin/busybox sh)$$' --exclude='*.py' --exclude-dir=__pycache__ .ci scripts guest-image experiments tests)
 TIDY_STAMPS := $(patsubst %.c,build/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
@@ -32,6 +32,11 @@ test-inputs: all $(TEST_INPUTS) | setup-test
 
 build/tests/images/base.ext4: tests/build_images.py tests/image_inputs.py tests/container_tools.py $(BUILDER) | setup-test
 	$(PYTHON) $< $(@D)
+
+$(filter build/tidy/virtine/% build/tidy/examples/% build/tidy/tests/virtine/% build/tidy/experiments/bench/virtines.ok \
+		build/tidy/tests/fuzz/elf.ok build/tidy/tests/fuzz/syscalls.ok,$(TIDY_STAMPS)): \
+		TIDY_FLAGS += $(VIRTINE_INCLUDES) -I virtine -iquote examples/virtines
+$(TIDY_STAMPS): | build/obj/virtine/syscall_names.h setup-virtine
 
 build/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy build/obj/dsdt.h | setup-test
 	@echo "TIDY $<"

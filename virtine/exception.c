@@ -42,6 +42,6 @@ void exception_report(struct process *process, const struct exception *exception
 	}
 	process->call.result->signal = kind->signal ?: SIGSEGV;
 	process->call.result->address = exception->rip;
-	process_fail(process, VIRTINE_FAULT, "%s (exception %lu) at %#lx", kind->name ?: "fault", exception->vector,
-	             exception->rip);
+	process_fail(process, VIRTINE_FAULT, "%s (exception %lu) at %#lx", kind->name ?: "fault",
+	             exception->vector, exception->rip);
 }

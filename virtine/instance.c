@@ -67,7 +67,8 @@ static void report_timeout(struct instance *instance)
 	if (process->task.is_in_system_call)
 		process_refuse(process, VIRTINE_TIMEOUT, "the limit is %g s", seconds);
 	else
-		process_fail(process, VIRTINE_TIMEOUT, "the program timed out after %g s, at %#lx", seconds, *address);
+		process_fail(process, VIRTINE_TIMEOUT, "the program timed out after %g s, at %#lx", seconds,
+		             *address);
 }
 
 static void run_until_stopped(struct instance *instance, bool is_interruptible)
@@ -104,7 +105,8 @@ static void run(struct instance *instance, bool is_interruptible)
 
 	if (!instance->deadline) {
 		run_until_stopped(instance, is_interruptible);
-	} else if (timeout_start(&timeout, instance->origin->timeout_signal, instance->deadline, &error) < 0) {
+	} else if (timeout_start(&timeout, instance->origin->timeout_signal, instance->deadline, &error) <
+	           0) {
 		process_fail(&instance->process, VIRTINE_HOST_ERROR, "%s", error.text);
 	} else {
 		run_until_stopped(instance, is_interruptible);
@@ -117,8 +119,8 @@ static void start_clock(struct instance *instance)
 	instance->deadline = instance->origin->timeout_ns ? now_ns() + instance->origin->timeout_ns : 0;
 }
 
-void instance_call(struct instance *instance, const void *input, size_t size, const struct virtine_policy *extra,
-                   struct virtine_result *result)
+void instance_call(struct instance *instance, const void *input, size_t size,
+                   const struct virtine_policy *extra, struct virtine_result *result)
 {
 	struct error error;
 
@@ -188,8 +190,8 @@ static void run_to_input(struct instance *instance)
 		while (!enter(instance))
 			continue;
 	} else if (!result->error) {
-		process_fail(process, VIRTINE_BAD_PROGRAM, "the program exited with status %d before it read stdin",
-		             result->status);
+		process_fail(process, VIRTINE_BAD_PROGRAM,
+		             "the program exited with status %d before it read stdin", result->status);
 	}
 }
 
@@ -208,8 +210,8 @@ static int take_snapshot(struct origin *origin, struct instance *instance, struc
 	return 0;
 }
 
-static int boot(struct origin *origin, struct instance *instance, int file, const struct virtine_options *options,
-                struct error *error)
+static int boot(struct origin *origin, struct instance *instance, int file,
+                const struct virtine_options *options, struct error *error)
 {
 	struct process *process = &instance->process;
 

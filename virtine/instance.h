@@ -7,7 +7,6 @@
 
 /* What the instances of a virtine are made from. Nothing changes it once the snapshot is taken. */
 struct origin {
-	struct machine_model model;
 	struct rules rules;
 	int64_t timeout_ns;
 	int timeout_signal;
@@ -17,6 +16,8 @@ struct origin {
 	struct image image;
 	struct registers registers;
 	struct task task;
+
+	struct machine_model model;
 };
 
 struct instance {
@@ -40,8 +41,8 @@ struct instance *instance_create(const struct origin *origin, struct error *erro
 void instance_destroy(struct instance *instance);
 
 /* Each leaves its outcome in the result. The second goes on with a call that was interrupted. */
-void instance_call(struct instance *instance, const void *input, size_t size, const struct virtine_policy *extra,
-                   struct virtine_result *result);
+void instance_call(struct instance *instance, const void *input, size_t size,
+                   const struct virtine_policy *extra, struct virtine_result *result);
 void instance_resume(struct instance *instance, struct virtine_result *result);
 
 /* Makes it clean again after a call that ended well. Returns false if it must be destroyed instead. */

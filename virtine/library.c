@@ -22,6 +22,14 @@ struct virtine {
 	struct origin origin;
 };
 
+/* Remembered, so that a call makes no system call but KVM_RUN. It serves only as a key in pools. */
+static pid_t this_thread(void)
+{
+	static _Thread_local pid_t id;
+
+	return id = id ?: gettid();
+}
+
 static struct virtine_options with_defaults(const struct virtine_options *given, const char *const *arguments)
 {
 	static const char *const no_variables[] = { NULL };
@@ -44,7 +52,8 @@ static int configure(struct virtine *virtine, const struct virtine_options *opti
 
 	origin->model.kvm = origin->image.fd = -1;
 	if (options->memory < LEAST_MEMORY || options->memory > MOST_MEMORY)
-		return fail(error, "a virtine's memory is from 1 MiB to 32 GiB, not %lu bytes", options->memory);
+		return fail(error, "a virtine's memory is from 1 MiB to 32 GiB, not %lu bytes",
+		            options->memory);
 	if (options->pool > POOL_MAX)
 		return fail(error, "a pool holds at most %d VMs, not %u", POOL_MAX, options->pool);
 	if (options->flags & ~ALL_FLAGS)
@@ -84,7 +93,7 @@ static struct virtine *open_as(int fd, const char *name, const struct virtine_op
 		virtine_close(virtine);
 		return NULL;
 	}
-	first->thread = gettid();
+	first->thread = this_thread();
 	/* KVM's copy of its page tables may not have seen the snapshot clear their dirty bits. */
 	if (virtine->origin.can_reset)
 		pool_put(virtine->pool, virtine->capacity, first);
@@ -120,9 +129,10 @@ struct virtine *virtine_open(const char *path, const struct virtine_options *opt
 enum virtine_error virtine_call(struct virtine *virtine, const void *input, size_t size,
                                 const struct virtine_policy *extra, struct virtine_result *result)
 {
-	const pid_t thread = gettid();
+	const pid_t thread = this_thread();
 	struct error error;
-	struct instance *instance = pool_take(virtine->pool, thread) ?: instance_create(&virtine->origin, &error);
+	struct instance *instance =
+		pool_take(virtine->pool, thread) ?: instance_create(&virtine->origin, &error);
 
 	result_clear(result);
 	if (!instance) {

@@ -21,7 +21,8 @@ static size_t size_for(unsigned int capacity)
 
 struct pool *pool_create(unsigned int capacity)
 {
-	void *pool = mmap(NULL, size_for(capacity), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	void *pool =
+		mmap(NULL, size_for(capacity), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	if (pool == MAP_FAILED)
 		return NULL;
@@ -43,7 +44,8 @@ static struct instance *take_at(struct pool *pool, unsigned int index)
 	struct instance *instance = pool->idle[index].instance;
 
 	if (index < --pool->count)
-		memmove(&pool->idle[index], &pool->idle[index + 1], (pool->count - index) * sizeof(struct idle));
+		memmove(&pool->idle[index], &pool->idle[index + 1],
+		        (pool->count - index) * sizeof(struct idle));
 	return instance;
 }
 

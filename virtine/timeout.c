@@ -34,7 +34,8 @@ int timeout_claim_signal(int signal, struct error *error)
 		               : 0;
 	for (int other = 1; other <= SIGRTMAX; other++)
 		if (sigismember(&present.sa_mask, other) != sigismember(&ours.sa_mask, other))
-			return fail(error, "the program handles signal %d; choose another timeout_signal", signal);
+			return fail(error, "the program handles signal %d; choose another timeout_signal",
+			            signal);
 	return 0;
 }
 
@@ -50,8 +51,11 @@ static bool set_blocked(int signal, int how)
 
 int timeout_start(struct timeout *timeout, int signal, int64_t deadline, struct error *error)
 {
-	struct sigevent event = { .sigev_notify = SIGEV_THREAD_ID, .sigev_signo = signal, ._sigev_un._tid = gettid() };
-	const struct itimerspec times = { { 0, REPEAT_NS }, { deadline / NS_PER_SECOND, deadline % NS_PER_SECOND } };
+	struct sigevent event = { .sigev_notify = SIGEV_THREAD_ID,
+		                  .sigev_signo = signal,
+		                  ._sigev_un._tid = gettid() };
+	const struct itimerspec times = { { 0, REPEAT_NS },
+		                          { deadline / NS_PER_SECOND, deadline % NS_PER_SECOND } };
 
 	if (syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &timeout->timer) < 0)
 		return fail_errno(error, "cannot create a timer");

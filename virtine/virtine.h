@@ -102,7 +102,8 @@ struct virtine *virtine_open(const char *path, const struct virtine_options *opt
                              struct virtine_result *result);
 struct virtine *virtine_open_fd(int fd, const struct virtine_options *options, struct virtine_result *result);
 
-/* Runs it from the snapshot to its end, with `input` as stdin. `extra` has grants for this call, or is NULL. */
+/* Runs it from the snapshot to its end, with `input` as stdin. `extra` has grants for this call, or is NULL.
+ */
 enum virtine_error virtine_call(struct virtine *virtine, const void *input, size_t size,
                                 const struct virtine_policy *extra, struct virtine_result *result);
 
@@ -160,7 +161,8 @@ static __inline__ long virtine_host(const char *name, const void *input, size_t 
 #endif
 
 #pragma GCC visibility push(hidden)
-/* Why this thread's last call of a marked function failed, or NULL. It has no output, and needs no release. */
+/* Why this thread's last call of a marked function failed, or NULL. It has no output, and needs no release.
+ */
 const struct virtine_result *virtine_failure(void);
 
 /* The program may define any of these. The first runs in the guest, before the snapshot. */

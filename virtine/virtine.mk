@@ -24,7 +24,7 @@ build/obj/virtine/syscall_names.h: | setup-build
 define compile_virtine
 @mkdir -p $(@D)
 @echo "CC $<"
-@$(CC) $(C_FLAGS) $(VIRTINE_INCLUDES) -fPIE -MMD -MP -c -o $@ $<
+@$(CC) $(C_FLAGS) $(VIRTINE_INCLUDES) -fPIC -fno-semantic-interposition -MMD -MP -c -o $@ $<
 endef
 
 build/obj/virtine/%.o: virtine/%.c | build/obj/virtine/syscall_names.h

@@ -28,7 +28,8 @@ VIRTINE static int encipher(const unsigned char key[KEY_SIZE], const unsigned ch
 	EVP_CIPHER_CTX *context = EVP_CIPHER_CTX_new();
 	int body = 0, padding = 0;
 
-	if (!EVP_EncryptInit_ex(context, cipher, NULL, key, iv) || !EVP_EncryptUpdate(context, out, &body, in, size) ||
+	if (!EVP_EncryptInit_ex(context, cipher, NULL, key, iv) ||
+	    !EVP_EncryptUpdate(context, out, &body, in, size) ||
 	    (size < CHUNK && !EVP_EncryptFinal_ex(context, out + body, &padding)))
 		return 0;
 	return body + padding; /* the reset frees the context */

@@ -19,7 +19,8 @@ static int listen_on_loopback(void)
 	struct sockaddr_in address = { .sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
 	const int listener = socket(AF_INET, SOCK_STREAM, 0);
 
-	if (bind(listener, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(listener, SOMAXCONN) < 0 ||
+	if (bind(listener, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+	    listen(listener, SOMAXCONN) < 0 ||
 	    getsockname(listener, (struct sockaddr *)&address, &(socklen_t){ sizeof(address) }) < 0)
 		err(1, "cannot listen");
 	printf("%d\n", ntohs(address.sin_port));
@@ -63,7 +64,8 @@ int main(int argc, char **argv)
 	if (!handler)
 		errx(1, "%s", result.message);
 	virtine_release(&result);
-	for (int listener = listen_on_loopback(), connection; (connection = accept(listener, NULL, NULL)) >= 0;)
+	for (int listener = listen_on_loopback(), connection;
+	     (connection = accept(listener, NULL, NULL)) >= 0;)
 		serve(handler, connection);
 	err(1, "cannot accept");
 }

@@ -1,6 +1,6 @@
 /*
- * virtines GUEST RUNS: times virtines and their baselines, taking turns. Each line of output is a name and
- * one sample, in microseconds or KiB. GUEST is virtine_guest.c.
+ * virtines GUEST PART RUNS: times virtines and their baselines, taking turns. Each line of output is a name
+ * and one sample, in microseconds or KiB. GUEST is virtine_guest.c.
  */
 #include <err.h>
 #include <fcntl.h>
@@ -11,14 +11,13 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <virtine.h>
 
 #include "base/util.h"
 #include "base64_js.h"
 
-enum { PAGE = 4096, CROWD = 1000, FIB_30 = 832040, PAGES = 16, THREAD_CALLS = 2000 };
+enum { PAGE = 4096, CROWD = 1000, FIB_30 = 832040, PAGES = 16, THREAD_CALLS = 1000 };
 
 static const char *guest;
 static duk_context *engine;
@@ -105,6 +104,16 @@ static void cold_start(void *filled)
 
 	empty_call(virtine);
 	virtine_close(virtine);
+}
+
+/* A VM whose call has failed is not used again, so each call here needs a new one. */
+static void call_in_new_vm(void *virtine)
+{
+	struct virtine_result result;
+
+	hold_call(virtine, 0, &result);
+	result.error = VIRTINE_FAULT;
+	virtine_release(&result);
 }
 
 /* Both sides run this one function, at the same place in its page. */
@@ -226,13 +235,14 @@ static void measure_crowd(void)
 {
 	static struct virtine_result held[CROWD];
 	struct virtine *virtine = open_guest(16, NULL, 0);
-	const double free = kib_in("/proc/meminfo", "MemFree"), own = kib_in("/proc/self/smaps_rollup", "Private_");
+	const double free = kib_in("/proc/meminfo", "MemFree"),
+		     own = kib_in("/proc/self/smaps_rollup", "Private_");
 	const int64_t start = now_ns();
 	double each;
 
 	for (int i = 0; i < CROWD; i++)
 		hold_call(virtine, 0, &held[i]);
-	printf("new-vm %f\n", (double)(now_ns() - start) / 1000 / CROWD);
+	printf("crowded %f\n", (double)(now_ns() - start) / 1000 / CROWD);
 	each = (kib_in("/proc/self/smaps_rollup", "Private_") - own) / CROWD;
 	printf("private %f\nkernel %f\n", each, (free - kib_in("/proc/meminfo", "MemFree")) / CROWD - each);
 	for (int i = 0; i < CROWD; i++)
@@ -244,6 +254,7 @@ static void measure_starts(int runs)
 {
 	const struct subject subjects[] = {
 		{ "exec", fork_and_wait, (void *)guest, 1 },
+		{ "new-vm", call_in_new_vm, open_guest(16, NULL, 0), 1 },
 		{ "cold-1", cold_start, "1", 1 },
 		{ "cold-16", cold_start, "16", 1 },
 		{ "cold-128", cold_start, "128", 1 },
@@ -275,21 +286,21 @@ static void measure_calls(int runs)
 
 int main(int argc, char **argv)
 {
-	const int runs = argc == 3 ? (int)strtol(argv[2], NULL, 10) : 0;
-	struct rlimit files;
+	const int runs = argc == 4 ? (int)strtol(argv[3], NULL, 10) : 0;
 
 	if (runs < 1)
-		errx(2, "usage: virtines GUEST RUNS");
+		errx(2, "usage: virtines GUEST calls|starts|crowd RUNS");
 	guest = argv[1];
-	getrlimit(RLIMIT_NOFILE, &files);
-	files.rlim_cur = files.rlim_max;
-	setrlimit(RLIMIT_NOFILE, &files);
-	/* This comes first, while the process has no VM to make its fork slower. */
-	take_turns(&(struct subject){ "fork", fork_and_wait, NULL, 10 }, 1, runs);
-	measure_calls(runs);
-	for (int run = 0; run < 2 * runs; run++)
-		measure_threads(1 + run % 2);
-	measure_starts(MIN(runs, 5));
-	measure_crowd();
+	if (!strcmp(argv[2], "crowd")) {
+		measure_crowd();
+	} else if (!strcmp(argv[2], "starts")) {
+		measure_starts(MIN(runs, 5));
+	} else {
+		/* This comes first, while the process has no VM to make its fork slower. */
+		take_turns(&(struct subject){ "fork", fork_and_wait, NULL, 10 }, 1, runs);
+		measure_calls(runs);
+		for (int run = 0; run < 2 * runs; run++)
+			measure_threads(1 + run % 2);
+	}
 	return 0;
 }

@@ -1,11 +1,11 @@
-"""Virtines: a call against KVM's own round trip, against a process and against native code; see virtines.c."""
+"""Virtines: a call against KVM's own round trip, a process and native code; see virtines.c."""
 
 import statistics
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterator
 
-from .measure import OUTPUT
+from .measure import OUTPUT, progress
 from .table import Baseline, Row, row
 
 MOST_PRIVATE_KIB = 68
@@ -30,18 +30,20 @@ FIGURES = [
     ("fib(30)", "fib", "fib-native", 1.05),
     ("Duktape from its snapshot", "duktape", "duktape-native", 0.5),
     ("time for each call, on two threads", "threads-2", "threads-1", round(1 / 1.7, 3)),
-    ("call in a new VM, from the snapshot", "new-vm", "exec", None),
+    ("a VM made from the snapshot, called and destroyed", "new-vm", "exec", None),
+    ("a VM made and called, on the way to 1,000", "crowded", "exec", None),
     *((f"cold start, {mib} MiB filled", f"cold-{mib}", "exec", None) for mib in (1, 16, 128)),
     *((f"empty call, {mib} MiB filled", f"warm-{mib}", "warm-1", None) for mib in (16, 128)),
 ]
 
 
 def run(runs: int) -> Iterator[Row]:
-    argv = [str(OUTPUT / "virtines"), str(OUTPUT / "virtine_guest"), str(runs)]
     samples = defaultdict(list)
-    for line in subprocess.check_output(argv, stdin=subprocess.DEVNULL, text=True).splitlines():
-        name, value = line.split()
-        samples[name].append(float(value))
+    for part in progress(("calls", "starts", "crowd"), "virtines"):
+        argv = [str(OUTPUT / "virtines"), str(OUTPUT / "virtine_guest"), part, str(runs)]
+        for line in subprocess.check_output(argv, stdin=subprocess.DEVNULL, text=True).splitlines():
+            name, value = line.split()
+            samples[name].append(float(value))
     for figure, name, against, target in FIGURES:
         baseline = Baseline(BASELINES[against], statistics.median(samples[against]))
         yield row(f"virtine: {figure}", samples[name], baseline, target, "µs")

@@ -25,7 +25,8 @@ int command_call(int argc, char **argv)
 
 	(void)argc;
 	if (uname(&host) == 0 && strcmp(host.machine, "x86_64") != 0)
-		die(EXIT_FATAL, "virtines need an x86-64 host; use a clone, with lkvm exec --fork or lkvm serve");
+		die(EXIT_FATAL,
+		    "virtines need an x86-64 host; use a clone, with lkvm exec --fork or lkvm serve");
 	become("lkvm-call", argv);
 }
 

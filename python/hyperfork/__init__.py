@@ -4,18 +4,17 @@ from . import _blocking
 from ._blocking import Clones, Process, Vm, attach, boot, restore
 from ._boot import Disk, Mount
 from ._errors import (
-    BootError,
     BadProgram,
+    BootError,
+    CommandError,
     Denied,
+    Error,
     ExitError,
     Fault,
-    MemoryLimit,
-    Unsupported,
-    CommandError,
-    Error,
     GuestOSError,
     InterpreterDied,
     Interrupted,
+    MemoryLimit,
     NoSuchVm,
     NotInstalled,
     ProtocolError,
@@ -23,6 +22,7 @@ from ._errors import (
     Refused,
     Timeout,
     TooLarge,
+    Unsupported,
     VmEnded,
     VmReset,
 )

@@ -62,7 +62,7 @@ def _take(result: c.Result) -> FunctionResult:
 
 
 class _HostFunctions:
-    """The grants for one call. An exception cannot pass through the guest, so it is kept until the call ends."""
+    """The grants for one call. An exception cannot pass through the guest, so it waits for the end."""
 
     def __init__(self, functions: Mapping[str, HostFunction]) -> None:
         self.raised: list[BaseException] = []

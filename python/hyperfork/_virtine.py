@@ -90,12 +90,9 @@ def load() -> ctypes.CDLL:
     except OSError as error:
         raise NotInstalled(f"cannot load libvirtine, which comes with lkvm: {error}") from None
     result = POINTER(Result)
-    for function, returns, takes in (
-        (library.virtine_open, c_void_p, [c_char_p, POINTER(Options), result]),
-        (library.virtine_call, c_int, [c_void_p, c_char_p, c_size_t, POINTER(Policy), result]),
-        (library.virtine_resume, c_int, [result]),
-        (library.virtine_release, None, [result]),
-        (library.virtine_close, None, [c_void_p]),
-    ):
-        function.restype, function.argtypes = returns, takes
+    library.virtine_open.argtypes = [c_char_p, POINTER(Options), result]
+    library.virtine_open.restype = c_void_p
+    library.virtine_call.argtypes = [c_void_p, c_char_p, c_size_t, POINTER(Policy), result]
+    library.virtine_resume.argtypes = library.virtine_release.argtypes = [result]
+    library.virtine_close.argtypes = [c_void_p]
     return library

@@ -1,6 +1,6 @@
 # make fuzz [FUZZ_SECONDS=600] [FUZZ_TARGETS='9p agent']; see docs/internals/fuzzing.md.
 FUZZ_SECONDS ?= 600
-FUZZ_ALL := 9p agent control loader machine saved
+FUZZ_ALL := 9p agent control elf loader machine saved syscalls
 FUZZ_TARGETS ?= $(FUZZ_ALL)
 FUZZ := build/fuzz
 FUZZERS := $(FUZZ_ALL:%=$(FUZZ)/%)
@@ -43,13 +43,23 @@ $(FUZZ)/obj/guest/%.o: guest-tools/agent/%.c | setup-test
 $(FUZZ)/obj/guest/%.o: guest-tools/system/%.c | setup-test
 	$(call sanitize,-fsanitize=fuzzer-no-link)
 
+$(FUZZ)/obj/virtine/%.o: virtine/%.c | setup-test build/obj/virtine/syscall_names.h
+	$(call sanitize,-fsanitize=fuzzer-no-link -Wno-missing-field-initializers $(VIRTINE_INCLUDES))
+
+$(FUZZ)/obj/virtine.a: $(patsubst %.c,$(FUZZ)/obj/%.o,$(wildcard virtine/linux/*.c virtine/vm/*.c)) \
+		build/obj/virtine/vm/supervisor_code.o
+	@rm -f $@
+	@ar qcsT $@ $^
+
 $(FUZZERS): $(FUZZ)/%: $(patsubst %,$(FUZZ)/obj/%.o,% canary fuzz leftovers scratch) $(SANITIZED)/monitor.a
 	@echo "LD $@"
-	@$(SANITIZE_LINK) -fsanitize=fuzzer -o $@ $(filter %.o,$^) $(filter %.a,$^) $(MONITOR_LIBRARIES) \
+	@$(SANITIZE_LINK) -fsanitize=fuzzer -o $@ $(filter %.o,$^) $(filter %.a,$^) $(SANITIZED)/monitor.a $(MONITOR_LIBRARIES) \
 		$$(nm $(filter %.o,$^) | sed -n 's/.* T __wrap_/-Wl,--wrap=/p')
 
 $(FUZZ)/agent: $(patsubst %,$(FUZZ)/obj/guest/%.o,account command exec files frame get hand_over journal listener order \
 	owner parameters processes put relay server session settings supervisor tunnel)
+$(FUZZ)/elf $(FUZZ)/syscalls: $(FUZZ)/obj/virtine.a
+$(FUZZ)/obj/elf.o $(FUZZ)/obj/syscalls.o: C_FLAGS += -iquote virtine -Wno-missing-field-initializers
 $(FUZZ)/saved: $(FUZZ)/obj/parts.o
 $(FUZZ)/control $(FUZZ)/machine $(FUZZ)/saved: $(patsubst %,$(FUZZ)/obj/%.o,driver keeper kvm peers stage)
 
@@ -57,4 +67,4 @@ $(FUZZ)/control $(FUZZ)/machine $(FUZZ)/saved: $(patsubst %,$(FUZZ)/obj/%.o,driv
 fuzz: $(FUZZ_TARGETS:%=$(FUZZ)/%)
 	@$(PYTHON) tests/fuzz/fuzzers.py fuzz --seconds $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
--include $(SANITIZED_OBJECTS:.o=.d) $(wildcard $(FUZZ)/obj/*.d $(FUZZ)/obj/guest/*.d)
+-include $(SANITIZED_OBJECTS:.o=.d) $(wildcard $(FUZZ)/obj/*.d $(FUZZ)/obj/guest/*.d $(FUZZ)/obj/virtine/*/*.d)

@@ -71,7 +71,7 @@ def coverage(report):
     """For each source file, the edges that were reached and all its edges."""
     reached, total = Counter(), Counter()
     for hit, edges, path in re.findall(r"COVERED_FUNC: hits: \d+ edges: (\d+)/(\d+) \S+ (\S+?):\d", report):
-        name = re.sub(r".*?(kvmtool|guest-tools)/", "", path)
+        name = re.sub(r".*?(kvmtool|guest-tools|virtine)/", "", path)
         reached[name] += int(hit)
         total[name] += int(edges)
     return {name: (reached[name], total[name]) for name in sorted(total)}

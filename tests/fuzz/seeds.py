@@ -3,6 +3,7 @@
 import struct
 
 import stories
+import virtine_seeds
 from stories import piece
 
 
@@ -109,7 +110,9 @@ TARGETS = {
     "9p": ninep,
     "agent": agent,
     "control": stories.control,
+    "elf": virtine_seeds.elf,
     "loader": loader,
     "machine": stories.machine,
     "saved": stories.saved,
+    "syscalls": virtine_seeds.syscalls,
 }

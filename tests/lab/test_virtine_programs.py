@@ -64,7 +64,13 @@ def test_writing_needs_its_own_grant(tmp_path):
     for command in "tee new", "rm old", "mkdir made", "mv old new", "truncate -s 0 old":
         assert call("--allow-read", ".", BUSYBOX, *command.split(), cwd=tmp_path).returncode == 125
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("old", "text")]
-    for command in f"mkdir -p {tmp_path}/a/b", "cp old a/b/copy", "mv a/b/copy a/new", "tee -a a/new", "rm -r old a/b":
+    for command in (
+        f"mkdir -p {tmp_path}/a/b",
+        "cp old a/b/copy",
+        "mv a/b/copy a/new",
+        "tee -a a/new",
+        "rm -r old a/b",
+    ):
         result = call("--allow-write", ".", BUSYBOX, *command.split(), cwd=tmp_path, stdin=b"!")
         assert result.returncode == 0, result.stderr
     assert sorted(tmp_path.rglob("*")) == [tmp_path / "a", tmp_path / "a/new"]

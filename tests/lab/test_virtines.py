@@ -135,7 +135,7 @@ def test_a_lenient_denial_is_an_error_for_the_program():
     assert Function(PROBE, lenient=True)("cat /etc/passwd /dev/null /etc/localtime") == b"-13\n-2\n"
 
 
-@pytest.mark.parametrize("address", [0, 0x23FD000, 0x23FCFFF, 0x2400000, 2**47, 2**64 - 1])
+@pytest.mark.parametrize("address", [0, 0x23FE000, 0x23FDFFF, 0x2400000, 2**47, 2**64 - 1])
 def test_bad_pointers_are_refused(probe, address):
     # write, getrandom, clock_gettime, uname, fstat, writev and virtine_host
     for call in "1 1 {} 2", "318 {} 2 0", "228 0 {}", "63 {}", "5 1 {}", "20 1 {} 1", "0x7601 0x400001 {} 2":
@@ -152,7 +152,11 @@ def test_time_and_random_bytes_are_fresh(probe):
 def test_a_timeout_ends_a_loop_or_a_wait():
     function = Function(PROBE, timeout=1.5)
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGRTMAX - 4])
-    cases = {"spin": "timed out after 1.5 s, at 0x4", "spin_in_calls": "timed out", "nap 99999": "nanosleep timed"}
+    cases = {
+        "spin": "timed out after 1.5 s, at 0x4",
+        "spin_in_calls": "timed out",
+        "nap 99999": "nanosleep timed",
+    }
 
     def expire(request):
         with pytest.raises(hyperfork.Timeout, match=cases[request]):
@@ -266,7 +270,12 @@ def test_a_folders_grant_goes_no_further(tmp_path):
     ]
     assert function(f"map_file {inside}/file") == b"in/file\n"
     escapes = "../secret", "../inn/secret", "out", "whole", "fifo", "link/../../../secret"
-    for path in *(inside / path for path in escapes), f"/proc/{os.getpid()}/mem", "/proc/self/environ", "/dev/kvm":
+    for path in (
+        *(inside / path for path in escapes),
+        f"/proc/{os.getpid()}/mem",
+        "/proc/self/environ",
+        "/dev/kvm",
+    ):
         with pytest.raises(hyperfork.Denied):
             function(f"cat {path}")
 
@@ -286,7 +295,9 @@ def test_a_descriptors_grant(probe):
     ours, theirs = socket.socketpair()
 
     def echo(count, flags):
-        return call_with(probe, b"echo %d" % count, c.Grant(DESCRIPTOR, flags, host_fd=theirs.fileno(), guest_fd=7))
+        return call_with(
+            probe, b"echo %d" % count, c.Grant(DESCRIPTOR, flags, host_fd=theirs.fileno(), guest_fd=7)
+        )
 
     with ours, theirs:
         ours.sendall(b"0123456789")

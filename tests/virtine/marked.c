@@ -25,7 +25,8 @@ static VIRTINE int count(void)
 
 VIRTINE __attribute__((noinline)) struct point scale(const struct point point, double by, bool negate)
 {
-	return (struct point){ point.x * by * (negate ? -1 : 1), hypot(point.x, point.y) * twice(fib(3)), "scaled" };
+	return (struct point){ point.x * by * (negate ? -1 : 1), hypot(point.x, point.y) * twice(fib(3)),
+		               "scaled" };
 }
 
 VIRTINE void upper(VIRTINE_SIZE(size) void *to, VIRTINE_SIZE(size) const char *from, size_t size)

@@ -38,12 +38,14 @@ static void print_result(long result)
 /* It prints what it finds, and changes all of it. */
 static void state(void)
 {
-	char *fresh = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), next = '-';
+	char *fresh = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+	     next = '-';
 
 	if (kept_file >= 0 && (read(kept_file, &next, 1) != 1 || close(kept_file) < 0))
 		abort();
-	printf("%d %d %c %d %d %c%c%c %d %p %p\n", counter++, thread_counter++, next, fegetround() == FE_DOWNWARD,
-	       (*fresh)++, kept[0]++, kept[PAGE]++, kept[2 * PAGE]++, dup(1), (void *)fresh, malloc(100000));
+	printf("%d %d %c %d %d %c%c%c %d %p %p\n", counter++, thread_counter++, next,
+	       fegetround() == FE_DOWNWARD, (*fresh)++, kept[0]++, kept[PAGE]++, kept[2 * PAGE]++, dup(1),
+	       (void *)fresh, malloc(100000));
 	fesetround(FE_UPWARD);
 	munmap(kept, PAGE);
 	mprotect(kept + PAGE, PAGE, PROT_NONE);
@@ -51,7 +53,8 @@ static void state(void)
 
 static void remap(void)
 {
-	char *again = mmap(kept, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+	char *again =
+		mmap(kept, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 	char *moved = mremap(kept + PAGE, PAGE, MIB, MREMAP_MAYMOVE);
 
 	madvise(kept + 2 * PAGE, PAGE, MADV_DONTNEED);
@@ -253,7 +256,10 @@ static const struct {
 	const char *name;
 	void (*run)(void);
 } commands[] = {
-#define COMMAND(name) { #name, name }
+#define COMMAND(name)                                                                                        \
+	{                                                                                                    \
+#name, name                                                                                  \
+	}
 	COMMAND(state),    COMMAND(remap),       COMMAND(protect),
 	COMMAND(peek),     COMMAND(poke),        COMMAND(past_stack),
 	COMMAND(jump),     COMMAND(overflow),    COMMAND(divide),

@@ -18,9 +18,9 @@ static struct registers {
 
 /* It runs straight after the system call, and uses no register that it has not saved. */
 #define RECORD                                                                                               \
-	"mov %%rbx, 4096(%[to]); mov %%rbp, 4104(%[to]); mov %%r8, 4112(%[to]); mov %%r10, 4120(%[to]);"         \
-	"mov %%r12, 4128(%[to]); mov %%r13, 4136(%[to]); mov %%r14, 4144(%[to]); mov %%r15, 4152(%[to]);"        \
-	"rdgsbase %%rcx; mov %%rcx, 4160(%[to]); mov %%ds, 4168(%[to]); mov %%es, 4170(%[to]);"                  \
+	"mov %%rbx, 4096(%[to]); mov %%rbp, 4104(%[to]); mov %%r8, 4112(%[to]); mov %%r10, 4120(%[to]);"     \
+	"mov %%r12, 4128(%[to]); mov %%r13, 4136(%[to]); mov %%r14, 4144(%[to]); mov %%r15, 4152(%[to]);"    \
+	"rdgsbase %%rcx; mov %%rcx, 4160(%[to]); mov %%ds, 4168(%[to]); mov %%es, 4170(%[to]);"              \
 	"mov %%rax, %%rcx; mov $-1, %%eax; mov $-1, %%edx; xsave64 (%[to]); mov %%rcx, %%rax;"
 
 long secret_read(char *to, size_t size)
@@ -82,10 +82,11 @@ void secret_hide(unsigned long number, char *page)
 	fill_vectors(secret);
 	if (number & 1)
 		return;
-	__asm__ volatile(".irp name, rbx, rbp, rdx, rsi, r8, r9, r10, r12, r13, r14, r15; mov %%rcx, %%\\name; .endr;"
-	                 "syscall"
-	                 :
-	                 : "a"(SYS_exit_group), "D"(0), "c"(secret));
+	__asm__ volatile(
+		".irp name, rbx, rbp, rdx, rsi, r8, r9, r10, r12, r13, r14, r15; mov %%rcx, %%\\name; .endr;"
+		"syscall"
+		:
+		: "a"(SYS_exit_group), "D"(0), "c"(secret));
 }
 
 static void print(const void *bytes, size_t size)
@@ -107,8 +108,9 @@ void secret_seek(void)
 	print(&at_present, sizeof(at_present));
 	getrlimit(RLIMIT_AS, &memory);
 	for (char *page = start; page < start + memory.rlim_cur; page += PAGE) {
-		/* The last three are the supervisor's, and refuse both. */
-		if (mmap(page, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) != page &&
+		/* The last two are the supervisor's, and refuse both. */
+		if (mmap(page, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) !=
+		            page &&
 		    mprotect(page, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC) < 0)
 			continue;
 		if (memcmp(page, zeroes, PAGE) != 0)

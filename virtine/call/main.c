@@ -9,7 +9,12 @@
 #include "virtine.h"
 
 /* The first and the third are as timeout(1) and the shell have them. */
-enum { EXIT_TIMEOUT = 124, EXIT_DENIED = 125, EXIT_CANNOT_RUN = 126, EXIT_MEMORY = EXIT_SIGNAL_BASE + SIGKILL };
+enum {
+	EXIT_TIMEOUT = 124,
+	EXIT_DENIED = 125,
+	EXIT_CANNOT_RUN = 126,
+	EXIT_MEMORY = EXIT_SIGNAL_BASE + SIGKILL
+};
 enum { STREAMS = 3, MOST_FOLDERS = 29, MOST_MIB = 32768 };
 
 struct settings {
@@ -27,7 +32,8 @@ static void grant(struct settings *settings, struct virtine_grant grant)
 static void grant_folders(struct settings *settings, const struct texts *folders, unsigned int access)
 {
 	for (unsigned int i = 0; i < folders->count; i++)
-		grant(settings, (struct virtine_grant){ .kind = VIRTINE_FOLDER, .flags = access, .name = folders->items[i] });
+		grant(settings, (struct virtine_grant){
+					.kind = VIRTINE_FOLDER, .flags = access, .name = folders->items[i] });
 }
 
 static void parse(struct settings *settings, int argc, char **argv)
@@ -38,14 +44,17 @@ static void parse(struct settings *settings, int argc, char **argv)
 	bool is_lenient = false;
 	long mib = 0;
 	const struct flag flags[] = {
-		{ 0, "lines", NULL, "start it once, and make each line of stdin one call", .on = &settings->by_lines },
+		{ 0, "lines", NULL, "start it once, and make each line of stdin one call",
+		  .on = &settings->by_lines },
 		{ 0, "timeout", "SECONDS", "end a call that runs longer", .text = &timeout },
-		{ 'm', "mem", "MiB", "memory for the program, its heap and its stack; default 256", 1, MOST_MIB,
-		  .integer = &mib },
+		{ 'm', "mem", "MiB", "memory for the program, its heap and its stack; default 256", 1,
+		  MOST_MIB, .integer = &mib },
 		{ 0, "allow-read", "DIR", "let it read the files under a folder", .texts = &readable },
 		{ 0, "allow-write", "DIR", "let it read, write, make and remove them", .texts = &writable },
-		{ 0, "lenient", NULL, "have a denied system call fail, and let the program go on", .on = &is_lenient },
-		{ 'e', "env", "NAME=VALUE", "add to its environment, which starts empty", .texts = &settings->environment },
+		{ 0, "lenient", NULL, "have a denied system call fail, and let the program go on",
+		  .on = &is_lenient },
+		{ 'e', "env", "NAME=VALUE", "add to its environment, which starts empty",
+		  .texts = &settings->environment },
 		{ 0, "dev", "PATH", "the KVM device", .text = &options->kvm },
 		{ 0 },
 	};
@@ -66,7 +75,8 @@ static void parse(struct settings *settings, int argc, char **argv)
 	options->policy.grants = settings->grants;
 	options->memory = mib * MIB;
 	options->timeout_ns = timeout ? options_seconds(&syntax, "timeout", timeout) : 0;
-	options->flags = (is_lenient ? VIRTINE_LENIENT : 0) | (settings->by_lines ? 0 : VIRTINE_SNAPSHOT_AT_ENTRY);
+	options->flags =
+		(is_lenient ? VIRTINE_LENIENT : 0) | (settings->by_lines ? 0 : VIRTINE_SNAPSHOT_AT_ENTRY);
 	grant_folders(settings, &writable, VIRTINE_READ | VIRTINE_WRITE);
 	grant_folders(settings, &readable, VIRTINE_READ);
 	for (int fd = 0; fd < STREAMS && !settings->by_lines; fd++)
@@ -130,7 +140,8 @@ static int conclude(struct virtine_result *result, const char *subject)
 	pass_on(result->output, stdout);
 	pass_on(result->errors, stderr);
 	if (result->error && result->signal != SIGPIPE)
-		diag(DIAG_ERROR, DIAG_ERROR, "%s: %s%s", subject, result->message, remedies[result->error] ?: "");
+		diag(DIAG_ERROR, DIAG_ERROR, "%s: %s%s", subject, result->message,
+		     remedies[result->error] ?: "");
 	virtine_release(result);
 	return status;
 }

@@ -22,7 +22,8 @@ struct virtine__entry {
 extern const int virtine__is_guest;
 
 /* Makes the call in a VM. If it fails, no part is changed. */
-void virtine__cross(const char *name, unsigned long id, const struct virtine__part *parts, unsigned long count);
+void virtine__cross(const char *name, unsigned long id, const struct virtine__part *parts,
+                    unsigned long count);
 
 /*
  * The guest's input is this, `count` times a struct virtine__layout, and then the parts' bytes. Its answer is

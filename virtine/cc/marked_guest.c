@@ -19,7 +19,8 @@ extern const struct virtine__entry __stop_virtine_entries[] __attribute__((weak)
 const int virtine__is_guest = 1;
 
 /* In here, marked functions call one another directly. */
-void virtine__cross(const char *name, unsigned long id, const struct virtine__part *parts, unsigned long count)
+void virtine__cross(const char *name, unsigned long id, const struct virtine__part *parts,
+                    unsigned long count)
 {
 	(void)id, (void)parts, (void)count;
 	errx(EXIT_FAILURE, "%s tried to start a virtine within a virtine", name);
@@ -73,7 +74,8 @@ int __wrap_main(void)
 		virtine_init();
 	fflush(stdout);
 	request = receive();
-	for (const struct virtine__entry *entry = __start_virtine_entries; entry < __stop_virtine_entries; entry++)
+	for (const struct virtine__entry *entry = __start_virtine_entries; entry < __stop_virtine_entries;
+	     entry++)
 		if (entry->id == request->id)
 			serve(request, entry);
 	errx(EXIT_FAILURE, "the guest lacks the function");

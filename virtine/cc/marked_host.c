@@ -1,4 +1,5 @@
-/* The host's runtime for marked functions. virtine-cc compiles it into the program, beside the guest's image. */
+/* The host's runtime for marked functions. virtine-cc compiles it into the program, beside the guest's image.
+ */
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -31,7 +32,8 @@ __attribute__((weak)) void virtine_report(const char *function, const struct vir
 	fprintf(stderr, "virtine %s: %s\n", function, result->message);
 }
 
-static void set_error(struct virtine_result *result, enum virtine_error error, const char *what, const char *why)
+static void set_error(struct virtine_result *result, enum virtine_error error, const char *what,
+                      const char *why)
 {
 	result->error = error;
 	snprintf(result->message, sizeof(result->message), "%s: %s", what, why);
@@ -141,12 +143,14 @@ static void unpack(struct virtine_result *result, const struct virtine__part *pa
 	for (size_t i = 0; i < count; i++) {
 		if (!parts[i].comes_back || !size_of(&parts[i]))
 			continue;
-		memcpy((void *)parts[i].at, result->output.data + result->output.size - size, size_of(&parts[i]));
+		memcpy((void *)parts[i].at, result->output.data + result->output.size - size,
+		       size_of(&parts[i]));
 		size -= size_of(&parts[i]);
 	}
 }
 
-void virtine__cross(const char *name, unsigned long id, const struct virtine__part *parts, unsigned long count)
+void virtine__cross(const char *name, unsigned long id, const struct virtine__part *parts,
+                    unsigned long count)
 {
 	const int saved_errno = errno;
 	struct virtine_result result = { .system_call = -1, .returned = -1 };

@@ -64,13 +64,14 @@ static long survey(struct process *process, struct program *program)
 	program->bias = program->header.e_type == ET_DYN ? PIE_BASE : 0;
 	program->start = UINT64_MAX;
 	program->stack_protection = PROT_READ | PROT_WRITE;
-	for_each_segment(segment, program) {
+	for_each_segment (segment, program) {
 		const uint64_t address = segment->p_vaddr + program->bias;
 
 		if (segment->p_type == PT_INTERP)
-			return process_fail(process, VIRTINE_UNSUPPORTED,
-			                    "the program is a dynamic executable; link it with -static, or run it in "
-			                    "a clone with lkvm serve");
+			return process_fail(
+				process, VIRTINE_UNSUPPORTED,
+				"the program is a dynamic executable; link it with -static, or run it in "
+				"a clone with lkvm serve");
 		if (segment->p_type == PT_GNU_STACK && segment->p_flags & PF_X)
 			program->stack_protection |= PROT_EXEC;
 		if (segment->p_type != PT_LOAD || !segment->p_memsz)
@@ -102,7 +103,8 @@ static long make_space(struct process *process, const struct program *program)
 	task->highest_free = task->stack_start - STACK_GUARD;
 	if (program->end > task->highest_free)
 		return process_fail(process, VIRTINE_MEMORY_LIMIT,
-		                    "the program ends at %#" PRIx64 ", and does not fit with its stack in the memory "
+		                    "the program ends at %#" PRIx64
+		                    ", and does not fit with its stack in the memory "
 		                    "limit of %" PRIu64 " MiB",
 		                    program->end, memory / MIB);
 	if (space_create(&process->space, end, SUPERVISOR_SIZE, &error) < 0)
@@ -120,8 +122,8 @@ static long load_segment(struct process *process, const struct program *program,
 	struct address_space *space = &process->space;
 
 	space_map(space, start, size, PROT_WRITE);
-	if (read_part(process, program->file, space_write(space, address, segment->p_filesz), segment->p_filesz,
-	              segment->p_offset) < 0)
+	if (read_part(process, program->file, space_write(space, address, segment->p_filesz),
+	              segment->p_filesz, segment->p_offset) < 0)
 		return -1;
 	space_map(space, start, size,
 	          (segment->p_flags & PF_R ? PROT_READ : 0) | (segment->p_flags & PF_W ? PROT_WRITE : 0) |
@@ -194,7 +196,8 @@ static void push_auxiliary_vector(struct process *process, const struct program 
 	struct registers *registers = process_registers(process);
 
 	if (!is_seeded)
-		process_fail(process, VIRTINE_HOST_ERROR, "the host has no random bytes: %s", strerror(errno));
+		process_fail(process, VIRTINE_HOST_ERROR, "the host has no random bytes: %s",
+		             strerror(errno));
 	registers->rsp -= (registers->rsp - words_to_follow * sizeof(uint64_t)) % STACK_ALIGNMENT;
 	push(process, vector, sizeof(vector));
 }
@@ -210,7 +213,8 @@ static void fill_stack(struct process *process, const struct program *program, c
 
 	if (size > room) {
 		process_fail(process, VIRTINE_MEMORY_LIMIT,
-		             "the arguments and the environment take over %" PRIu64 " KiB, a quarter of the stack",
+		             "the arguments and the environment take over %" PRIu64
+		             " KiB, a quarter of the stack",
 		             room / KIB);
 		return;
 	}
@@ -239,8 +243,9 @@ void loader_load(struct process *process, int file, const char *const *arguments
 	if (read_headers(process, &program) < 0 || survey(process, &program) < 0 ||
 	    make_space(process, &program) < 0)
 		return;
-	for_each_segment(segment, &program)
-		if (segment->p_type == PT_LOAD && segment->p_memsz && load_segment(process, &program, segment) < 0)
+	for_each_segment (segment, &program)
+		if (segment->p_type == PT_LOAD && segment->p_memsz &&
+		    load_segment(process, &program, segment) < 0)
 			return;
 	entry = program.header.e_entry + program.bias;
 	protection = space_protection(&process->space, entry);
@@ -248,9 +253,9 @@ void loader_load(struct process *process, int file, const char *const *arguments
 		bad_program(process, "the program has no code at its entry point; is it a library?");
 		return;
 	}
-	*process_registers(process) = (struct registers){
-		.rip = entry, .rflags = X86_EFLAGS_FIXED | X86_EFLAGS_IF, .rsp = process->space.end - sizeof(uint64_t)
-	};
+	*process_registers(process) = (struct registers){ .rip = entry,
+		                                          .rflags = X86_EFLAGS_FIXED | X86_EFLAGS_IF,
+		                                          .rsp = process->space.end - sizeof(uint64_t) };
 	process->task.umask = S_IWGRP | S_IWOTH;
 	copy_text(process->task.name, *arguments ? basename(*arguments) : "");
 	fill_stack(process, &program, arguments, environment);

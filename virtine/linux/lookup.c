@@ -33,9 +33,9 @@ static const struct builtin {
 
 /* These are absent too, unless they are granted. */
 static const char *const library_files[] = {
-	"/etc/localtime",      "/usr/share/zoneinfo/*",     "/usr/lib/locale/*",       "/usr/share/locale/*",
-	"/usr/lib*/gconv/*",   "/sys/devices/system/cpu*",  "/sys/kernel/mm/*",        "/usr/lib/ssl/openssl.cnf",
-	"/etc/ssl/openssl.cnf",
+	"/etc/localtime",      "/usr/share/zoneinfo/*",    "/usr/lib/locale/*",
+	"/usr/share/locale/*", "/usr/lib*/gconv/*",        "/sys/devices/system/cpu*",
+	"/sys/kernel/mm/*",    "/usr/lib/ssl/openssl.cnf", "/etc/ssl/openssl.cnf",
 };
 
 static const struct grant *grant_at(const struct process *process, size_t index)

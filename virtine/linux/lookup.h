@@ -17,8 +17,8 @@ struct place {
 	char path[PATH_MAX];       /* as in linux/policy.h, though ".." may remain below a granted folder */
 	const struct grant *grant; /* and its path below that */
 	const char *rest;
-	int number;           /* a device's enum file_kind, or a stream's descriptor */
-	bool must_be_folder;  /* it ended with a slash */
+	int number;          /* a device's enum file_kind, or a stream's descriptor */
+	bool must_be_folder; /* it ended with a slash */
 };
 
 /*

@@ -75,7 +75,8 @@ static int prepare(struct grant *grant, const struct virtine_grant *given, const
 	if (given->kind != VIRTINE_DESCRIPTOR)
 		return fail(error, "a grant lacks its kind, its name or its function");
 	if (given->guest_fd < 0 || given->guest_fd >= FILES_MAX)
-		return fail(error, "a guest's descriptors are 0 to %d, not %d", FILES_MAX - 1, given->guest_fd);
+		return fail(error, "a guest's descriptors are 0 to %d, not %d", FILES_MAX - 1,
+		            given->guest_fd);
 	if (fcntl(given->host_fd, F_GETFD) < 0)
 		return fail_errno(error, "cannot grant descriptor %d", given->host_fd);
 	return 0;

@@ -38,7 +38,8 @@ void process_rewind(struct process *process, const struct task *saved)
 {
 	files_close_own(&process->task.files);
 	policy_destroy(&process->call.extra);
-	memcpy(&process->task, saved, offsetof(struct task, files.open) + saved->files.used * sizeof(struct file));
+	memcpy(&process->task, saved,
+	       offsetof(struct task, files.open) + saved->files.used * sizeof(struct file));
 	files_disown(&process->task.files);
 }
 
@@ -49,8 +50,8 @@ void process_destroy(struct process *process)
 	space_destroy(&process->space);
 }
 
-static void end_with(struct process *process, enum virtine_error error, const char *prefix, const char *format,
-                     va_list arguments)
+static void end_with(struct process *process, enum virtine_error error, const char *prefix,
+                     const char *format, va_list arguments)
 {
 	char message[sizeof(process->call.result->message)];
 	const int used = snprintf(message, sizeof(message), "%s", prefix);

@@ -42,7 +42,7 @@ struct call {
 	size_t input_size;
 	size_t output_room, errors_room;
 	struct policy extra;
-	uint64_t grants_used; /* see struct grant */
+	uint64_t grants_used;              /* see struct grant */
 	int64_t cpu_time_read_at, wake_at; /* 0 until they are needed */
 	bool stops_at_input, has_reached_input;
 	bool has_ended;
@@ -80,7 +80,8 @@ void process_destroy(struct process *process);
  */
 #define PRINTF_LIKE(at) __attribute__((format(printf, at, (at) + 1)))
 long process_fail(struct process *process, enum virtine_error error, const char *format, ...) PRINTF_LIKE(3);
-long process_refuse(struct process *process, enum virtine_error error, const char *format, ...) PRINTF_LIKE(3);
+long process_refuse(struct process *process, enum virtine_error error, const char *format, ...)
+	PRINTF_LIKE(3);
 #define process_deny(process, ...) process_refuse(process, VIRTINE_DENIED, __VA_ARGS__)
 
 void result_clear(struct virtine_result *result);

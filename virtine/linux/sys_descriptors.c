@@ -165,9 +165,10 @@ static long serve_open_file(struct process *process, uint32_t number, struct fil
 
 long serve_descriptors(struct process *process, uint32_t number, const uint64_t *a)
 {
-	static const uint16_t numbers[] = { SYS_close,     SYS_dup,   SYS_dup2,      SYS_dup3,       SYS_fcntl,
-		                            SYS_ioctl,     SYS_fstat, SYS_lseek,     SYS_getdents64, SYS_fchdir,
-		                            SYS_ftruncate, SYS_fsync, SYS_fdatasync, SYS_fadvise64 };
+	static const uint16_t numbers[] = { SYS_close,      SYS_dup,      SYS_dup2,      SYS_dup3,
+		                            SYS_fcntl,      SYS_ioctl,    SYS_fstat,     SYS_lseek,
+		                            SYS_getdents64, SYS_fchdir,   SYS_ftruncate, SYS_fsync,
+		                            SYS_fdatasync,  SYS_fadvise64 };
 	struct file *file = files_find(&process->task.files, a[0]);
 
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)

@@ -1,4 +1,5 @@
-/* What a program asks about itself and its machine. It is root, alone on one CPU, and learns nothing of the host. */
+/* What a program asks about itself and its machine. It is root, alone on one CPU, and learns nothing of the
+ * host. */
 #include <asm/prctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -14,7 +15,8 @@
 static long set_base(struct process *process, int request, uint64_t address)
 {
 	struct registers *registers = process_registers(process);
-	uint64_t *base = request == ARCH_SET_FS || request == ARCH_GET_FS ? &registers->fs_base : &registers->gs_base;
+	uint64_t *base =
+		request == ARCH_SET_FS || request == ARCH_GET_FS ? &registers->fs_base : &registers->gs_base;
 
 	if (request == ARCH_GET_FS || request == ARCH_GET_GS)
 		return process_put(process, address, base, sizeof(*base));
@@ -105,7 +107,8 @@ long serve_identity(struct process *process, uint32_t number, const uint64_t *a)
 	case SYS_sched_getaffinity:
 		if ((uint32_t)a[1] < sizeof(uint64_t))
 			return -EINVAL;
-		return process_put(process, a[2], &(uint64_t){ 1 }, sizeof(uint64_t)) ?: (long)sizeof(uint64_t);
+		return process_put(process, a[2], &(uint64_t){ 1 }, sizeof(uint64_t))
+		               ?: (long)sizeof(uint64_t);
 	case SYS_uname:
 	case SYS_sysinfo:
 		return describe_machine(process, number, a[0]);

@@ -39,8 +39,9 @@ static long translate(struct process *process, struct transfer *transfer, uint64
 		const uint64_t address = (uintptr_t)part->iov_base;
 
 		part->iov_len = MIN(part->iov_len, most - total);
-		part->iov_base = transfer->is_write ? (void *)space_read(&process->space, address, part->iov_len)
-		                                    : space_write(&process->space, address, part->iov_len);
+		part->iov_base = transfer->is_write
+		                         ? (void *)space_read(&process->space, address, part->iov_len)
+		                         : space_write(&process->space, address, part->iov_len);
 		if (!part->iov_base)
 			return -EFAULT;
 		total += part->iov_len;
@@ -66,7 +67,8 @@ long io_capture(struct process *process, enum file_kind stream, const struct iov
 		char *larger = realloc(bytes->data, wanted);
 
 		if (!larger)
-			return process_refuse(process, VIRTINE_HOST_ERROR, "there is no memory for the output");
+			return process_refuse(process, VIRTINE_HOST_ERROR,
+			                      "there is no memory for the output");
 		bytes->data = larger;
 		*room = wanted;
 	}
@@ -109,8 +111,8 @@ static long move_bytes(int host, const struct transfer *transfer, int64_t positi
 	struct msghdr message = { .msg_iov = transfer->parts, .msg_iovlen = transfer->count };
 
 	if (transfer->socket_flags < 0)
-		return or_again((transfer->is_write ? pwritev2 : preadv2)(host, transfer->parts, transfer->count,
-		                                                          position, 0));
+		return or_again((transfer->is_write ? pwritev2 : preadv2)(host, transfer->parts,
+		                                                          transfer->count, position, 0));
 	return or_again(transfer->is_write ? sendmsg(host, &message, transfer->socket_flags)
 	                                   : recvmsg(host, &message, transfer->socket_flags));
 }
@@ -119,7 +121,8 @@ static long move_bytes(int host, const struct transfer *transfer, int64_t positi
  * A write can raise a signal, even one that succeeds in part. That is the guest's, and must not end the
  * caller's process. One that was already waiting is left for the caller.
  */
-static long write_to_host(struct process *process, int host, const struct transfer *transfer, int64_t position)
+static long write_to_host(struct process *process, int host, const struct transfer *transfer,
+                          int64_t position)
 {
 	sigset_t ours, mask, waiting;
 	long result;
@@ -162,14 +165,16 @@ static long use_descriptor(struct process *process, struct file *file, struct tr
 	long result;
 
 	if (grant_is_spent(file->grant, process->call.grants_used))
-		return process_deny(process, "descriptor %d is granted for one use", file->grant->given.guest_fd);
+		return process_deny(process, "descriptor %d is granted for one use",
+		                    file->grant->given.guest_fd);
 	result = use_host(process, file, transfer);
 	if (result >= 0)
 		grant_use(file->grant, &process->call.grants_used);
 	return result;
 }
 
-static long refuse_direction(struct process *process, const struct file *file, const struct transfer *transfer)
+static long refuse_direction(struct process *process, const struct file *file,
+                             const struct transfer *transfer)
 {
 	if (file->kind != FILE_DESCRIPTOR)
 		return -EBADF;
@@ -216,7 +221,9 @@ static long one_part(struct process *process, const uint64_t *a, bool is_write, 
 	return perform(process, a[0], &(struct transfer){ is_write, position, flags, &part, 1 });
 }
 
-static long many_parts(struct process *process, const uint64_t *a, bool is_write, int64_t position)
+/* Inlined, its large frame would cost every read and write another page of stack. */
+__attribute__((noinline)) static long many_parts(struct process *process, const uint64_t *a, bool is_write,
+                                                 int64_t position)
 {
 	struct iovec parts[IOV_MAX];
 
@@ -249,13 +256,15 @@ long serve_io(struct process *process, uint32_t number, const uint64_t *a)
 		return one_part(process, a, number == SYS_write, AT_OFFSET, -1);
 	case SYS_pread64:
 	case SYS_pwrite64:
-		return (int64_t)a[3] < 0 ? -EINVAL : one_part(process, a, number == SYS_pwrite64, (int64_t)a[3], -1);
+		return (int64_t)a[3] < 0 ? -EINVAL
+		                         : one_part(process, a, number == SYS_pwrite64, (int64_t)a[3], -1);
 	case SYS_readv:
 	case SYS_writev:
 		return many_parts(process, a, number == SYS_writev, AT_OFFSET);
 	case SYS_preadv:
 	case SYS_pwritev:
-		return (int64_t)a[3] < 0 ? -EINVAL : many_parts(process, a, number == SYS_pwritev, (int64_t)a[3]);
+		return (int64_t)a[3] < 0 ? -EINVAL
+		                         : many_parts(process, a, number == SYS_pwritev, (int64_t)a[3]);
 	case SYS_recvfrom:
 	case SYS_sendto:
 		return use_socket(process, a, number == SYS_sendto);

@@ -37,14 +37,15 @@ static bool is_free(const struct process *process, uint64_t address, uint64_t si
 
 static long pass_limit(struct process *process, uint64_t size)
 {
-	return process_refuse(process, VIRTINE_MEMORY_LIMIT, "there is no room for %lu more bytes in %lu MiB", size,
-	                      process->rules->memory / MIB);
+	return process_refuse(process, VIRTINE_MEMORY_LIMIT, "there is no room for %lu more bytes in %lu MiB",
+	                      size, process->rules->memory / MIB);
 }
 
 static void unmap(struct process *process, uint64_t address, uint64_t size)
 {
 	space_unmap(&process->space, address, size);
-	process->task.highest_free = MAX(process->task.highest_free, MIN(address + size, below_stack(process)));
+	process->task.highest_free =
+		MAX(process->task.highest_free, MIN(address + size, below_stack(process)));
 }
 
 /* The highest gap that is large enough, or 0. */
@@ -140,7 +141,8 @@ static long map(struct process *process, const uint64_t *a)
 
 	if (result < 0)
 		return result;
-	if (!size || protection & ~PROTECTIONS || !(flags & MAP_TYPE) || a[5] % GUEST_PAGE || a[5] > INT64_MAX / 2)
+	if (!size || protection & ~PROTECTIONS || !(flags & MAP_TYPE) || a[5] % GUEST_PAGE ||
+	    a[5] > INT64_MAX / 2)
 		return -EINVAL;
 	address = place(process, a[0], size, flags);
 	if (address < 0)
@@ -182,7 +184,8 @@ static long remap(struct process *process, const uint64_t *a)
 	else if (is_free(process, address + old_size, new_size - old_size))
 		space_map(&process->space, address + old_size, new_size - old_size, protection);
 	else
-		return a[3] & MREMAP_MAYMOVE ? move(process, address, old_size, new_size, protection) : -ENOMEM;
+		return a[3] & MREMAP_MAYMOVE ? move(process, address, old_size, new_size, protection)
+		                             : -ENOMEM;
 	return (long)address;
 }
 
@@ -199,7 +202,8 @@ static long change_mapped(struct process *process, uint32_t number, const uint64
 		space_map(&process->space, a[0], size, how);
 	else if (number == SYS_madvise && how == MADV_DONTNEED)
 		space_clear(&process->space, a[0], size);
-	/* A library that is granted this would count on it to learn of a copy, and a snapshot wipes nothing. */
+	/* A library that is granted this would count on it to learn of a copy, and a snapshot wipes nothing.
+	 */
 	else if (number == SYS_madvise && how >= MADV_WIPEONFORK)
 		return -EINVAL;
 	return 0;

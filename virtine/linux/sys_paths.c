@@ -224,7 +224,8 @@ static long move_entry(struct process *process, const uint64_t *a, unsigned int 
 	if (new_parent >= 0) {
 		result = from.place.grant != to.place.grant
 		                 ? -EXDEV
-		                 : or_errno(renameat2((int)old_parent, from.name, (int)new_parent, to.name, flags));
+		                 : or_errno(renameat2((int)old_parent, from.name, (int)new_parent, to.name,
+		                                      flags));
 		close((int)new_parent);
 	}
 	close((int)old_parent);
@@ -244,7 +245,8 @@ long serve_paths(struct process *process, uint32_t number, const uint64_t *a)
 		return open_path(process, at, a[1], (int)a[2], a[3]);
 	case SYS_stat:
 	case SYS_lstat:
-		return stat_path(process, AT_FDCWD, a[0], a[1], number == SYS_lstat ? AT_SYMLINK_NOFOLLOW : 0);
+		return stat_path(process, AT_FDCWD, a[0], a[1],
+		                 number == SYS_lstat ? AT_SYMLINK_NOFOLLOW : 0);
 	case SYS_newfstatat:
 		return stat_path(process, at, a[1], a[2], (int)a[3]);
 	case SYS_access:

@@ -26,7 +26,8 @@ static long deliver_pending(struct process *process)
 		return 0;
 	if (task->signals_handled & SIGNAL_BIT(signal) && signal != SIGABRT)
 		return process_refuse(process, VIRTINE_UNSUPPORTED,
-		                      "a virtine runs no handler for signal %d; use a clone, with lkvm serve", signal);
+		                      "a virtine runs no handler for signal %d; use a clone, with lkvm serve",
+		                      signal);
 	process->call.result->signal = signal;
 	process->call.result->address = process_registers(process)->rip;
 	return process_fail(process, VIRTINE_FAULT, "the program ended with signal %d (%s) at %#lx", signal,
@@ -50,7 +51,7 @@ static long set_action(struct process *process, int signal, uint64_t new, uint64
 	struct kernel_action action, before = { 0 };
 	uint64_t bit;
 
-	if (signal < 1 || signal > SIGNALS || (new && SIGNAL_BIT(signal) & UNSTOPPABLE))
+	if (signal < 1 || signal > SIGNALS || (new &&SIGNAL_BIT(signal) & UNSTOPPABLE))
 		return -EINVAL;
 	bit = SIGNAL_BIT(signal);
 	before.handler = (uintptr_t)(task->signals_ignored & bit ? SIG_IGN : SIG_DFL);
@@ -101,7 +102,8 @@ long serve_signals(struct process *process, uint32_t number, const uint64_t *a)
 	case SYS_rt_sigprocmask:
 		return set_mask(process, (int)a[0], a[1], a[2]);
 	case SYS_sigaltstack:
-		return a[1] ? process_put(process, a[1], &(const stack_t){ .ss_flags = SS_DISABLE }, sizeof(stack_t))
+		return a[1] ? process_put(process, a[1], &(const stack_t){ .ss_flags = SS_DISABLE },
+		                          sizeof(stack_t))
 		            : 0;
 	case SYS_kill:
 	case SYS_tkill:

@@ -132,7 +132,8 @@ static long serve_clocks(struct process *process, uint32_t number, const uint64_
 		const struct timeval value = to_timeval(clock_ns(CLOCK_REALTIME));
 
 		return put_if_asked(process, a[0], &value, sizeof(value))
-		               ?: put_if_asked(process, a[1], &(struct timezone){ 0 }, sizeof(struct timezone));
+		               ?: put_if_asked(process, a[1], &(struct timezone){ 0 },
+		                               sizeof(struct timezone));
 	}
 	case SYS_time: {
 		const time_t value = clock_ns(CLOCK_REALTIME) / NS_PER_SECOND;
@@ -165,7 +166,8 @@ long serve_time(struct process *process, uint32_t number, const uint64_t *a)
 	case SYS_clock_nanosleep:
 		return sleep_for(process, (clockid_t)a[0], (int)a[1], a[2]);
 	case SYS_poll:
-		return poll_files(process, a[0], a[1], (int)a[2] < 0 ? FOREVER : (int64_t)(int)a[2] * NS_PER_MS);
+		return poll_files(process, a[0], a[1],
+		                  (int)a[2] < 0 ? FOREVER : (int64_t)(int)a[2] * NS_PER_MS);
 	case SYS_ppoll:
 		result = a[2] ? get_span(process, a[2], &ns) : 0;
 		return result ?: poll_files(process, a[0], a[1], ns);

@@ -36,8 +36,8 @@ static long give_answer(struct process *process, uint64_t address, uint64_t size
 	if (!answer.iov_base) {
 		result->address = address;
 		result->signal = SIGSEGV;
-		return process_fail(process, VIRTINE_FAULT, "virtine_return was given %#lx, which is not mapped",
-		                    address);
+		return process_fail(process, VIRTINE_FAULT,
+		                    "virtine_return was given %#lx, which is not mapped", address);
 	}
 	if (io_capture(process, FILE_OUTPUT, &answer, 1) < 0)
 		return -1;
@@ -48,7 +48,8 @@ static long give_answer(struct process *process, uint64_t address, uint64_t size
 static const struct grant *find_function(const struct policy *policy, const char *name)
 {
 	for (size_t i = 0; i < policy->count; i++)
-		if (policy->grants[i].given.kind == VIRTINE_FUNCTION && !strcmp(policy->grants[i].given.name, name))
+		if (policy->grants[i].given.kind == VIRTINE_FUNCTION &&
+		    !strcmp(policy->grants[i].given.name, name))
 			return &policy->grants[i];
 	return NULL;
 }
@@ -84,7 +85,8 @@ static long futex(struct process *process, const uint64_t *a)
 		return -EFAULT;
 	if (value != (uint32_t)a[2])
 		return -EAGAIN;
-	return process_refuse(process, VIRTINE_UNSUPPORTED, "a virtine has no threads to wait for" NEEDS_LINUX);
+	return process_refuse(process, VIRTINE_UNSUPPORTED,
+	                      "a virtine has no threads to wait for" NEEDS_LINUX);
 }
 
 static long serve_lifetime(struct process *process, uint32_t number, const uint64_t *a)

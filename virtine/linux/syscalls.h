@@ -12,7 +12,8 @@
 
 /* `a` holds the six arguments. */
 typedef long syscall_family(struct process *process, uint32_t number, const uint64_t *a);
-syscall_family serve_descriptors, serve_identity, serve_io, serve_memory, serve_paths, serve_signals, serve_time;
+syscall_family serve_descriptors, serve_identity, serve_io, serve_memory, serve_paths, serve_signals,
+	serve_time;
 
 /* NULL for a number that has none. */
 const char *syscall_name(uint32_t number);

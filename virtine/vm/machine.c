@@ -1,7 +1,9 @@
 #include "vm/machine.h"
 
 #include <asm/processor-flags.h>
+#include <errno.h>
 #include <sys/ioctl.h>
+#include <unistd.h>
 
 #include "base/fd.h"
 #include "core/x86/cpu.h"
@@ -50,23 +52,24 @@ static int start_cpu(int vcpu, const struct machine_model *model, const struct a
 	return ioctl(vcpu, KVM_SET_REGS, &regs);
 }
 
-int machine_create(struct machine *machine, const struct machine_model *model, const struct address_space *space,
-                   struct error *error)
+int machine_create(struct machine *machine, const struct machine_model *model,
+                   const struct address_space *space, struct error *error)
 {
 	struct vm *vm = &machine->vm;
-	int result;
+	bool is_made;
 
 	vm->ram = (struct ram){ .regions = { { SPACE_PHYSICAL, space->size, space->host } }, .count = 1 };
-	vm->kvm = model->kvm;
 	vm->run_size = model->run_size;
-	vm->vcpus = &machine->vcpu;
-	vm->vcpu_count = 1;
 	machine->vcpu.vm = vm;
 	vcpu_disown(&machine->vcpu);
-	result = vm_create(vm, error);
+	/* This is vm_create() without the interrupt controller, which KVM would look at on every entry. */
+	vm->fd = (int)TEMP_FAILURE_RETRY(ioctl(model->kvm, KVM_CREATE_VM, 0));
+	if (vm->fd < 0)
+		return fail_errno(error, "cannot create the KVM VM");
+	is_made = vm_set_memory(vm, false, error) == 0 && vcpu_create(&machine->vcpu, error) == 0;
 	/* The vCPU keeps the VM alive, so each machine needs only one descriptor. */
 	fd_close(&vm->fd);
-	if (result < 0)
+	if (!is_made)
 		return -1;
 	if (start_cpu(machine->vcpu.fd, model, space) < 0)
 		return fail_errno(error, "cannot set up the vCPU");

@@ -24,8 +24,8 @@ struct machine {
 int machine_model_open(struct machine_model *model, const char *kvm, struct error *error);
 
 /* Its first run starts the supervisor. machine_destroy() may follow a failure, or a zeroed struct. */
-int machine_create(struct machine *machine, const struct machine_model *model, const struct address_space *space,
-                   struct error *error);
+int machine_create(struct machine *machine, const struct machine_model *model,
+                   const struct address_space *space, struct error *error);
 void machine_destroy(struct machine *machine);
 
 /* Where a vCPU that was interrupted has got to. */

@@ -45,8 +45,9 @@ int space_create(struct address_space *space, uint64_t end, uint64_t supervisor,
 		return fail_errno(error, "cannot map %" PRIu64 " MiB for the guest", space->size / MIB);
 	for (int height = 1; height < SPACE_LEVELS; height++)
 		for (uint64_t i = 0; i < entries[height]; i++)
-			level(space, height)[i] = (SPACE_PHYSICAL + space->levels[height - 1] + i * GUEST_PAGE) |
-			                          PRESENT | WRITABLE | USER;
+			level(space, height)[i] =
+				(SPACE_PHYSICAL + space->levels[height - 1] + i * GUEST_PAGE) | PRESENT |
+				WRITABLE | USER;
 	return 0;
 }
 
@@ -204,7 +205,8 @@ int space_save(struct address_space *space, int file)
 	return io_write(file, level(space, 1), space->size - space->levels[1], space->levels[1]);
 }
 
-/* The first entry in [from, to) that has one of the bits, or `to`. Most have none, so it reads many at once. */
+/* The first entry in [from, to) that has one of the bits, or `to`. Most have none, so it reads many at once.
+ */
 static inline uint64_t find(const uint64_t *entries, uint64_t from, uint64_t to, uint64_t bits)
 {
 	while (from < to) {
@@ -236,7 +238,7 @@ static void reset_table(struct address_space *space, const uint8_t *saved, uint6
 	const uint64_t end = MIN((table + 1) * ENTRIES, space->end / GUEST_PAGE);
 	uint64_t *entries = level(space, 0);
 
-	for_each_with(page, entries, table * ENTRIES, end, DIRTY | CHANGED) {
+	for_each_with (page, entries, table * ENTRIES, end, DIRTY | CHANGED) {
 		const uint64_t entry = entries[page], offset = page * GUEST_PAGE;
 
 		entries[page] = saved_entries[page] | (entry & (DIRTY | PRIVATE) ? PRIVATE : 0);
@@ -277,7 +279,7 @@ bool space_reset(struct address_space *space, const uint8_t *saved, uint64_t mos
 		if (!(directories[directory] & ACCESSED))
 			continue;
 		directories[directory] &= ~ACCESSED;
-		for_each_with(table, tables, directory * ENTRIES, end, ACCESSED) {
+		for_each_with (table, tables, directory * ENTRIES, end, ACCESSED) {
 			tables[table] &= ~ACCESSED;
 			reset_table(space, saved, table);
 			if (space->private_pages > most_private)

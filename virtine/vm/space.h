@@ -25,7 +25,7 @@ struct address_space {
 	uint64_t levels[SPACE_LEVELS]; /* where the entries of each level begin, from the pages' own up */
 	uint64_t size;                 /* of all that */
 	bool needs_flush;              /* the CPU may remember an entry that has changed */
-	uint64_t private_pages;        /* those that resets have copied, which the snapshot no longer shares */
+	uint64_t private_pages; /* those that resets have copied, which the snapshot no longer shares */
 };
 
 /* Makes an empty one, with `supervisor` bytes after `end`. */

@@ -70,7 +70,6 @@ void supervisor_install(struct address_space *space)
 	*(uint32_t *)(space->host + base + SUPERVISOR_VECTORS + MXCSR_OFFSET) = MXCSR_DEFAULT;
 	space_map_supervisor(space, base, PROT_EXEC);
 	space_map_supervisor(space, base + SUPERVISOR_MAILBOX, PROT_WRITE);
-	space_map_supervisor(space, base + SUPERVISOR_VECTORS, PROT_WRITE);
 }
 
 void supervisor_describe(const struct address_space *space, struct kvm_sregs *sregs)

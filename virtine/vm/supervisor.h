@@ -2,14 +2,14 @@
  * The only guest code that runs in ring 0. It copies the program's registers to a mailbox at each system
  * call, leaves the VM, and does what the mailbox then says. So a call costs one KVM_RUN and no other ioctl.
  *
- * It has the three pages above the program's stack: its code and the CPU's tables, the mailbox, and the
- * vector registers of the snapshot.
+ * It has the two pages above the program's stack. One holds its code and the CPU's tables, and the other the
+ * mailbox and the snapshot's vector registers, which take 2688 bytes with AVX-512.
  */
 #pragma once
 
 #define SUPERVISOR_MAILBOX 0x1000
-#define SUPERVISOR_VECTORS 0x2000
-#define SUPERVISOR_SIZE 0x3000
+#define SUPERVISOR_VECTORS 0x1400
+#define SUPERVISOR_SIZE 0x2000
 
 /* Offsets in its code */
 #define SUPERVISOR_EXCEPTIONS 32

@@ -1,4 +1,4 @@
-"""Finds the marked functions in preprocessed C. It reads only their shape, and leaves types to the compiler."""
+"""Finds the marked functions in preprocessed C. It reads their shape, and leaves types to the compiler."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,16 @@ TOKEN = re.compile(
 )
 LINE_MARKER = re.compile(r'^# (\d+) ("(?:\\.|[^"\\])*")', re.MULTILINE)
 # Words whose brackets are not a function's.
-OPERATORS = {"__attribute__", "__attribute", "__typeof__", "__typeof", "typeof", "_Alignas", "_Atomic", "_BitInt"}
+OPERATORS = {
+    "__attribute__",
+    "__attribute",
+    "__typeof__",
+    "__typeof",
+    "typeof",
+    "_Alignas",
+    "_Atomic",
+    "_BitInt",
+}
 QUALIFIERS = {"static", "const", "volatile", "restrict", "__restrict", "__restrict__"}
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
@@ -41,6 +50,7 @@ class Parameter:
     name: str
     declaration: str
     count: str | None = None  # of a buffer's items, as an expression; None for a value
+    item: str | None = None  # an expression for its first item, unless that is void
 
 
 @dataclass
@@ -113,8 +123,11 @@ def read_parameter(nodes: list[Node]) -> Parameter:
     elif count is None and sorted(words[: words.index("*")]) == ["char", "const"]:
         count = f"{name} ? __builtin_strlen({name}) + 1 : 0"
     if not count:
-        raise SourceError(f"'{name}' has no size; declare it as {name}[COUNT], or put VIRTINE_SIZE(COUNT) before it")
-    return Parameter(name, spell(nodes), count)
+        raise SourceError(
+            f"'{name}' has no size; declare it as {name}[COUNT], or put VIRTINE_SIZE(COUNT) before it"
+        )
+    item = None if "void" in words else "*" * max(words.count("["), 1) + name
+    return Parameter(name, spell(nodes), count, item)
 
 
 def read_parameters(nodes: list[Node]) -> list[Parameter]:
@@ -132,7 +145,9 @@ def read_definition(nodes: list[Node]) -> Definition:
     name, parameter_list, body = plain[-3:]
     if any(node.text == "*" for node in plain):
         raise SourceError(f"{name.text} returns a pointer, which means nothing outside the VM")
-    return Definition(nodes[: nodes.index(name)], name, parameter_list, body, read_parameters(parameter_list.inside))
+    return Definition(
+        nodes[: nodes.index(name)], name, parameter_list, body, read_parameters(parameter_list.inside)
+    )
 
 
 def find(source: str) -> Iterator[Definition]:

@@ -1,6 +1,7 @@
 """Takes the compiler's command line. It compiles each source once, and links the objects twice."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -18,12 +19,24 @@ HEADERS = ["-DVIRTINE_CC", "-isystem", str(PREFIX / "include")]
 SECTIONS = ["-ffunction-sections", "-fdata-sections"]
 # Each step gets all the user's flags, and Clang warns of those that it has no use for.
 QUIET = ["-Qunused-arguments"] * ("clang" in os.path.realpath(shutil.which(COMPILER[0]) or ""))
-TAKE_A_VALUE = (
-    "-o -x -e -u -z -l -L -T -B -D -U -I -include -imacros -isystem -iquote -idirafter -isysroot --sysroot "
-    "-MF -MT -MQ -Xlinker -Xassembler -Xpreprocessor -Xclang --param -target"
-).split()
-ONLY_FOR_THE_HOST = ("-shared", "-pie", "-static-pie", "-rdynamic", "-Xlinker", "-Wl,", "-z", "-e", "-u", "-T")
-FOR_ARCHIVES = tuple(f"-Wl,--{name}" for name in ("whole-archive", "no-whole-archive", "start-group", "end-group"))
+TAKES_A_VALUE = re.compile(
+    r"-([oxeuzlLTBDUI]|M[FTQ]|i(nclude|macros|system|quote|dirafter|sysroot)|X\w+|target|-sysroot|-param)"
+)
+ONLY_FOR_THE_HOST = (
+    "-shared",
+    "-pie",
+    "-static-pie",
+    "-rdynamic",
+    "-Xlinker",
+    "-Wl,",
+    "-z",
+    "-e",
+    "-u",
+    "-T",
+)
+FOR_ARCHIVES = tuple(
+    f"-Wl,--{name}" for name in ("whole-archive", "no-whole-archive", "start-group", "end-group")
+)
 SOURCES = (".c", ".s", ".S", ".i")
 IMAGE = """
 .section .rodata
@@ -42,7 +55,7 @@ def split(words: list[str]) -> list[Argument]:
     arguments: list[Argument] = []
     rest = iter(words)
     for word in rest:
-        if word in TAKE_A_VALUE:
+        if TAKES_A_VALUE.fullmatch(word):
             arguments.append((word, next(rest, "")))
         elif word[:2] in ("-o", "-x", "-l", "-L"):
             arguments.append((word[:2], word[2:]))
@@ -89,7 +102,9 @@ def has_archive(library: str, arguments: list[Argument]) -> bool:
     name = library[1:] if library.startswith(":") else f"lib{library}.a"
     found = subprocess.check_output([*COMPILER, f"-print-file-name={name}"]).strip()
     folders = [argument[1] for argument in arguments if argument[0] == "-L"]
-    return name.endswith(".a") and (os.path.isabs(found) or any(Path(path, name).exists() for path in folders))
+    return name.endswith(".a") and (
+        os.path.isabs(found) or any(Path(path, name).exists() for path in folders)
+    )
 
 
 def suits_guest(argument: Argument, arguments: list[Argument]) -> bool:
@@ -101,9 +116,9 @@ def suits_guest(argument: Argument, arguments: list[Argument]) -> bool:
 
 
 def link_guest(arguments: list[Argument], work: Path) -> None:
-    """Its warnings are about static forms of functions that only the host's side may use, so they are dropped."""
+    """Its warnings are dropped, as glibc gives them even for functions that only the host's side uses."""
     kept = flatten([argument for argument in arguments if suits_guest(argument, arguments)])
-    flags = ["-static", "-no-pie", "-Wl,--wrap=main,--gc-sections,--strip-debug", "-o", work / "guest"]
+    flags = ["-static", "-no-pie", "-Wl,--wrap=main,--gc-sections,--strip-debug", "-o", f"{work}/guest"]
     command: list[str | Path] = [*COMPILER, *QUIET, work / "marked_guest.o", *kept, *flags]
     result = subprocess.run(command, stderr=subprocess.PIPE, check=False)
     if result.returncode:
@@ -132,7 +147,9 @@ def build(words: list[str], work: Path) -> None:
     flags = [flag for flag in arguments if not is_file(flag) and flag[0] not in ("-l", "-L")]
     sources = [argument[0] for argument in arguments if is_source(argument)]
     stops_early = names & {"-c", "-S", "-fsyntax-only"}
-    if names & {"-E", "-M", "-MM", "-x", "-r"} or not (sources if stops_early else any(map(is_file, arguments))):
+    if names & {"-E", "-M", "-MM", "-x", "-r"} or not (
+        sources if stops_early else any(map(is_file, arguments))
+    ):
         run(*HEADERS, *words)
     elif stops_early:
         if output and len(sources) > 1:

@@ -42,10 +42,12 @@ def stub(definition: Definition, identifier: str) -> Iterator[str]:
     yield spell([node for node in definition.head if node.text != MARK])
     yield f"{name}({', '.join(parameter.declaration for parameter in parameters) or 'void'}) {{"
     yield from (no_pointer(value.name, value.name) for value in parameters if value.count is None)
+    yield from (no_pointer(buffer.item, f"an item of {buffer.name}") for buffer in parameters if buffer.item)
     yield f"if (virtine__is_guest) return {call};"
     if definition.returns:
         yield no_pointer(call, f"what {name} returns")
-        yield f"union {{ char bytes[sizeof({call})]; __typeof__({call}) value; }} virtine__result = {{ {{ 0 }} }};"
+        yield f"union {{ char bytes[sizeof({call})]; __typeof__({call}) value; }}"
+        yield "virtine__result = { { 0 } };"
         parts.append("{ &virtine__result, 1, sizeof(virtine__result), 1 }")
     yield f"const struct virtine__part virtine__parts[] = {{ {', '.join([*parts, '{ 0 }'])} }};"
     yield f'virtine__cross("{name}", {identifier}, virtine__parts, {len(parts)});'
@@ -62,12 +64,14 @@ def entry(definition: Definition, identifier: str) -> Iterator[str]:
             yield f"void *{parameter.name} = virtine__parts[{index}];"
     if definition.returns:
         yield f"__auto_type virtine__result = {body_call(definition)};"
-        yield f"__builtin_memcpy(virtine__parts[{len(parameters)}], &virtine__result, sizeof(virtine__result));"
+        yield f"__builtin_memcpy(virtine__parts[{len(parameters)}],"
+        yield "&virtine__result, sizeof(virtine__result));"
     else:
         yield f"{body_call(definition)};"
     yield "}"
     yield '__attribute__((used, retain, section("virtine_entries")))'
-    yield f"static const struct virtine__entry virtine__entry_{name} = {{ {identifier}, virtine__call_{name} }};"
+    yield f"static const struct virtine__entry virtine__entry_{name} ="
+    yield f"{{ {identifier}, virtine__call_{name} }};"
 
 
 def edit_body(definition: Definition, nodes: list[Node]) -> Iterator[Edit]:
@@ -85,7 +89,9 @@ def edits(source: str, definition: Definition) -> Iterator[Edit]:
     digest = hashlib.sha256(f"{definition.name.start}{source}".encode(errors="surrogateescape")).hexdigest()
     identifier = f"0x{digest[:16]}UL"
     yield definition.head[0].start, definition.head[0].start, "static "
-    yield from ((node.start, node.end, "") for node in definition.head if node.text in (MARK, "static", "extern"))
+    yield from (
+        (node.start, node.end, "") for node in definition.head if node.text in (MARK, "static", "extern")
+    )
     yield definition.name.start, definition.name.end, body_name(definition)
     nodes = definition.parameter_list.inside
     for node, after in zip(nodes, nodes[1:], strict=False):
@@ -96,7 +102,11 @@ def edits(source: str, definition: Definition) -> Iterator[Edit]:
     file, line = position(source, definition.body.end)
     generated = " ".join([*stub(definition, identifier), *entry(definition, identifier)])
     first_line = position(source, definition.name.start)[1]
-    yield definition.body.end, definition.body.end, f"\n# {first_line} {file} 3\n{generated}\n# {line} {file}\n"
+    yield (
+        definition.body.end,
+        definition.body.end,
+        f"\n# {first_line} {file} 3\n{generated}\n# {line} {file}\n",
+    )
 
 
 def rewrite(source: str) -> str:
