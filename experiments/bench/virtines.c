@@ -117,7 +117,7 @@ static void call_in_new_vm(void *virtine)
 }
 
 /* Both sides run this one function, at the same place in its page. */
-__attribute__((noipa, aligned(PAGE))) static int fib(int n) /* NOLINT(misc-no-recursion) */
+__attribute__((noinline, aligned(PAGE))) static int fib(int n) /* NOLINT(misc-no-recursion) */
 {
 	return n < 2 ? n : fib(n - 1) + fib(n - 2);
 }
@@ -129,7 +129,9 @@ VIRTINE static int isolated_fib(int n)
 
 static void fib_30(void *is_isolated)
 {
-	must((is_isolated ? isolated_fib : fib)(30) == FIB_30, "fib");
+	static volatile int n = 30;
+
+	must((is_isolated ? isolated_fib : fib)(n) == FIB_30, "fib");
 }
 
 void virtine_init(void)

@@ -23,7 +23,7 @@ enum { PAGE = 4096, KEPT_PAGES = 4, MIB = 1 << 20 };
 
 static int counter, kept_file = -1;
 static _Thread_local int thread_counter = 100;
-static char *kept, *argument;
+static char *kept, *heap, *argument;
 
 static unsigned long number(void)
 {
@@ -45,7 +45,7 @@ static void state(void)
 		abort();
 	printf("%d %d %c %d %d %c%c%c %d %p %p\n", counter++, thread_counter++, next,
 	       fegetround() == FE_DOWNWARD, (*fresh)++, kept[0]++, kept[PAGE]++, kept[2 * PAGE]++, dup(1),
-	       (void *)fresh, malloc(100000));
+	       (void *)fresh, (void *)(heap = malloc(100000)));
 	fesetround(FE_UPWARD);
 	munmap(kept, PAGE);
 	mprotect(kept + PAGE, PAGE, PROT_NONE);
@@ -148,7 +148,7 @@ static void nap(void)
 static void allocate(void)
 {
 	const size_t size = number() * MIB;
-	char *block = malloc(size);
+	char *block = calloc(1, size);
 
 	for (size_t i = 0; i < size; i += PAGE)
 		((volatile char *)block)[i]++;

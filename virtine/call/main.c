@@ -89,7 +89,7 @@ static void parse(struct settings *settings, int argc, char **argv)
 /* As a shell would find it, though the library itself does not ask that it be executable. */
 static const char *find_program(const char *name)
 {
-	char *folders = strdup(getenv("PATH") ?: ""), *path;
+	char *folders = strdupa(getenv("PATH") ?: ""), *path;
 
 	for (char *folder; !strchr(name, '/') && (folder = strsep(&folders, ":"));) {
 		if (asprintf(&path, "%s/%s", *folder ? folder : ".", name) < 0)

@@ -27,7 +27,7 @@ struct program {
 };
 
 #define for_each_segment(segment, program)                                                                   \
-	for (const Elf64_Phdr *segment = (program)->segments;                                                \
+	for (const Elf64_Phdr *(segment) = (program)->segments;                                              \
 	     (segment) < (program)->segments + (program)->header.e_phnum; (segment)++)
 
 #define bad_program(process, ...) process_fail(process, VIRTINE_BAD_PROGRAM, __VA_ARGS__)
