@@ -129,7 +129,7 @@ def test_what_cannot_cross_is_refused(code, words, tmp_path):
 def test_a_mark_is_never_ignored_by_a_plain_compiler(tmp_path):
     (tmp_path / "a.c").write_text("#include <virtine.h>\nVIRTINE int f(void) { return 1; }\n")
     assert (
-        "build this file with virtine-cc"
+        "a .c file that virtine-cc compiles"
         in run("cc", "-I", PREFIX / "include", "-c", "a.c", cwd=tmp_path).stderr
     )
 

@@ -10,6 +10,10 @@
 /* An instance whose calls have written to more than this is dropped, which gives the memory back. */
 #define MOST_PRIVATE (16 * MIB)
 
+/* A signal that comes while a system call is being answered interrupts nothing, so the caller is asked too.
+ */
+enum { INTERRUPTIBLE_SLICE_NS = 50000000 };
+
 /* It has a mapping of its own, so that the parts that are never written take no memory. */
 static struct instance *allocate(const struct origin *origin, struct error *error)
 {
@@ -71,8 +75,9 @@ static void report_timeout(struct instance *instance)
 		             *address);
 }
 
-static void run_until_stopped(struct instance *instance, bool is_interruptible)
+static void run_until_stopped(struct instance *instance)
 {
+	const int64_t slice_end = instance->origin->is_interruptible ? now_ns() + INTERRUPTIBLE_SLICE_NS : 0;
 	struct process *process = &instance->process;
 	struct call *call = &process->call;
 
@@ -91,25 +96,25 @@ static void run_until_stopped(struct instance *instance, bool is_interruptible)
 			report_timeout(instance);
 			return;
 		}
-		if (!went_on && is_interruptible) {
-			result_set_error(call->result, VIRTINE_INTERRUPTED, "a signal interrupted the call");
+		if (slice_end && (!went_on || now_ns() >= slice_end)) {
+			result_set_error(call->result, VIRTINE_INTERRUPTED, "the call is suspended");
 			return;
 		}
 	}
 }
 
-static void run(struct instance *instance, bool is_interruptible)
+static void run(struct instance *instance)
 {
 	struct timeout timeout;
 	struct error error;
 
 	if (!instance->deadline) {
-		run_until_stopped(instance, is_interruptible);
+		run_until_stopped(instance);
 	} else if (timeout_start(&timeout, instance->origin->timeout_signal, instance->deadline, &error) <
 	           0) {
 		process_fail(&instance->process, VIRTINE_HOST_ERROR, "%s", error.text);
 	} else {
-		run_until_stopped(instance, is_interruptible);
+		run_until_stopped(instance);
 		timeout_stop(&timeout);
 	}
 }
@@ -129,14 +134,14 @@ void instance_call(struct instance *instance, const void *input, size_t size,
 		return;
 	}
 	start_clock(instance);
-	run(instance, instance->origin->is_interruptible);
+	run(instance);
 }
 
 void instance_resume(struct instance *instance, struct virtine_result *result)
 {
 	instance->process.call.result = result;
 	result_set_error(result, VIRTINE_OK, "");
-	run(instance, true);
+	run(instance);
 }
 
 /* The vCPU's own registers are replaced as it next enters, before any of the program's code runs. */
@@ -175,67 +180,55 @@ struct instance *instance_create(const struct origin *origin, struct error *erro
 	return instance;
 }
 
-static void run_to_input(struct instance *instance)
-{
-	struct process *process = &instance->process;
-	struct mailbox *mailbox = supervisor_mailbox(&process->space);
-	const struct virtine_result *result = process->call.result;
-
-	process->call.stops_at_input = true;
-	mailbox->action = ACTION_RESTART;
-	start_clock(instance);
-	run(instance, false);
-	if (process->call.has_reached_input) {
-		mailbox->action = ACTION_SAVE_VECTORS;
-		while (!enter(instance))
-			continue;
-	} else if (!result->error) {
-		process_fail(process, VIRTINE_BAD_PROGRAM,
-		             "the program exited with status %d before it read stdin", result->status);
-	}
-}
-
-/* The instance then gives its own pages up for the image's, and is like any other. */
-static int take_snapshot(struct origin *origin, struct instance *instance, struct error *error)
-{
-	struct process *process = &instance->process;
-
-	origin->registers = *process_registers(process);
-	origin->task = process->task;
-	files_disown(&process->task.files);
-	if (image_create(&origin->image, &process->space, error) < 0 ||
-	    image_map(&origin->image, &process->space, error) < 0)
-		return -1;
-	go_to_snapshot(instance);
-	return 0;
-}
-
-static int boot(struct origin *origin, struct instance *instance, int file,
-                const struct virtine_options *options, struct error *error)
-{
-	struct process *process = &instance->process;
-
-	loader_load(process, file, options->arguments, options->environment);
-	if (process->call.has_ended)
-		return 0;
-	if (machine_model_open(&origin->model, options->kvm, error) < 0 ||
-	    machine_create(&instance->machine, &origin->model, &process->space, error) < 0)
-		return -1;
-	if (!(options->flags & VIRTINE_SNAPSHOT_AT_ENTRY))
-		run_to_input(instance);
-	return process->call.has_ended ? 0 : take_snapshot(origin, instance, error);
-}
-
 struct instance *instance_boot(struct origin *origin, int file, const struct virtine_options *options,
                                struct virtine_result *result)
 {
 	struct error error;
 	struct instance *instance = allocate(origin, &error);
+	struct process *process;
 
-	if (!instance || process_begin(&instance->process, NULL, 0, NULL, result, &error) < 0 ||
-	    boot(origin, instance, file, options, &error) < 0)
+	if (!instance) {
 		result_set_error(result, VIRTINE_HOST_ERROR, error.text);
-	if (instance && result->error)
-		instance_destroy(instance);
-	return result->error ? NULL : instance;
+		return NULL;
+	}
+	process = &instance->process;
+	process->call = (struct call){ .result = result, .stops_at_input = true };
+	loader_load(process, file, options->arguments, options->environment);
+	if (result->error)
+		return instance;
+	supervisor_mailbox(&process->space)->action = ACTION_RESTART;
+	start_clock(instance);
+	if (machine_model_open(&origin->model, options->kvm, &error) < 0 ||
+	    machine_create(&instance->machine, &origin->model, &process->space, &error) < 0)
+		result_set_error(result, VIRTINE_HOST_ERROR, error.text);
+	else if (!(options->flags & VIRTINE_SNAPSHOT_AT_ENTRY))
+		run(instance);
+	return instance;
+}
+
+/* The instance then gives its own pages up for the image's, and is like any other. */
+void instance_take_snapshot(struct instance *instance, struct origin *origin)
+{
+	struct process *process = &instance->process;
+	struct error error;
+
+	if (process->call.has_reached_input) {
+		supervisor_mailbox(&process->space)->action = ACTION_SAVE_VECTORS;
+		while (!enter(instance))
+			continue;
+	} else if (process->call.has_ended) {
+		process_fail(process, VIRTINE_BAD_PROGRAM,
+		             "the program exited with status %d before it read stdin",
+		             process->call.result->status);
+	}
+	if (process->call.has_ended)
+		return;
+	origin->registers = *process_registers(process);
+	origin->task = process->task;
+	files_disown(&process->task.files);
+	if (image_create(&origin->image, &process->space, &error) < 0 ||
+	    image_map(&origin->image, &process->space, &error) < 0)
+		process_fail(process, VIRTINE_HOST_ERROR, "%s", error.text);
+	else
+		go_to_snapshot(instance);
 }

@@ -29,18 +29,18 @@ struct instance {
 	struct process process;
 };
 
-/*
- * Runs the program up to its snapshot, which it puts in `origin`. Returns a clean instance, or NULL with an
- * error in the result.
- */
+/* Loads the program, and runs it up to where its snapshot belongs. NULL only if it made no instance. */
 struct instance *instance_boot(struct origin *origin, int file, const struct virtine_options *options,
                                struct virtine_result *result);
+
+/* Follows a boot that has no error, and leaves its own in the same result. The instance is then clean. */
+void instance_take_snapshot(struct instance *instance, struct origin *origin);
 
 /* Another clean one. */
 struct instance *instance_create(const struct origin *origin, struct error *error);
 void instance_destroy(struct instance *instance);
 
-/* Each leaves its outcome in the result. The second goes on with a call that was interrupted. */
+/* Each leaves its outcome in the result. The second goes on with a call or a boot that was interrupted. */
 void instance_call(struct instance *instance, const void *input, size_t size,
                    const struct virtine_policy *extra, struct virtine_result *result);
 void instance_resume(struct instance *instance, struct virtine_result *result);

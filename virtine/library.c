@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/utsname.h>
 
 #include "base/fd.h"
 #include "base/util.h"
@@ -19,6 +20,7 @@ enum { DEFAULT_POOL = 64, ALL_FLAGS = VIRTINE_SNAPSHOT_AT_ENTRY | VIRTINE_LENIEN
 struct virtine {
 	struct pool *pool;
 	unsigned int capacity;
+	bool has_snapshot, moves_vcpus_cheaply;
 	struct origin origin;
 };
 
@@ -49,6 +51,7 @@ static struct virtine_options with_defaults(const struct virtine_options *given,
 static int configure(struct virtine *virtine, const struct virtine_options *options, struct error *error)
 {
 	struct origin *origin = &virtine->origin;
+	struct utsname host;
 
 	origin->model.kvm = origin->image.fd = -1;
 	if (options->memory < LEAST_MEMORY || options->memory > MOST_MEMORY)
@@ -66,6 +69,7 @@ static int configure(struct virtine *virtine, const struct virtine_options *opti
 	origin->timeout_signal = options->timeout_signal;
 	origin->is_interruptible = options->flags & VIRTINE_INTERRUPTIBLE;
 	origin->can_reset = !arch_shadows_paging();
+	virtine->moves_vcpus_cheaply = uname(&host) == 0 && strverscmp(host.release, "6.13") >= 0;
 	virtine->capacity = options->pool;
 	virtine->pool = pool_create(virtine->capacity);
 	if (!virtine->pool || !origin->rules.directory)
@@ -73,6 +77,24 @@ static int configure(struct virtine *virtine, const struct virtine_options *opti
 	if (policy_prepare(&origin->rules.policy, &options->policy, options->directory, 0, error) < 0)
 		return -1;
 	return options->timeout_ns ? timeout_claim_signal(options->timeout_signal, error) : 0;
+}
+
+/* The result holds the booted instance, which this takes out of it unless there is an error. */
+static void finish_opening(struct virtine *virtine, struct virtine_result *result)
+{
+	struct instance *first = result->vm;
+
+	if (!result->error)
+		instance_take_snapshot(first, &virtine->origin);
+	if (result->error)
+		return;
+	virtine->has_snapshot = true;
+	result->vm = NULL;
+	/* KVM's copy of its page tables may not have seen the snapshot clear their dirty bits. */
+	if (virtine->origin.can_reset)
+		pool_put(virtine->pool, virtine->capacity, first);
+	else
+		instance_destroy(first);
 }
 
 static struct virtine *open_as(int fd, const char *name, const struct virtine_options *given,
@@ -89,17 +111,19 @@ static struct virtine *open_as(int fd, const char *name, const struct virtine_op
 		result_set_error(result, VIRTINE_HOST_ERROR, error.text);
 	else
 		first = instance_boot(&virtine->origin, fd, &options, result);
-	if (!first) {
-		virtine_close(virtine);
-		return NULL;
+	if (first) {
+		first->owner = virtine;
+		first->thread = this_thread();
+		result->vm = first;
+		finish_opening(virtine, result);
 	}
-	first->thread = this_thread();
-	/* KVM's copy of its page tables may not have seen the snapshot clear their dirty bits. */
-	if (virtine->origin.can_reset)
-		pool_put(virtine->pool, virtine->capacity, first);
-	else
+	if (!result->error || result->error == VIRTINE_INTERRUPTED)
+		return virtine;
+	if (first)
 		instance_destroy(first);
-	return virtine;
+	result->vm = NULL;
+	virtine_close(virtine);
+	return NULL;
 }
 
 struct virtine *virtine_open_fd(int fd, const struct virtine_options *options, struct virtine_result *result)
@@ -130,10 +154,13 @@ enum virtine_error virtine_call(struct virtine *virtine, const void *input, size
                                 const struct virtine_policy *extra, struct virtine_result *result)
 {
 	const pid_t thread = this_thread();
+	struct instance *instance = pool_take(virtine->pool, thread, virtine->moves_vcpus_cheaply);
 	struct error error;
-	struct instance *instance =
-		pool_take(virtine->pool, thread) ?: instance_create(&virtine->origin, &error);
 
+	if (!virtine->has_snapshot)
+		error_set(&error, "the program's start was interrupted, and never finished");
+	else if (!instance)
+		instance = instance_create(&virtine->origin, &error);
 	result_clear(result);
 	if (!instance) {
 		result_set_error(result, VIRTINE_HOST_ERROR, error.text);
@@ -148,8 +175,13 @@ enum virtine_error virtine_call(struct virtine *virtine, const void *input, size
 
 enum virtine_error virtine_resume(struct virtine_result *result)
 {
-	if (result->error == VIRTINE_INTERRUPTED)
-		instance_resume(result->vm, result);
+	struct instance *instance = result->vm;
+
+	if (result->error != VIRTINE_INTERRUPTED || !instance)
+		return result->error;
+	instance_resume(instance, result);
+	if (!instance->owner->has_snapshot)
+		finish_opening(instance->owner, result);
 	return result->error;
 }
 

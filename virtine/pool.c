@@ -49,7 +49,7 @@ static struct instance *take_at(struct pool *pool, unsigned int index)
 	return instance;
 }
 
-struct instance *pool_take(struct pool *pool, pid_t thread)
+struct instance *pool_take(struct pool *pool, pid_t thread, bool or_any)
 {
 	struct instance *instance = NULL;
 
@@ -57,6 +57,8 @@ struct instance *pool_take(struct pool *pool, pid_t thread)
 	for (unsigned int i = pool->count; i-- && !instance;)
 		if (pool->idle[i].thread == thread)
 			instance = take_at(pool, i);
+	if (!instance && or_any && pool->count)
+		instance = take_at(pool, 0);
 	pthread_mutex_unlock(&pool->lock);
 	return instance;
 }

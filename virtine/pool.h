@@ -14,7 +14,7 @@ struct pool;
 struct pool *pool_create(unsigned int capacity);
 void pool_destroy(struct pool *pool, unsigned int capacity);
 
-/* NULL if that thread has none. */
-struct instance *pool_take(struct pool *pool, pid_t thread);
+/* That thread's latest; or else, if `or_any`, the one that has been idle longest; or NULL. */
+struct instance *pool_take(struct pool *pool, pid_t thread, bool or_any);
 /* If it is full, the instance that has been idle longest is destroyed. */
 void pool_put(struct pool *pool, unsigned int capacity, struct instance *instance);

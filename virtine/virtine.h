@@ -57,7 +57,7 @@ struct virtine_policy {
 enum virtine_flags {
 	VIRTINE_SNAPSHOT_AT_ENTRY = 1, /* and not at the first read of stdin */
 	VIRTINE_LENIENT = 2,           /* a denied system call fails with EACCES, and the program goes on */
-	VIRTINE_INTERRUPTIBLE = 4,     /* a signal that the caller handles suspends a call */
+	VIRTINE_INTERRUPTIBLE = 4,     /* after a signal, and now and then, return to be resumed */
 };
 
 /* Zero or NULL gives each its default. */
@@ -107,7 +107,7 @@ struct virtine *virtine_open_fd(int fd, const struct virtine_options *options, s
 enum virtine_error virtine_call(struct virtine *virtine, const void *input, size_t size,
                                 const struct virtine_policy *extra, struct virtine_result *result);
 
-/* Goes on after VIRTINE_INTERRUPTED. The call's input must still be there. */
+/* Goes on with a call, whose input must still be there, or with an open, after VIRTINE_INTERRUPTED. */
 enum virtine_error virtine_resume(struct virtine_result *result);
 
 /* Frees the output, and cleans the VM for another call. So pass an answer on first, if it is urgent. */
@@ -156,7 +156,7 @@ static __inline__ long virtine_host(const char *name, const void *input, size_t 
 #define VIRTINE
 #define VIRTINE_SIZE(count)
 #else
-#define VIRTINE _Pragma("GCC error \"build this file with virtine-cc\"")
+#define VIRTINE _Pragma("GCC error \"VIRTINE works only in a .c file that virtine-cc compiles\"")
 #define VIRTINE_SIZE(count)
 #endif
 

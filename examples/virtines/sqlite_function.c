@@ -9,7 +9,9 @@
 
 SQLITE_EXTENSION_INIT1
 
-enum { PATIENCE_NS = 1000000000, SHORT_CUTS = 3 };
+#define PATIENCE_NS UINT64_C(3000000000)
+
+enum { SHORT_CUTS = 3 };
 
 /* The steps that it takes to reach 1. It never does from 0, and a negative number runs off its table. */
 VIRTINE static long collatz(long number)

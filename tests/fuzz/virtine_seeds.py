@@ -73,6 +73,9 @@ def syscalls():
             call(44, 3, DATA, 2),
         ]
         + [call(35, DATA + 999)],
+        # open, fcntl, flock, fchmod, utimensat, chmod and select
+        [call(2, "rw/new", 0o102, 0o644), call(72, 4, 6, DATA), call(73, 4, 1), call(91, 4, 0o600)]
+        + [call(280, CWD, "ro/secret"), call(90, "rw/across", 0o600), call(23, 5, DATA, DATA)],
         # rt_sigaction, rt_sigprocmask and kill; then virtine_host and virtine_return
         [store(DATA, "<Q", 1), call(13, 2, DATA, DATA), call(14, 0, DATA, DATA), call(62, 2, 6)],
         [call(0x7601, "reflect", "text", 4, DATA, 9), call(0x7600, 0, DATA, 4)],

@@ -18,10 +18,11 @@ build/tests/hosts/bochs.ok: scripts/build-bochs | setup-intel
 	scripts/build-bochs >$@
 
 INTEL_TESTS := $(patsubst %,tests/lab/test_%.py,state state_requests forgetful reset save save_cpus save_sample \
-	isolation doctor_guest)
+	isolation doctor_guest) tests/lab/test_virtine_programs.py::test_marked_functions
 INTEL_SHORT_TESTS := $(patsubst %,tests/lab/test_%.py,save_sample doctor_guest) \
 	tests/lab/test_isolation.py::test_no_generation_inherits_the_pages_that_kvm_maps
-ON_INTEL = LAB=intel LAB_FILES="$$(echo build/tests/*.elf build/tests/*/*.elf build/tests/lkvm-forgetful)" \
+ON_INTEL = LAB=intel LAB_FILES="$$(echo build/tests/*.elf build/tests/*/*.elf build/tests/lkvm-forgetful \
+	build/tests/virtine/marked)" \
 	scripts/lab $(PYTHON) -m pytest
 
 .PHONY: test-intel test-intel-short test-hosts

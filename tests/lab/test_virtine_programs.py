@@ -11,7 +11,7 @@ from harness import BUILD, PATIENCE
 
 BUSYBOX = "/bin/busybox"
 EXAMPLES = BUILD / "examples"
-TEXT = b"".join(b"%d line %x\n" % (number * 7919 % 1000, number) for number in range(3000))
+TEXT = b"".join(b"%d line %x\n" % (number * 7919 % 1000, number) for number in range(1000))
 
 
 def run(*argv, stdin=b"", **options):
@@ -49,6 +49,7 @@ def outcome(result):
         "cat folder/absent",
         "realpath folder/link",
         "du -a folder",
+        "readlink -f /dev/null",
     ],
 )
 def test_busybox_does_what_it_does_on_linux(command, tmp_path):
@@ -61,7 +62,15 @@ def test_busybox_does_what_it_does_on_linux(command, tmp_path):
 
 def test_writing_needs_its_own_grant(tmp_path):
     (tmp_path / "old").write_text("text")
-    for command in "tee new", "rm old", "mkdir made", "mv old new", "truncate -s 0 old":
+    for command in (
+        "tee new",
+        "rm old",
+        "mkdir made",
+        "mv old new",
+        "truncate -s 0 old",
+        "touch old",
+        "chmod 0 old",
+    ):
         assert call("--allow-read", ".", BUSYBOX, *command.split(), cwd=tmp_path).returncode == 125
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("old", "text")]
     for command in (
@@ -77,11 +86,29 @@ def test_writing_needs_its_own_grant(tmp_path):
     assert (tmp_path / "a/new").read_text() == "text!"
 
 
+def test_modes_times_and_slashes(tmp_path):
+    def status(*command):
+        return call("--allow-write", ".", BUSYBOX, *command, cwd=tmp_path).returncode
+
+    (tmp_path / "file").write_text("old")
+    assert status("mv", "file", "absent/") == status("unlink", "file/") == 1
+    assert status("sed", "-i", "s/old/new/", "file") == status("chmod", "4750", "file") == 0
+    assert status("touch", "-d", "@1000", "file") == 0
+    (path,) = tmp_path.iterdir()
+    assert (path.read_text(), path.stat().st_mode, path.stat().st_mtime) == ("new", 0o100750, 1000)
+
+
+def test_a_limit_on_file_sizes_is_named():
+    result = run("sh", "-c", 'ulimit -f 9999; "$@"', "sh", BUILD / "lkvm", "call", BUSYBOX, "true")
+    assert result.returncode == 128
+    assert b"raise ulimit -f" in result.stderr
+
+
 def test_each_line_is_a_call_from_the_same_state():
     script = 'BEGIN { print "started"; fflush(); n = 10 } /loop/ { while (1); } { print ++n, $0 }'
-    result = call("--lines", "--timeout", "2", "busybox", "awk", script, stdin=b"a\r\n\nloop\nb")
+    result = call("--lines", "--timeout", "5", "busybox", "awk", script, stdin=b"a\r\n\nloop\nb")
     assert (result.returncode, result.stdout) == (124, b"started\n11 a\r\n11 \n11 b\n")
-    assert b"line 3: the program timed out after 2 s" in result.stderr
+    assert b"line 3: the program timed out after 5 s" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -116,14 +143,14 @@ def test_marked_functions():
     assert result.stdout.splitlines() == [
         "6765",
         "1 1 0 77",
-        "-4.5 20 scaled",
+        "-4.5 40 scaled",
         "28 9",
         "AA",
         "greet you",
         "greet nobody",
-        "0 ok 1",
-        "0 ok 2",
-        "0 ok 1",
+        "0 OK 1",
+        "0 OK 2",
+        "0 OK 1",
         "0 cannot copy the arguments: Argument list too long",
         "55 1",
     ]

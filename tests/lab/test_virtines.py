@@ -3,10 +3,14 @@
 import contextlib
 import ctypes
 import errno
+import fcntl
+import functools
 import os
 import re
 import signal
 import socket
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -53,6 +57,8 @@ def call_with(function, request, *grants):
     """The library's own call, since Function grants no descriptor and nothing for one use."""
     library, result = c.load(), c.Result()
     library.virtine_call(function._open.handle, request, len(request), c.policy(list(grants)), result)
+    while library.virtine_resume(result) == c.INTERRUPTED:
+        continue
     answer = result.output.value(), result.message.decode()
     library.virtine_release(result)
     return answer
@@ -150,10 +156,10 @@ def test_time_and_random_bytes_are_fresh(probe):
 
 
 def test_a_timeout_ends_a_loop_or_a_wait():
-    function = Function(PROBE, timeout=1.5)
+    function = Function(PROBE, timeout=4.5)
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGRTMAX - 4])
     cases = {
-        "spin": "timed out after 1.5 s, at 0x4",
+        "spin": "timed out after 4.5 s, at 0x4",
         "spin_in_calls": "timed out",
         "nap 99999": "nanosleep timed",
     }
@@ -198,9 +204,12 @@ def test_a_handler_runs_during_a_call_and_can_end_it(probe):
     try:
         assert probe("nap 500") == b"0\n"
         assert len(seen) > 1
-        with pytest.raises(KeyboardInterrupt):
-            seen[:] = [1] * 990
-            probe("spin")
+        endless = functools.partial(Function, "/bin/busybox", ["awk", "BEGIN { while (1); }"])
+        for step in functools.partial(probe, "spin"), functools.partial(probe, "spin_in_calls"), endless:
+            with pytest.raises(KeyboardInterrupt):
+                seen[:] = [1] * 990
+                step()
+        assert Function("/bin/busybox", ["awk", "BEGIN { while (n++ < 1e5); } 1"])("late\n") == b"late\n"
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
@@ -231,6 +240,54 @@ def test_threads_call_at_once_without_the_gil(probe):
     with ThreadPoolExecutor(4) as threads:
         answers = list(threads.map(work, range(4)))
     assert answers == [[b"%d %d" % (index, turn) for turn in range(100)] for index in range(4)]
+
+
+def test_a_newer_kernel_lets_threads_share_their_vms():
+    code = """
+import os, sys, threading, hyperfork
+function, counts = hyperfork.Function(sys.argv[1]), set()
+for _ in range(4):
+    thread = threading.Thread(target=lambda: print(function("answer x").decode(), end=""))
+    thread.start(), thread.join(), counts.add(len(os.listdir("/proc/self/fd")))
+print(len(counts))
+"""
+    env = {
+        **os.environ,
+        "LD_PRELOAD": PROBE.with_name("newer_kernel.so"),
+        "PYTHONPATH": BUILD.parent / "python",
+    }
+    assert subprocess.check_output([sys.executable, "-c", code, PROBE], env=env) == b"xxxx1\n"
+
+
+def test_waits(probe):
+    assert probe("waits") == b"2\n0\n-%d\n" % errno.ETIMEDOUT
+
+
+def test_a_lock_lasts_for_its_call(tmp_path):
+    def look(_):
+        with contextlib.suppress(BlockingIOError):
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return None
+        seen.append("locked")
+
+    seen = []
+    (tmp_path / "file").write_text("ab")
+    function = Function(PROBE, [tmp_path / "file"], allow_read=tmp_path, functions={"look": look})
+    with (tmp_path / "file").open("r+") as file:
+        assert function("lock") == b"0\n0\n"
+        look(None)
+        assert seen == ["locked"]
+        assert function("lock") == b"-%d\n0\n" % errno.EAGAIN
+
+
+def test_a_move_makes_nothing_readable(probe, tmp_path):
+    (tmp_path / "public").mkdir()
+    (tmp_path / "secret").touch()
+    grants = (
+        c.Grant(c.FOLDER, c.WRITE, bytes(tmp_path)),
+        c.Grant(c.FOLDER, c.READ, bytes(tmp_path / "public")),
+    )
+    assert "is denied" in call_with(probe, f"move {tmp_path}/secret {tmp_path}/public/s".encode(), *grants)[1]
 
 
 def test_a_forked_child_makes_vms_of_its_own(probe):

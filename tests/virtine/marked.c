@@ -12,6 +12,11 @@ enum { LARGE = 300000 };
 
 static int calls;
 
+int __wrap_twice(int value)
+{
+	return 4 * value;
+}
+
 VIRTINE static int fib(int n) /* NOLINT(misc-no-recursion) */
 {
 	return n < 2 ? n : fib(n - 1) + fib(n - 2);
@@ -29,7 +34,9 @@ VIRTINE __attribute__((noinline)) struct point scale(const struct point point, d
 		               "scaled" };
 }
 
-VIRTINE void upper(VIRTINE_SIZE(size) void *to, VIRTINE_SIZE(size) const char *from, size_t size)
+void upper(VIRTINE_SIZE(size) void *to, VIRTINE_SIZE(size) char *from, size_t size);
+
+VIRTINE void upper(VIRTINE_SIZE(size) void *to, VIRTINE_SIZE(size) char *from, register size_t size)
 {
 	for (size_t i = 0; i < size; i++)
 		((char *)to)[i] = (char)(from[i] & ~' ');
@@ -52,11 +59,15 @@ VIRTINE void greet(const char *name)
 VIRTINE int misbehave(int how, char note[4])
 {
 	memcpy(note, "bad", 4);
-	if (how == 0)
+	switch (how) {
+	case 0:
 		exit(3);
-	if (how == 1)
-		return fopen("/etc/passwd", "r") != NULL;
-	return *(volatile int *)(long)how;
+	case 1:
+		how = fopen("/etc/passwd", "r") != NULL;
+		/* fall through */
+	default:
+		return *(volatile int *)(long)how;
+	}
 }
 
 int main(void)
@@ -72,6 +83,8 @@ int main(void)
 	printf("%ld %ld\n", sum, largest);
 	upper(to, memset(from, 'a', LARGE), LARGE);
 	printf("%c%c\n", to[0], to[LARGE - 1]);
+	upper(note, note, 1);
+	upper(note + 1, "k", 1);
 	greet("you");
 	greet(NULL);
 	for (int how = 0; how < 3; how++) {

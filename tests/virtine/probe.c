@@ -6,11 +6,13 @@
 #include <fcntl.h>
 #include <fenv.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/select.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -137,7 +139,7 @@ static void spin(void)
 static void spin_in_calls(void)
 {
 	for (;;)
-		syscall(SYS_getpid);
+		getrandom(kept, KEPT_PAGES * PAGE, 0);
 }
 
 static void nap(void)
@@ -206,9 +208,40 @@ static void cat(void)
 
 static void map_file(void)
 {
-	const char *text = mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE, open(argument, O_RDONLY), 0);
+	char *text = mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE, open(argument, O_RDONLY), 0);
 
+	madvise(text, PAGE, MADV_DONTNEED);
 	fputs(text, stdout);
+}
+
+static void lock(void)
+{
+	print_result(fcntl(kept_file, F_SETLK, &(struct flock){ .l_type = F_RDLCK }));
+	print_result(virtine_host("look", NULL, 0, NULL, 0));
+}
+
+static void move(void)
+{
+	const char *from = strsep(&argument, " ");
+
+	print_result(rename(from, argument));
+}
+
+static void waits(void)
+{
+	struct timespec soon;
+	fd_set readable, writable;
+	sem_t never;
+
+	FD_ZERO(&readable);
+	FD_ZERO(&writable);
+	FD_SET(0, &readable);
+	FD_SET(1, &writable);
+	print_result(select(2, &readable, &writable, NULL, NULL));
+	print_result(select(0, NULL, NULL, NULL, &(struct timeval){ .tv_usec = 1000 }));
+	sem_init(&never, 0, 0);
+	clock_gettime(CLOCK_REALTIME, &soon);
+	print_result(sem_timedwait(&never, &soon));
 }
 
 /* Copies that many reads of descriptor 7 back to it. */
@@ -270,7 +303,8 @@ static const struct {
 	COMMAND(raw),      COMMAND(connect_out), COMMAND(cat),
 	COMMAND(map_file), COMMAND(echo),        COMMAND(host),
 	COMMAND(fresh),    COMMAND(answer),      COMMAND(fail),
-	COMMAND(hide),     COMMAND(secret_seek),
+	COMMAND(hide),     COMMAND(secret_seek), COMMAND(lock),
+	COMMAND(move),     COMMAND(waits),
 };
 
 int main(int argc, char **argv)

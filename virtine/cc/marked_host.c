@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "marked.h"
@@ -56,12 +57,15 @@ static struct virtine *open_image(struct virtine_result *result)
 	const int fd = memfd_create("virtine", MFD_CLOEXEC);
 	struct virtine_options options = { 0 };
 	struct virtine *virtine = NULL;
+	struct rlimit limit;
 
 	if (virtine_configure)
 		virtine_configure(&options);
 	/* No caller is there to resume a call. */
 	options.flags &= ~VIRTINE_INTERRUPTIBLE;
-	if (fd < 0 || write(fd, virtine__image, size) != size)
+	if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < (rlim_t)size)
+		set_error(result, VIRTINE_HOST_ERROR, "cannot copy the guest's program", "raise ulimit -f");
+	else if (fd < 0 || write(fd, virtine__image, size) != size)
 		set_error(result, VIRTINE_HOST_ERROR, "cannot copy the guest's program", strerror(errno));
 	else
 		virtine = virtine_open_fd(fd, &options, result);
@@ -127,9 +131,20 @@ static struct virtine__request *pack(unsigned long id, const struct virtine__par
 	return request;
 }
 
-/* The sizes are the host's own, so the guest decides nothing but the bytes. */
-static void unpack(struct virtine_result *result, const struct virtine__part *parts, size_t count)
+/* A buffer that was only read may be a constant, or be the same as one that was written. */
+static void store_changes(char *to, const char *sent, const char *received, size_t size)
 {
+	if (memcmp(sent, received, size) != 0)
+		for (size_t i = 0; i < size; i++)
+			if (received[i] != sent[i])
+				to[i] = received[i];
+}
+
+/* The sizes are the host's own, so the guest decides nothing but the bytes. */
+static void unpack(struct virtine_result *result, const struct virtine__request *request,
+                   const struct virtine__part *parts, size_t count)
+{
+	const struct virtine__layout *layouts = (const struct virtine__layout *)(request + 1);
 	size_t size = 0;
 
 	for (size_t i = 0; i < count; i++)
@@ -143,8 +158,8 @@ static void unpack(struct virtine_result *result, const struct virtine__part *pa
 	for (size_t i = 0; i < count; i++) {
 		if (!parts[i].comes_back || !size_of(&parts[i]))
 			continue;
-		memcpy((void *)parts[i].at, result->output.data + result->output.size - size,
-		       size_of(&parts[i]));
+		store_changes((char *)parts[i].at, (const char *)request + layouts[i].offset,
+		              result->output.data + result->output.size - size, size_of(&parts[i]));
 		size -= size_of(&parts[i]);
 	}
 }
@@ -160,7 +175,7 @@ void virtine__cross(const char *name, unsigned long id, const struct virtine__pa
 	if (virtine && !request)
 		set_error(&result, VIRTINE_HOST_ERROR, "cannot copy the arguments", strerror(errno));
 	if (request && virtine_call(virtine, request, request->size, NULL, &result) == VIRTINE_OK)
-		unpack(&result, parts, count);
+		unpack(&result, request, parts, count);
 	free(request);
 	print_output(&result);
 	virtine_release(&result);

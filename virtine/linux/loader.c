@@ -122,6 +122,7 @@ static long load_segment(struct process *process, const struct program *program,
 	struct address_space *space = &process->space;
 
 	space_map(space, start, size, PROT_WRITE);
+	space_mark_backed(space, start, PAGE_UP(address + segment->p_filesz) - start);
 	if (read_part(process, program->file, space_write(space, address, segment->p_filesz),
 	              segment->p_filesz, segment->p_offset) < 0)
 		return -1;

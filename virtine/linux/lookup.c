@@ -27,15 +27,16 @@ static const struct builtin {
 	{ "/dev/tty", PLACE_ABSENT, 0 },
 	{ "/proc/self/exe", PLACE_ABSENT, 0 },
 	{ "/proc/self/maps", PLACE_ABSENT, 0 },
+	{ "/proc/self/cgroup", PLACE_ABSENT, 0 },
 	{ "/proc/stat", PLACE_ABSENT, 0 },
 	{ "/proc/sys/*", PLACE_ABSENT, 0 },
 };
 
 /* These are absent too, unless they are granted. */
 static const char *const library_files[] = {
-	"/etc/localtime",      "/usr/share/zoneinfo/*",    "/usr/lib/locale/*",
-	"/usr/share/locale/*", "/usr/lib*/gconv/*",        "/sys/devices/system/cpu*",
-	"/sys/kernel/mm/*",    "/usr/lib/ssl/openssl.cnf", "/etc/ssl/openssl.cnf",
+	"/etc/localtime",       "/usr/share/zoneinfo/*",    "/usr/lib/locale/*", "/usr/share/locale/*",
+	"/usr/lib*/gconv/*",    "/sys/devices/system/cpu*", "/sys/kernel/mm/*",  "/usr/lib/ssl/openssl.cnf",
+	"/etc/ssl/openssl.cnf", "/etc/nsswitch.conf",       "/sys/fs/cgroup/*",
 };
 
 static const struct grant *grant_at(const struct process *process, size_t index)
@@ -67,7 +68,7 @@ static bool is_on_the_way(const struct process *process, const char *path)
 	for (size_t i = 0; (grant = grant_at(process, i)); i++)
 		if (grant->given.kind == VIRTINE_FOLDER && path_under(grant->given.name, path))
 			return true;
-	return path_under(process->rules->directory, path) || !*path;
+	return path_under(process->rules->directory, path) || !*path || !strcmp(path, "/dev");
 }
 
 static long open_beneath(const struct grant *grant, const char *rest, int flags, mode_t mode)
@@ -132,7 +133,7 @@ static enum place_kind classify(const struct process *process, struct place *pla
 	return PLACE_DENIED;
 }
 
-long lookup_deny(struct process *process, const struct place *place)
+static long deny(struct process *process, const struct place *place)
 {
 	return process_deny(process, "%.300s is not in a folder that is granted for that",
 	                    *place->path ? place->path : "/");
@@ -154,11 +155,25 @@ long lookup(struct process *process, int at, uint64_t address, unsigned int acce
 	copy_text(place->path, *given == '/' ? "" : base->path);
 	if (join(process, place->path, given) < 0)
 		return -ENAMETOOLONG;
-	place->must_be_folder = !*basename(given) || !strcmp(basename(given), ".");
+	place->ends_in_slash = !*basename(given);
+	place->ends_in_dot = !strcmp(basename(given), ".") || !strcmp(basename(given), "..");
 	place->kind = classify(process, place, access);
 	if (place->kind == PLACE_ABSENT)
 		return -ENOENT;
-	return place->kind == PLACE_DENIED ? lookup_deny(process, place) : 0;
+	return place->kind == PLACE_DENIED ? deny(process, place) : 0;
+}
+
+long lookup_to_change(struct process *process, int at, uint64_t address, unsigned int access,
+                      struct place *place)
+{
+	const long result = lookup(process, at, address, access, place);
+
+	if (result < 0 || place->kind != PLACE_GRANTED)
+		return result ?: -EPERM;
+	if (place->grant->given.flags & VIRTINE_ONCE)
+		return process_deny(process, "the folder of %.300s is granted only to open one file",
+		                    place->path);
+	return 0;
 }
 
 /* /proc would show the guest the caller's own memory. */
@@ -184,12 +199,13 @@ static long open_checked(struct process *process, const struct place *place, int
 /* Merely to open a device or a FIFO can disturb it, so it is looked at first. */
 long lookup_open(struct process *process, const struct place *place, int flags, mode_t mode)
 {
-	const int shape = (flags & O_NOFOLLOW) | (place->must_be_folder ? O_DIRECTORY : 0);
+	const bool must_be_folder = place->ends_in_slash || place->ends_in_dot;
+	const int shape = (flags & O_NOFOLLOW) | (must_be_folder ? O_DIRECTORY : 0);
 	long fd;
 
 	if (flags & O_PATH)
 		return open_checked(process, place, flags | shape, 0, false);
-	if (flags & O_CREAT && place->must_be_folder)
+	if (flags & O_CREAT && must_be_folder)
 		return -EISDIR;
 	fd = open_checked(process, place, O_PATH | shape, 0, true);
 	if (fd < 0 && fd != -ENOENT)
@@ -203,11 +219,13 @@ long lookup_open_parent(struct process *process, struct place *place, const char
 {
 	char *slash;
 
-	if (place->kind != PLACE_GRANTED)
-		return lookup_deny(process, place);
-	if (!*place->rest || !strcmp(basename(place->rest), ".."))
+	if (!*place->rest || place->ends_in_dot || !strcmp(basename(place->rest), ".."))
 		return -EBUSY;
 	slash = strrchr(place->path, '/');
+	if (place->ends_in_slash && strlen(place->path) + 1 == PATH_MAX)
+		return -ENAMETOOLONG;
+	if (place->ends_in_slash)
+		memcpy(slash + strlen(slash), "/", sizeof("/"));
 	*name = slash + 1;
 	*slash = '\0';
 	if (place->rest > slash)

@@ -17,8 +17,8 @@ struct place {
 	char path[PATH_MAX];       /* as in linux/policy.h, though ".." may remain below a granted folder */
 	const struct grant *grant; /* and its path below that */
 	const char *rest;
-	int number;          /* a device's enum file_kind, or a stream's descriptor */
-	bool must_be_folder; /* it ended with a slash */
+	int number;                      /* a device's enum file_kind, or a stream's descriptor */
+	bool ends_in_slash, ends_in_dot; /* each means that it must be a folder */
 };
 
 /*
@@ -27,8 +27,9 @@ struct place {
  */
 long lookup(struct process *process, int at, uint64_t address, unsigned int access, struct place *place);
 
-/* Denies what lookup() has found. */
-long lookup_deny(struct process *process, const struct place *place);
+/* The same for a change that opens no file. The place is a granted one, and not for one use. */
+long lookup_to_change(struct process *process, int at, uint64_t address, unsigned int access,
+                      struct place *place);
 
 /*
  * Opens a granted place, and returns the descriptor or minus an errno value. Unless O_PATH is given it must

@@ -60,7 +60,7 @@ static inline struct registers *process_registers(const struct process *process)
 	return &supervisor_mailbox(&process->space)->registers;
 }
 
-/* Starts a call, or the run up to the snapshot. */
+/* Starts a call. */
 int process_begin(struct process *process, const void *input, size_t size, const struct virtine_policy *extra,
                   struct virtine_result *result, struct error *error);
 

@@ -25,12 +25,13 @@ long descriptors_stat(struct process *process, const struct file *file, uint64_t
 	return process_put(process, address, &status, sizeof(status));
 }
 
-static long seek(struct file *file, int64_t offset, int whence)
+static long seek(struct process *process, struct file *file, int64_t offset, int whence)
 {
 	struct stat status;
 	int64_t base = whence == SEEK_CUR ? file->offset : 0;
 
-	if (file->kind <= FILE_ERRORS)
+	if (file->kind <= FILE_ERRORS ||
+	    (file->kind == FILE_DESCRIPTOR && grant_is_spent(file->grant, process->call.grants_used)))
 		return -ESPIPE;
 	if (file->kind == FILE_DESCRIPTOR)
 		return or_errno(lseek(file->host, offset, whence));
@@ -92,10 +93,6 @@ static long control(struct process *process, struct file *file, int command, uin
 		if (file->kind == FILE_DESCRIPTOR && (argument ^ file->flags) & O_NONBLOCK)
 			return -EPERM;
 		return file->kind == FILE_REGULAR && (argument ^ file->flags) & O_APPEND ? -EPERM : 0;
-	case F_GETLK:
-	case F_SETLK:
-	case F_SETLKW:
-		return -ENOLCK;
 	default:
 		return -EINVAL;
 	}
@@ -145,7 +142,7 @@ static long serve_open_file(struct process *process, uint32_t number, struct fil
 	case SYS_fstat:
 		return descriptors_stat(process, file, a[1]);
 	case SYS_lseek:
-		return seek(file, (int64_t)a[1], (int)a[2]);
+		return seek(process, file, (int64_t)a[1], (int)a[2]);
 	case SYS_getdents64:
 		return list(process, file, a[1], a[2]);
 	case SYS_fchdir:
@@ -158,17 +155,20 @@ static long serve_open_file(struct process *process, uint32_t number, struct fil
 	case SYS_fsync:
 	case SYS_fdatasync:
 		return file->kind >= FILE_REGULAR ? or_again(fsync(file->host)) : -EINVAL;
-	default: /* advice */
+	case SYS_getpeername:
+	case SYS_getsockname:
+		return -ENOTSOCK; /* a granted one is only a stream of bytes */
+	default:                  /* advice */
 		return 0;
 	}
 }
 
 long serve_descriptors(struct process *process, uint32_t number, const uint64_t *a)
 {
-	static const uint16_t numbers[] = { SYS_close,      SYS_dup,      SYS_dup2,      SYS_dup3,
-		                            SYS_fcntl,      SYS_ioctl,    SYS_fstat,     SYS_lseek,
-		                            SYS_getdents64, SYS_fchdir,   SYS_ftruncate, SYS_fsync,
-		                            SYS_fdatasync,  SYS_fadvise64 };
+	static const uint16_t numbers[] = { SYS_close,      SYS_dup,       SYS_dup2,        SYS_dup3,
+		                            SYS_fcntl,      SYS_ioctl,     SYS_fstat,       SYS_lseek,
+		                            SYS_getdents64, SYS_fchdir,    SYS_ftruncate,   SYS_fsync,
+		                            SYS_fdatasync,  SYS_fadvise64, SYS_getpeername, SYS_getsockname };
 	struct file *file = files_find(&process->task.files, a[0]);
 
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)

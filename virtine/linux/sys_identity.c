@@ -109,6 +109,9 @@ long serve_identity(struct process *process, uint32_t number, const uint64_t *a)
 			return -EINVAL;
 		return process_put(process, a[2], &(uint64_t){ 1 }, sizeof(uint64_t))
 		               ?: (long)sizeof(uint64_t);
+	case SYS_getcpu:
+		return (a[0] ? process_put(process, a[0], &(uint32_t){ 0 }, sizeof(uint32_t)) : 0)
+		               ?: (a[1] ? process_put(process, a[1], &(uint32_t){ 0 }, sizeof(uint32_t)) : 0);
 	case SYS_uname:
 	case SYS_sysinfo:
 		return describe_machine(process, number, a[0]);

@@ -110,7 +110,7 @@ static long fill(struct process *process, uint64_t address, uint64_t size, int f
 		const ssize_t got = TEMP_FAILURE_RETRY(pread(file, to, step, offset + (off_t)done));
 
 		if (got <= 0)
-			return or_errno(got);
+			return got && errno == ESPIPE ? -ENODEV : or_errno(got);
 		done += got;
 	}
 	return 0;
@@ -121,8 +121,11 @@ static long check_file(const struct file *file, int protection, int flags)
 {
 	if (!file)
 		return -EBADF;
-	if (file->kind != FILE_REGULAR)
-		return file->kind == FILE_ZERO ? 0 : -ENODEV;
+	if (file->kind == FILE_ZERO)
+		return 0;
+	if (file->kind == FILE_DESCRIPTOR ? file->grant->given.flags & VIRTINE_ONCE
+	                                  : file->kind != FILE_REGULAR)
+		return -ENODEV;
 	if ((file->flags & O_ACCMODE) == O_WRONLY)
 		return -EACCES;
 	if ((flags & MAP_TYPE) == MAP_PRIVATE)
@@ -147,9 +150,11 @@ static long map(struct process *process, const uint64_t *a)
 	address = place(process, a[0], size, flags);
 	if (address < 0)
 		return address;
-	if (file && file->kind == FILE_REGULAR)
+	if (file && file->host >= 0)
 		result = fill(process, address, size, file->host, (int64_t)a[5]);
 	space_map(&process->space, address, size, protection);
+	if ((file && file->host >= 0) || (flags & MAP_TYPE) != MAP_PRIVATE)
+		space_mark_backed(&process->space, address, size);
 	if (result < 0)
 		unmap(process, address, size);
 	return result < 0 ? result : address;
@@ -179,6 +184,8 @@ static long remap(struct process *process, const uint64_t *a)
 		return -EINVAL;
 	if (!is_all(process, address, old_size, true))
 		return -EFAULT;
+	if (new_size > old_size && space_has_backed(&process->space, address, old_size))
+		return -ENOMEM;
 	if (new_size <= old_size)
 		unmap(process, address + new_size, old_size - new_size);
 	else if (is_free(process, address + old_size, new_size - old_size))
@@ -200,12 +207,15 @@ static long change_mapped(struct process *process, uint32_t number, const uint64
 		return -ENOMEM;
 	if (number == SYS_mprotect)
 		space_map(&process->space, a[0], size, how);
-	else if (number == SYS_madvise && how == MADV_DONTNEED)
-		space_clear(&process->space, a[0], size);
-	/* A library that is granted this would count on it to learn of a copy, and a snapshot wipes nothing.
-	 */
-	else if (number == SYS_madvise && how >= MADV_WIPEONFORK)
+	if (number != SYS_madvise)
+		return 0;
+	/* A library that is granted MADV_WIPEONFORK counts on it to learn of a copy, and a snapshot wipes
+	 * nothing. */
+	if (how >= MADV_WIPEONFORK || how == MADV_REMOVE ||
+	    (how == MADV_DONTNEED && space_has_backed(&process->space, a[0], size)))
 		return -EINVAL;
+	if (how == MADV_DONTNEED)
+		space_clear(&process->space, a[0], size);
 	return 0;
 }
 

@@ -169,16 +169,11 @@ struct entry {
 	const char *name;
 };
 
-static long open_entry(struct process *process, int at, uint64_t address, struct entry *entry)
+static long open_entry(struct process *process, int at, uint64_t address, unsigned int access,
+                       struct entry *entry)
 {
-	const long result = lookup(process, at, address, VIRTINE_WRITE, &entry->place);
-
-	if (result < 0)
-		return result;
-	if (entry->place.grant && entry->place.grant->given.flags & VIRTINE_ONCE)
-		return process_deny(process, "the folder of %.300s is granted only to open one file",
-		                    entry->place.path);
-	return lookup_open_parent(process, &entry->place, &entry->name);
+	return lookup_to_change(process, at, address, access, &entry->place)
+	               ?: lookup_open_parent(process, &entry->place, &entry->name);
 }
 
 /* `mkdir -p` tries each folder on the way, so one that exists needs no grant for writing. */
@@ -189,7 +184,7 @@ static long make_folder(struct process *process, int at, uint64_t address, uint6
 
 	if (result < 0 || entry.place.kind != PLACE_GRANTED || !*entry.place.rest)
 		return result < 0 ? result : -EEXIST;
-	parent = open_entry(process, at, address, &entry);
+	parent = open_entry(process, at, address, VIRTINE_WRITE, &entry);
 	if (parent < 0)
 		return parent;
 	result = or_errno(mkdirat((int)parent, entry.name, permissions(process, mode)));
@@ -200,7 +195,7 @@ static long make_folder(struct process *process, int at, uint64_t address, uint6
 static long remove_entry(struct process *process, int at, uint64_t address, int flags)
 {
 	struct entry entry;
-	long result, parent = open_entry(process, at, address, &entry);
+	long result, parent = open_entry(process, at, address, VIRTINE_WRITE, &entry);
 
 	if (parent < 0)
 		return parent;
@@ -209,7 +204,7 @@ static long remove_entry(struct process *process, int at, uint64_t address, int 
 	return result;
 }
 
-/* A move to another grant could make a file readable that was not, so the program has to copy it. */
+/* A move could otherwise take a file that may not be read to a folder that may. */
 static long move_entry(struct process *process, const uint64_t *a, unsigned int flags)
 {
 	struct entry from, to;
@@ -217,15 +212,12 @@ static long move_entry(struct process *process, const uint64_t *a, unsigned int 
 
 	if (flags & ~RENAME_NOREPLACE)
 		return -EINVAL;
-	old_parent = open_entry(process, (int)a[0], a[1], &from);
+	old_parent = open_entry(process, (int)a[0], a[1], VIRTINE_READ | VIRTINE_WRITE, &from);
 	if (old_parent < 0)
 		return old_parent;
-	result = new_parent = open_entry(process, (int)a[2], a[3], &to);
+	result = new_parent = open_entry(process, (int)a[2], a[3], VIRTINE_WRITE, &to);
 	if (new_parent >= 0) {
-		result = from.place.grant != to.place.grant
-		                 ? -EXDEV
-		                 : or_errno(renameat2((int)old_parent, from.name, (int)new_parent, to.name,
-		                                      flags));
+		result = or_errno(renameat2((int)old_parent, from.name, (int)new_parent, to.name, flags));
 		close((int)new_parent);
 	}
 	close((int)old_parent);

@@ -1,11 +1,9 @@
 #include "linux/syscalls.h"
 
-#include <linux/futex.h>
 #include <signal.h>
+#include <sys/socket.h>
 
 #include "base/util.h"
-
-#define NEEDS_LINUX "; run the program in a clone, with lkvm serve"
 
 enum { FUNCTION_NAME_MAX = 256, ERRNO_MAX = 4095, STATUS_MASK = 0xff };
 
@@ -73,22 +71,6 @@ static long call_host(struct process *process, const uint64_t *a)
 	return size < -ERRNO_MAX ? -EIO : size;
 }
 
-/* With one thread there is no one to wake, and a wait could end only by its timeout. */
-static long futex(struct process *process, const uint64_t *a)
-{
-	const int operation = (int)a[1] & FUTEX_CMD_MASK;
-	uint32_t value;
-
-	if (operation == FUTEX_WAKE || operation == FUTEX_WAKE_BITSET)
-		return 0;
-	if (process_get(process, a[0], &value, sizeof(value)) < 0)
-		return -EFAULT;
-	if (value != (uint32_t)a[2])
-		return -EAGAIN;
-	return process_refuse(process, VIRTINE_UNSUPPORTED,
-	                      "a virtine has no threads to wait for" NEEDS_LINUX);
-}
-
 static long serve_lifetime(struct process *process, uint32_t number, const uint64_t *a)
 {
 	switch (number) {
@@ -99,8 +81,9 @@ static long serve_lifetime(struct process *process, uint32_t number, const uint6
 		return give_answer(process, a[1], a[2]);
 	case VIRTINE_SYS_HOST:
 		return call_host(process, a);
-	case SYS_futex:
-		return futex(process, a);
+	/* glibc tries a local socket before it reads /etc/passwd. */
+	case SYS_socket:
+		return (int)a[0] == AF_UNIX ? -EAFNOSUPPORT : SYSCALL_UNKNOWN;
 	case SYS_wait4:
 	case SYS_waitid:
 		return -ECHILD;
@@ -131,9 +114,10 @@ static long serve_lifetime(struct process *process, uint32_t number, const uint6
 
 void process_serve(struct process *process)
 {
-	static syscall_family *const families[] = { serve_io,       serve_lifetime, serve_memory,
-		                                    serve_time,     serve_paths,    serve_descriptors,
-		                                    serve_identity, serve_signals };
+	static syscall_family *const families[] = { serve_io,          serve_lifetime, serve_memory,
+		                                    serve_clocks,      serve_paths,    serve_attributes,
+		                                    serve_descriptors, serve_waits,    serve_identity,
+		                                    serve_signals };
 	struct registers *registers = process_registers(process);
 	long result = SYSCALL_UNKNOWN;
 

@@ -4,7 +4,10 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
+#include "base/util.h"
 #include "linux/process.h"
+
+#define NEEDS_LINUX "; run the program in a clone, with lkvm serve"
 
 /* What a family returns, besides a result for the program. */
 #define SYSCALL_UNKNOWN LONG_MIN
@@ -12,8 +15,8 @@
 
 /* `a` holds the six arguments. */
 typedef long syscall_family(struct process *process, uint32_t number, const uint64_t *a);
-syscall_family serve_descriptors, serve_identity, serve_io, serve_memory, serve_paths, serve_signals,
-	serve_time;
+syscall_family serve_attributes, serve_clocks, serve_descriptors, serve_identity, serve_io, serve_memory,
+	serve_paths, serve_signals, serve_waits;
 
 /* NULL for a number that has none. */
 const char *syscall_name(uint32_t number);
@@ -23,6 +26,14 @@ static inline long or_again(long result)
 {
 	return result < 0 && errno == EINTR ? SYSCALL_AGAIN : or_errno(result);
 }
+
+static inline struct timespec to_timespec(int64_t ns)
+{
+	return (struct timespec){ ns / NS_PER_SECOND, ns % NS_PER_SECOND };
+}
+
+/* In nanoseconds, or -EINVAL. */
+int64_t clocks_read(struct process *process, clockid_t clock);
 
 /* Adds to the call's stdout or stderr. */
 long io_capture(struct process *process, enum file_kind stream, const struct iovec *parts, int count);

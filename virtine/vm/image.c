@@ -1,6 +1,7 @@
 #include "vm/image.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "base/fd.h"
 #include "base/util.h"
@@ -23,10 +24,16 @@ static void find_extents(struct image *image)
 
 int image_create(struct image *image, struct address_space *from, struct error *error)
 {
+	struct rlimit limit;
 	void *bytes;
 
 	*image = (struct image){ .fd = memfd_create("virtine", MFD_CLOEXEC), .layout = *from };
 	image->layout.host = NULL;
+	/* The limit holds for a file in memory too, and to pass it would raise SIGXFSZ. */
+	if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < from->size)
+		return fail(error,
+		            "the snapshot needs a file of %lu MiB; raise ulimit -f, or lower the memory",
+		            howmany(from->size, MIB));
 	if (image->fd < 0 || space_save(from, image->fd) < 0)
 		return fail_errno(error, "cannot store the snapshot");
 	bytes = mmap(NULL, from->size, PROT_READ, MAP_SHARED, image->fd, 0);

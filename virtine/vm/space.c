@@ -21,6 +21,7 @@ enum { ENTRIES = 512, LEVEL_BITS = 9, ENTRIES_AT_ONCE = 16 };
 #define CHANGED (UINT64_C(1) << 10) /* the entry is not the snapshot's */
 #define FILLED (UINT64_C(1) << 11)  /* the snapshot's page is not all zeroes */
 #define PRIVATE (UINT64_C(1) << 52) /* it is counted in private_pages */
+#define BACKED (UINT64_C(1) << 53)  /* see space_mark_backed() */
 #define HISTORY (DIRTY | FILLED | PRIVATE)
 
 /* Each level's tables lie end to end, so they can be read as one array. */
@@ -85,7 +86,7 @@ static void replace_entry(struct address_space *space, uint64_t page, uint64_t e
 	const uint64_t old = level(space, 0)[page];
 
 	space->needs_flush |= old & PRESENT;
-	set_entry(space, page, entry | CHANGED | (old & HISTORY));
+	set_entry(space, page, entry | CHANGED | (old & (entry ? HISTORY | BACKED : HISTORY)));
 }
 
 void space_map(struct address_space *space, uint64_t address, uint64_t size, int protection)
@@ -97,6 +98,20 @@ void space_map(struct address_space *space, uint64_t address, uint64_t size, int
 void space_map_supervisor(struct address_space *space, uint64_t address, int protection)
 {
 	set_entry(space, address / GUEST_PAGE, entry_for(address / GUEST_PAGE, protection) | DIRTY);
+}
+
+void space_mark_backed(struct address_space *space, uint64_t address, uint64_t size)
+{
+	for (uint64_t page = address / GUEST_PAGE; page < (address + size) / GUEST_PAGE; page++)
+		set_entry(space, page, level(space, 0)[page] | BACKED | CHANGED);
+}
+
+bool space_has_backed(const struct address_space *space, uint64_t address, uint64_t size)
+{
+	for (uint64_t page = address / GUEST_PAGE; page < (address + size) / GUEST_PAGE; page++)
+		if (level(space, 0)[page] & BACKED)
+			return true;
+	return false;
 }
 
 void space_clear(struct address_space *space, uint64_t address, uint64_t size)

@@ -39,6 +39,9 @@ uint64_t space_root(const struct address_space *space);
 void space_map(struct address_space *space, uint64_t address, uint64_t size, int protection);
 void space_map_supervisor(struct address_space *space, uint64_t address, int protection);
 void space_unmap(struct address_space *space, uint64_t address, uint64_t size);
+/* Until they are unmapped, these pages stand for a file's, or for shared ones, and not for plain memory. */
+void space_mark_backed(struct address_space *space, uint64_t address, uint64_t size);
+bool space_has_backed(const struct address_space *space, uint64_t address, uint64_t size);
 /* Fills mapped pages with zeroes. */
 void space_clear(struct address_space *space, uint64_t address, uint64_t size);
 

@@ -103,7 +103,7 @@ def without_operators(nodes: list[Node]) -> list[Node]:
 
 
 def read_parameter(nodes: list[Node]) -> Parameter:
-    count = None
+    count, nodes = None, [node for node in nodes if node.text != "register"]
     words = [node.text for node in nodes]
     if SIZE_MARK in words[:-1]:
         at = words.index(SIZE_MARK)
@@ -150,9 +150,9 @@ def read_definition(nodes: list[Node]) -> Definition:
     )
 
 
-def find(source: str) -> Iterator[Definition]:
+def find(source: str, nodes: list[Node]) -> Iterator[Definition]:
     declaration: list[Node] = []
-    for node in nest(source):
+    for node in nodes:
         declaration.append(node)
         if node.text not in (";", "{"):
             continue

@@ -9,12 +9,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .definitions import MARK, SourceError
+from .definitions import MARK, SIZE_MARK, SourceError
 from .stubs import rewrite
 
 PREFIX = Path(sys.argv[0]).resolve().parent / "virtine"
 COMPILER = shlex.split(os.environ.get("VIRTINE_CC") or "cc")
-HEADERS = ["-DVIRTINE_CC", "-isystem", str(PREFIX / "include")]
+HEADERS = ["-isystem", str(PREFIX / "include")]
+MARKS = ["-DVIRTINE_CC", "-include", str(PREFIX / "share/marked.h")]
 # With these the linker can leave out of the guest what no marked function uses.
 SECTIONS = ["-ffunction-sections", "-fdata-sections"]
 # Each step gets all the user's flags, and Clang warns of those that it has no use for.
@@ -22,20 +23,11 @@ QUIET = ["-Qunused-arguments"] * ("clang" in os.path.realpath(shutil.which(COMPI
 TAKES_A_VALUE = re.compile(
     r"-([oxeuzlLTBDUI]|M[FTQ]|i(nclude|macros|system|quote|dirafter|sysroot)|X\w+|target|-sysroot|-param)"
 )
-ONLY_FOR_THE_HOST = (
-    "-shared",
-    "-pie",
-    "-static-pie",
-    "-rdynamic",
-    "-Xlinker",
-    "-Wl,",
-    "-z",
-    "-e",
-    "-u",
-    "-T",
-)
-FOR_ARCHIVES = tuple(
-    f"-Wl,--{name}" for name in ("whole-archive", "no-whole-archive", "start-group", "end-group")
+ONLY_FOR_THE_HOST = ("-shared", "-pie", "-static-pie", "-rdynamic")
+# The linker's flags for dynamic linking, or for other outputs. The first kind take a value.
+DYNAMIC_WITH_VALUE = re.compile(r"--?(soname|h|rpath(-link)?|R|version-script|dynamic-(list|linker)|Map)")
+DYNAMIC = re.compile(
+    rf"({DYNAMIC_WITH_VALUE.pattern})=.*|--?(Bdynamic|dy|call_shared|shared|pie|E|export-dynamic.*|no-gc-sections)"
 )
 SOURCES = (".c", ".s", ".S", ".i")
 IMAGE = """
@@ -57,6 +49,10 @@ def split(words: list[str]) -> list[Argument]:
     for word in rest:
         if TAKES_A_VALUE.fullmatch(word):
             arguments.append((word, next(rest, "")))
+        elif word.startswith("@"):
+            arguments += split(shlex.split(os.fsdecode(Path(word[1:]).read_bytes())))
+        elif word.startswith("-Wl,"):
+            arguments += [("-Xlinker", flag) for flag in word.split(",")[1:]]
         elif word[:2] in ("-o", "-x", "-l", "-L"):
             arguments.append((word[:2], word[2:]))
         else:
@@ -69,7 +65,7 @@ def flatten(arguments: list[Argument]) -> list[str]:
 
 
 def is_file(argument: Argument) -> bool:
-    return not argument[0].startswith(("-", "@"))
+    return not argument[0].startswith("-")
 
 
 def is_source(argument: Argument) -> bool:
@@ -90,11 +86,12 @@ def compile_source(source: str, output: Path, named: Path, flags: list[Argument]
         depends += [] if given & {"-MT", "-MQ"} else ["-MQ", str(named)]
     if source.endswith(".c"):
         expanded = work / "source.i"
-        run(*common, *depends, "-include", PREFIX / "share/marked.h", "-E", source, "-o", expanded)
+        run(*common, *depends, *MARKS, "-E", source, "-o", expanded)
         text = expanded.read_text(errors="surrogateescape")
-        if MARK in text:
+        if MARK in text or SIZE_MARK in text:
             expanded.write_text(rewrite(text), errors="surrogateescape")
-            source, depends = str(expanded), []
+            # The comments that excuse a fall-through are gone by now.
+            source, depends = str(expanded), ["-Wno-implicit-fallthrough"]
     run(*common, *depends, source, "-o", output)
 
 
@@ -107,19 +104,23 @@ def has_archive(library: str, arguments: list[Argument]) -> bool:
     )
 
 
-def suits_guest(argument: Argument, arguments: list[Argument]) -> bool:
+def suits_guest(before: Argument, argument: Argument, arguments: list[Argument]) -> bool:
     if argument[0] == "-l":
         return has_archive(argument[1], arguments)
+    if argument[0] == "-Xlinker":
+        is_value = before[0] == "-Xlinker" and DYNAMIC_WITH_VALUE.fullmatch(before[1])
+        return not (is_value or DYNAMIC_WITH_VALUE.fullmatch(argument[1]) or DYNAMIC.fullmatch(argument[1]))
     if is_file(argument):
         return ".so" not in Path(argument[0]).suffixes
-    return argument[0] in FOR_ARCHIVES or not argument[0].startswith(ONLY_FOR_THE_HOST)
+    return argument[0] not in ONLY_FOR_THE_HOST
 
 
 def link_guest(arguments: list[Argument], work: Path) -> None:
     """Its warnings are dropped, as glibc gives them even for functions that only the host's side uses."""
-    kept = flatten([argument for argument in arguments if suits_guest(argument, arguments)])
+    pairs = zip([("",), *arguments], arguments, strict=False)
+    kept = flatten([argument for before, argument in pairs if suits_guest(before, argument, arguments)])
     flags = ["-static", "-no-pie", "-Wl,--wrap=main,--gc-sections,--strip-debug", "-o", f"{work}/guest"]
-    command: list[str | Path] = [*COMPILER, *QUIET, work / "marked_guest.o", *kept, *flags]
+    command: list[str | Path] = [*COMPILER, *HEADERS, *QUIET, work / "marked_guest.o", *kept, *flags]
     result = subprocess.run(command, stderr=subprocess.PIPE, check=False)
     if result.returncode:
         sys.stderr.buffer.write(result.stderr)
@@ -136,7 +137,7 @@ def link(arguments: list[Argument], output: str, work: Path) -> None:
     ours = [work / "marked_host.o", work / "image.o", PREFIX / "lib/libvirtine.a"]
     # A shared object keeps its VMs, and perhaps a signal handler, until the process ends.
     shared = ["-Wl,-z,nodelete,--exclude-libs,libvirtine.a"] * (("-shared",) in arguments)
-    run(*QUIET, *flatten(arguments), *ours, *shared, "-pthread", "-o", output)
+    run(*HEADERS, *QUIET, *flatten(arguments), *ours, *shared, "-pthread", "-o", output)
 
 
 def build(words: list[str], work: Path) -> None:
@@ -144,13 +145,13 @@ def build(words: list[str], work: Path) -> None:
     names = {argument[0] for argument in everything}
     output = next((argument[1] for argument in reversed(everything) if argument[0] == "-o"), None)
     arguments = [argument for argument in everything if argument[0] != "-o"]
-    flags = [flag for flag in arguments if not is_file(flag) and flag[0] not in ("-l", "-L")]
+    flags = [flag for flag in arguments if not is_file(flag) and flag[0] not in ("-l", "-L", "-Xlinker")]
     sources = [argument[0] for argument in arguments if is_source(argument)]
     stops_early = names & {"-c", "-S", "-fsyntax-only"}
     if names & {"-E", "-M", "-MM", "-x", "-r"} or not (
         sources if stops_early else any(map(is_file, arguments))
     ):
-        run(*HEADERS, *words)
+        run(*HEADERS, *(MARKS[:1] if names & {"-E", "-M", "-MM"} else []), *words)
     elif stops_early:
         if output and len(sources) > 1:
             sys.exit("virtine-cc: -o names one file, and there are several sources")

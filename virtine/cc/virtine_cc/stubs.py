@@ -7,7 +7,7 @@ the body if it is there already. An entry tells the guest how to call the body; 
 import hashlib
 from collections.abc import Iterator
 
-from .definitions import MARK, SIZE_MARK, Definition, Node, Parameter, find, position, spell
+from .definitions import MARK, SIZE_MARK, Definition, Node, Parameter, find, nest, position, spell
 
 POINTER_CLASS = 5  # of __builtin_classify_type
 Edit = tuple[int, int, str]
@@ -93,10 +93,6 @@ def edits(source: str, definition: Definition) -> Iterator[Edit]:
         (node.start, node.end, "") for node in definition.head if node.text in (MARK, "static", "extern")
     )
     yield definition.name.start, definition.name.end, body_name(definition)
-    nodes = definition.parameter_list.inside
-    for node, after in zip(nodes, nodes[1:], strict=False):
-        if node.text == SIZE_MARK:
-            yield node.start, after.end, "\n" * source.count("\n", node.start, after.end)
     yield from edit_body(definition, definition.body.inside)
     # The flag 3 makes it a system header's code, which is spared the user's warnings.
     file, line = position(source, definition.body.end)
@@ -109,10 +105,20 @@ def edits(source: str, definition: Definition) -> Iterator[Edit]:
     )
 
 
+def drop_sizes(source: str, nodes: list[Node]) -> Iterator[Edit]:
+    """A prototype may have them too."""
+    for node, after in zip(nodes, [*nodes[1:], None], strict=False):
+        if node.text == SIZE_MARK and after:
+            yield node.start, after.end, "\n" * source.count("\n", node.start, after.end)
+        elif node.text == "(":
+            yield from drop_sizes(source, node.inside)
+
+
 def rewrite(source: str) -> str:
+    nodes = nest(source)
+    changes = [edit for definition in find(source, nodes) for edit in edits(source, definition)]
     pieces, done = [], 0
-    for definition in find(source):
-        for start, end, text in edits(source, definition):
-            pieces += [source[done:start], text]
-            done = end
+    for start, end, text in sorted([*changes, *drop_sizes(source, nodes)], key=lambda edit: edit[:2]):
+        pieces += [source[done:start], text]
+        done = end
     return "".join([*pieces, source[done:]])
