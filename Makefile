@@ -8,10 +8,16 @@
 # make fuzz, make fault-sweep, make soak, make test-intel, make test-hosts    the long checks
 #
 # KERNEL_SOURCE names a kernel tree or archive to use in place of Debian's.
+# ARCH=arm64 cross-compiles, into build/arm64.
 
 MAKEFLAGS += --no-builtin-rules
 .DELETE_ON_ERROR:
 export KERNEL_SOURCE
+
+include scripts/arch.mk
+ifdef NEEDS_CROSS_TREE
+include scripts/cross.mk
+else
 
 CFLAGS ?= -O2 -g
 # A newer compiler has new warnings, which must not stop a user's build. `make test` sets this.
@@ -21,7 +27,7 @@ C_FLAGS = -std=gnu11 -D_GNU_SOURCE -isystem compat $(WARNINGS) $(CFLAGS)
 MONITOR_INCLUDES := -iquote kvmtool -iquote build/obj
 # Each mapping slows both fork(2) and KVM_CREATE_VM, and shared libraries bring many.
 MONITOR_LINK ?= -static-pie
-MONITOR_LIBRARIES := -ljansson -lseccomp -lxxhash -pthread -lutil
+MONITOR_LIBRARIES := -ljansson -lseccomp -lxxhash $(MACHINE_LIBRARIES) -pthread -lutil
 GUEST_CC = $(CC) $(C_FLAGS) -static -s -ffunction-sections -Wl,--gc-sections
 BARE_METAL_ENTRY = start
 BARE_METAL_CC = $(CC) -std=gnu11 $(WARNINGS) -O2 -iquote kvmtool -ffreestanding -nostdlib -static -fno-pie -no-pie \
@@ -29,17 +35,18 @@ BARE_METAL_CC = $(CC) -std=gnu11 $(WARNINGS) -O2 -iquote kvmtool -ffreestanding 
 	-Wl,-Ttext-segment=0x100000,-e,$(BARE_METAL_ENTRY),--build-id=none
 PYTHON := build/venv/bin/python
 
-MONITOR_OBJECTS := $(patsubst kvmtool/%.c,build/obj/%.o,$(wildcard kvmtool/*/*.c kvmtool/*/*/*.c))
+MONITOR_SOURCES := $(filter-out $(OTHER_MACHINE),$(wildcard kvmtool/*/*.c kvmtool/*/*/*.c))
+MONITOR_OBJECTS := $(MONITOR_SOURCES:kvmtool/%.c=build/obj/%.o)
 PORT := guest-tools/port.c $(wildcard guest-tools/*.h) kvmtool/protocol/fork_port_abi.h
 SYSTEM := $(wildcard guest-tools/system/*.[ch]) kvmtool/protocol/agent_abi.h
 OVERLAY := $(addprefix build/guest/overlay/,bin/fork bin/done bin/timer-reset bin/checkpoint bin/rewind fork done reset)
 GUEST_PYTHON := $(addprefix build/guest/python/,hyperfork_guest.py libhyperfork-guest.so)
 BUILDER := build/lkvm-image build/guest/init $(OVERLAY) $(GUEST_PYTHON)
 
-SETUPS := $(addprefix setup-,build kernel python test intel dist)
+SETUPS := $(addprefix setup-,build kernel python test intel dist lab-arm64 test-arm64)
 
 .PHONY: all programs clean $(SETUPS) FORCE
-all: programs build/guest/bzImage build/guest/base.cpio
+all: programs build/$(GUEST_KERNEL) build/guest/base.cpio
 programs: build/lkvm $(OVERLAY)
 
 clean:
@@ -53,8 +60,10 @@ setup-python: | setup-kernel
 setup-dist: | setup-python
 setup-test: | setup-dist
 setup-intel: | setup-test
+setup-lab-arm64: | setup-dist
+setup-test-arm64: | setup-lab-arm64
 
-build/obj/%.o: kvmtool/%.c | setup-build build/obj/dsdt.h
+build/obj/%.o: kvmtool/%.c | setup-build $(MACHINE_HEADERS)
 	@mkdir -p $(@D)
 	@echo "CC $<"
 	@$(CC) $(C_FLAGS) $(MONITOR_INCLUDES) -fPIE -MMD -MP -c -o $@ $<
@@ -72,7 +81,7 @@ build/lkvm: $(MONITOR_OBJECTS)
 -include $(MONITOR_OBJECTS:.o=.d)
 
 # The script knows its own inputs, and touches the result only if that changes.
-build/guest/bzImage: FORCE | setup-kernel
+build/$(GUEST_KERNEL): FORCE | setup-kernel
 	@guest-image/build-kernel $(@D) $${KERNEL_SOURCE:+"$$KERNEL_SOURCE"}
 
 build/guest/overlay/bin/%: guest-tools/%.c $(PORT) | setup-build
@@ -110,3 +119,4 @@ build/guest/%.cpio: guest-image/recipes/%.toml $(BUILDER)
 -include guest-tools/agent.mk guest-tools/rootfs/rootfs.mk guest-tools/build-step/build-step.mk
 -include nat/nat.mk serve/serve.mk install/install.mk
 -include experiments/experiments.mk tests/tests.mk
+endif

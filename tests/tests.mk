@@ -3,7 +3,7 @@ TEST_INPUTS := build/guest/python.cpio build/tests/images/base.ext4
 include $(wildcard tests/*/*.mk)
 
 C_FILES := $(shell find $(wildcard kvmtool nat serve guest-tools experiments install tests) -name '*.[ch]')
-SCRIPTS = $(shell grep -rlIE '^.!/(usr/bin/env bash|bin/sh|bin/busybox sh)$$' --exclude='*.py' --exclude-dir=__pycache__ .ci scripts guest-image experiments tests)
+SCRIPTS = $(wildcard scripts/*.bash) $(shell grep -rlIE '^.!/(usr/bin/env bash|bin/sh|bin/busybox sh)$$' --exclude='*.py' --exclude-dir=__pycache__ .ci scripts guest-image experiments tests)
 TIDY_STAMPS := $(patsubst %.c,build/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
 .PHONY: check test test-all test-host test-lab test-inputs lint quick-lint
