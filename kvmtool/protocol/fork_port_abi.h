@@ -42,6 +42,21 @@ enum { NAME_PIECE = 3, DATE_PIECE_BITS = 30 };
 /* Every read gives fresh random bytes from the host. */
 enum { SEED_PORT = 0x123c };
 
+/*
+ * arm64 has no ports, so there they are registers in the fork page, which has 64 KiB to itself. The device
+ * tree names it, and a program maps it from /dev/mem. Each access is one plain load or store, with no
+ * writeback. A request is one 32-bit load into W0, with the request in W0 and its argument in W1.
+ */
+#define FORK_PAGE_NODE "fork-page@9010000"
+#define FORK_PAGE_COMPATIBLE "hyperfork,fork-page"
+enum {
+	FORK_PAGE_ADDRESS = 0x9010000,
+	FORK_PAGE_SIZE = 0x10000,
+	FORK_PAGE_CLASSIC = 0x234,
+	FORK_PAGE_REQUEST = 0x238,
+	FORK_PAGE_SEED = 0x23c,
+};
+
 /* The vsock port that a client on the host calls from. It shows a clone which connections are its own. */
 static inline uint32_t caller_port(uint32_t generation, uint32_t serial)
 {
