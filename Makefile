@@ -23,7 +23,7 @@ CFLAGS ?= -O2 -g
 # A newer compiler has new warnings, which must not stop a user's build. `make test` sets this.
 WERROR ?=
 WARNINGS := -Wall -Wextra $(WERROR)
-C_FLAGS = -std=gnu11 -D_GNU_SOURCE -isystem compat $(WARNINGS) $(CFLAGS)
+C_FLAGS = -std=gnu11 -D_GNU_SOURCE -isystem compat -iquote guest-tools/arch/$(ARCH) $(WARNINGS) $(CFLAGS)
 MONITOR_INCLUDES := -iquote kvmtool -iquote build/obj
 # Each mapping slows both fork(2) and KVM_CREATE_VM, and shared libraries bring many.
 MONITOR_LINK ?= -static-pie
@@ -37,7 +37,7 @@ PYTHON := build/venv/bin/python
 
 MONITOR_SOURCES := $(filter-out $(OTHER_MACHINE),$(wildcard kvmtool/*/*.c kvmtool/*/*/*.c))
 MONITOR_OBJECTS := $(MONITOR_SOURCES:kvmtool/%.c=build/obj/%.o)
-PORT := guest-tools/port.c $(wildcard guest-tools/*.h) kvmtool/protocol/fork_port_abi.h
+PORT := guest-tools/port.c $(wildcard guest-tools/*.h guest-tools/arch/*/*.h) kvmtool/protocol/fork_port_abi.h
 SYSTEM := $(wildcard guest-tools/system/*.[ch]) kvmtool/protocol/agent_abi.h
 OVERLAY := $(addprefix build/guest/overlay/,bin/fork bin/done bin/timer-reset bin/checkpoint bin/rewind fork done reset)
 GUEST_PYTHON := $(addprefix build/guest/python/,hyperfork_guest.py libhyperfork-guest.so)

@@ -3,7 +3,7 @@
 import json
 import time
 
-from harness import Home, Vm, backend
+from harness import KERNEL, Home, Vm, backend
 
 
 def show(command: str) -> None:
@@ -40,7 +40,7 @@ def clone_from_inside(home: Home, source: Vm) -> None:
 def main() -> None:
     print(f"Backend: {backend()}")
     with Home() as home:
-        show("host$ lkvm run --name warm -k build/guest/bzImage -i build/guest/base.cpio")
+        show(f"host$ lkvm run --name warm -k build/guest/{KERNEL.name} -i build/guest/base.cpio")
         start = time.perf_counter()
         source = home.boot(name="warm")
         cold = (time.perf_counter() - start) * 1000

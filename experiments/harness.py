@@ -21,7 +21,8 @@ from typing import Any, ClassVar
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
 LKVM = BUILD / "lkvm"
-KERNEL = BUILD / "guest/bzImage"
+ARM64 = platform.machine() == "aarch64"
+KERNEL = BUILD / ("guest/Image" if ARM64 else "guest/bzImage")
 BASE_IMAGE = BUILD / "guest/base.cpio"
 
 # Kernel parameters for a shell with no echo and no prompt, which `Vm.sh` talks to. It reads the terminal by
@@ -42,10 +43,14 @@ class GuestError(Exception):
 
 def backend() -> str:
     """What the figures were measured on."""
-    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    kind = "the lab (KVM inside QEMU's emulator)" if cpu and "QEMU TCG" in cpu[1] else "hardware KVM"
+    cpu = re.search(r"(?:model name|CPU part)\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    name = f"{'arm64 part ' * ARM64}{cpu[1]}" if cpu else "unknown CPU"
+    # QEMU's arm64 board offers KVM only where it emulates the CPU, or nests it.
+    board = Path("/sys/firmware/devicetree/base/compatible")
+    emulated = "QEMU TCG" in name or (board.exists() and b"linux,dummy-virt" in board.read_bytes())
+    kind = "the lab (KVM inside QEMU's emulator)" if emulated else "hardware KVM"
     cores = len(os.sched_getaffinity(0))
-    return f"{kind}, {cpu[1] if cpu else 'unknown CPU'}, {cores} cores, Linux {platform.release()}"
+    return f"{kind}, {name}, {cores} cores, Linux {platform.release()}"
 
 
 class Home:

@@ -6,31 +6,20 @@
 #include <signal.h>
 #include <stdint.h>
 #include <string.h>
-#include <sys/io.h>
 #include <sys/ioctl.h>
 #include <termios.h>
 #include <unistd.h>
 
 #include "../kvmtool/protocol/fork_port_abi.h"
+#include "port_access.h"
 
-enum { SEED_WORDS = 8, PORT_COUNT = SEED_PORT + sizeof(uint32_t) - CLASSIC_PORT };
-
-static int32_t ask(uint32_t what, uint32_t argument)
-{
-	int32_t answer;
-
-	__asm__ volatile("inl %%dx, %%eax"
-	                 : "=a"(answer)
-	                 : "a"(what), "c"(argument), "d"(REQUEST_PORT)
-	                 : "memory");
-	return answer;
-}
+enum { SEED_WORDS = 8 };
 
 static int request(uint32_t what, uint32_t argument)
 {
 	int32_t answer;
 
-	while ((answer = ask(what, argument)) == -EAGAIN)
+	while ((answer = ports_ask(what, argument)) == -EAGAIN)
 		continue;
 	if (answer >= 0)
 		return answer;
@@ -40,7 +29,7 @@ static int request(uint32_t what, uint32_t argument)
 
 int hyperfork_open_ports(void)
 {
-	if (ioperm(CLASSIC_PORT, PORT_COUNT, 1) < 0)
+	if (ports_open() < 0)
 		return -1;
 	if (request(REQUEST_VERSION, 0) >> 16 == REQUEST_SIGNATURE)
 		return 0;
@@ -50,7 +39,7 @@ int hyperfork_open_ports(void)
 
 void hyperfork_close_ports(void)
 {
-	ioperm(CLASSIC_PORT, PORT_COUNT, 0);
+	ports_close();
 }
 
 int hyperfork_generation(void)
@@ -75,9 +64,7 @@ size_t hyperfork_name(char *name, size_t size)
 
 void hyperfork_random(uint32_t *words, unsigned int count)
 {
-	insl(SEED_PORT, words, count);
-	/* The C library does not tell the compiler that this writes to memory. */
-	__asm__ volatile("" : : "r"(words) : "memory");
+	ports_read_seed(words, count);
 }
 
 int hyperfork_date_low_bits(void)
@@ -186,7 +173,7 @@ int hyperfork_timer_reset(void)
 {
 	if (hyperfork_open_ports() < 0)
 		return -1;
-	outb(CLASSIC_TIMER_RESET, CLASSIC_PORT);
+	ports_write_classic(CLASSIC_TIMER_RESET);
 	return 0;
 }
 
@@ -198,7 +185,7 @@ const char *hyperfork_strerror(int error)
 	case ENODEV:
 		return "this machine is not a HyperFork guest; start it with lkvm run";
 	case ENOSYS:
-		return "the kernel has no ioperm(2); build it with CONFIG_X86_IOPL_IOPERM";
+		return PORTS_UNSUPPORTED;
 	case ENOENT:
 		return "/dev/urandom is missing; mount devtmpfs on /dev";
 	case EDQUOT:

@@ -29,8 +29,10 @@ int hyperfork_killed(unsigned int signal);
 /* Has the monitor print a `Counter` line and restart its timer. */
 int hyperfork_timer_reset(void);
 
-/* Access to the ports belongs to a thread, and passes to the programs it starts. The calls above get their
- * own. */
+/*
+ * On x86, access to the ports belongs to a thread, and passes to the programs it starts. On arm64 it belongs
+ * to a process and its children, until they exec. The calls above get their own.
+ */
 int hyperfork_open_ports(void);
 void hyperfork_close_ports(void);
 

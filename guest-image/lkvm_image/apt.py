@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from . import host
+from .arch import Architecture
 from .recipe import Archive, Item
 from .report import BuildError, info, mebibytes, warn
 
@@ -19,8 +20,6 @@ OVERRIDES = """\
 #clear Binary::apt-get::AptCli::Hooks;
 #clear DPkg;
 #clear APT::Architectures;
-APT::Architecture "amd64";
-APT::Architectures { "amd64"; };
 APT::Install-Recommends "false";
 APT::Install-Suggests "false";
 APT::Cmd::Pattern-Only "true";
@@ -69,9 +68,9 @@ def sources(archive: Archive, *, public: bool = False) -> str:
     return lines
 
 
-def fetch(wanted: list[Item], archive: Archive | None, *, refresh: bool) -> list[Path]:
+def fetch(wanted: list[Item], archive: Archive | None, arch: Architecture, *, refresh: bool) -> list[Path]:
     """Returns the .deb files of the packages and of all that they depend on."""
-    apt = _Apt(archive)
+    apt = _Apt(archive, arch)
     with host.locked(apt.archives):
         apt.prepare()
         if refresh or not apt.updated.exists():
@@ -108,21 +107,21 @@ def _keyring(archive: Archive) -> Path:
 
 
 class _Apt:
-    def __init__(self, archive: Archive | None) -> None:
+    def __init__(self, archive: Archive | None, arch: Architecture) -> None:
         program = shutil.which("apt-get")
         if not program:
             raise BuildError(
                 "'packages' needs apt-get; install your distribution's apt package, or use the one in "
                 'an image, with from = "docker://debian" and scripts = true'
             )
-        self.program = program
+        self.program, self.arch = program, arch
         addresses = [] if archive else self._hosts_addresses()
         # A host that is not Debian may have apt, but no sources for it.
         self.archive = archive or (None if addresses else Archive())
         self.keyring = _keyring(self.archive) if self.archive else None
         if self.archive and self.keyring:
             addresses = [sources(self.archive).encode(), self.keyring.read_bytes()]
-        self.state = host.cache(f"apt-{host.cache_key(*addresses)}")
+        self.state = host.cache(f"apt-{host.cache_key(*addresses, *arch.cache_key)}")
         # Two mirrors may give one name to different files.
         self.archives = host.cache(f"debs-{host.cache_key(*addresses)}" if self.archive else "debs")
         self.updated = self.state / "updated"
@@ -137,7 +136,8 @@ class _Apt:
         """An empty status makes apt fetch every dependency. Touching it would void apt's parsed lists."""
         for name in ("lists/partial", "keys", "empty"):
             (self.state / name).mkdir(parents=True, exist_ok=True)
-        (self.state / "apt.conf").write_text(OVERRIDES)
+        only = f'APT::Architecture "{self.arch.debian}";\nAPT::Architectures {{ "{self.arch.debian}"; }};\n'
+        (self.state / "apt.conf").write_text(OVERRIDES + only)
         (self.state / "status").open("a").close()
         if self.archive and self.keyring and not self.updated.exists():
             (self.state / "sources.list").write_text(sources(self.archive))

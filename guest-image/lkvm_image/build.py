@@ -78,7 +78,7 @@ def assemble(recipe: Recipe, job: Job) -> Image:
     pythons = python.find(tree, start.env["PATH"])
     job.guest.add_tools(tree, pythons)
     optional = set() if recipe.is_whole else unpacked.incidental - kept
-    libraries.prune(tree, optional, start.env.get("LD_LIBRARY_PATH", ""))
+    libraries.prune(tree, optional, start.env.get("LD_LIBRARY_PATH", ""), job.guest.arch)
     if pythons:
         bytecode.compile_all(tree, pythons, job.work)
     command.check(tree, start, recipe)
@@ -87,14 +87,14 @@ def assemble(recipe: Recipe, job: Job) -> Image:
 
 
 def _add_base(tree: Tree, recipe: Recipe, job: Job) -> command.Command:
-    base = recipe.base
+    base, arch = recipe.base, job.guest.arch
     if isinstance(base, Registry):
-        archive = engines.pull(base.reference, job.choices, refresh=job.refresh)
-        return oci.unpack(tree, archive, None, job.work, base.reference)
+        archive = engines.pull(base.reference, job.choices, arch, refresh=job.refresh)
+        return oci.unpack(tree, archive, None, job.work, base.reference, arch)
     if isinstance(base, Dockerfile):
-        archive = engines.build(base.path, job.choices, job.work, refresh=job.refresh)
-        return oci.unpack(tree, archive, None, job.work, str(base.path))
-    return oci.unpack(tree, base, recipe.tag, job.work, str(base)) if base else command.Command()
+        archive = engines.build(base.path, job.choices, job.work, arch, refresh=job.refresh)
+        return oci.unpack(tree, archive, None, job.work, str(base.path), arch)
+    return oci.unpack(tree, base, recipe.tag, job.work, str(base), arch) if base else command.Command()
 
 
 def _user(recipe: Recipe, inherited: command.Command) -> Item | None:
@@ -120,9 +120,11 @@ def _add_packages(tree: Tree, recipe: Recipe, job: Job) -> debian.Unpacked:
     if recipe.base:
         dpkg.extend(tree, recipe.packages, job.steps)
     elif recipe.scripts:
-        dpkg.bootstrap(tree, recipe.packages + implied, recipe.archive, job.steps, refresh=job.refresh)
+        dpkg.bootstrap(
+            tree, recipe.packages + implied, recipe.archive, job.steps, job.guest.arch, refresh=job.refresh
+        )
     else:
-        unpacked = debian.unpack(tree, recipe, implied, refresh=job.refresh)
+        unpacked = debian.unpack(tree, recipe, implied, job.guest.arch, refresh=job.refresh)
     python.admit_pip(tree)
     return unpacked
 
@@ -136,7 +138,7 @@ def _add_requirements(tree: Tree, recipe: Recipe, start: command.Command, job: J
             f"{recipe.requirements[0].place}: the image in 'from' has no Python 3; use an image that does"
         )
     steps = job.steps if recipe.uses_vm else None
-    pypi.install(tree, pythons[0], recipe.requirements, start.env, steps, refresh=job.refresh)
+    pypi.install(tree, pythons[0], recipe.requirements, start.env, steps, job.guest.arch, refresh=job.refresh)
 
 
 def _add_files(tree: Tree, recipe: Recipe) -> set[str]:

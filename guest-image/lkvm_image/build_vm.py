@@ -84,7 +84,7 @@ class BuildVm:
 
     def _boot(self) -> None:
         memory = DEFAULT_MEMORY_MIB if self.settings.memory_mib is None else self.settings.memory_mib
-        argv = [str(self.guest.monitor), "run", f"--kernel={self.guest.source('bzImage')}"]
+        argv = [str(self.guest.monitor), "run", f"--kernel={self.guest.source(self.guest.arch.kernel)}"]
         argv += ["--initrd=./initramfs", "--params=quiet", "--console=virtio", "--loglevel=warning"]
         argv += [f"--mem={memory}", f"--cpus={min(len(os.sched_getaffinity(0)), MAX_CPUS)}"]
         argv += ["--no-guest-fork", "--no-vsock", f"--name=image-build-{os.getpid()}"]

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from . import build_vm, engines, output, recipe, store
+from . import arch, build_vm, engines, output, recipe, store
 from .report import BuildError, mebibytes, say
 
 STATUS_FATAL = 128
@@ -37,6 +37,7 @@ def _add_output_flags(command: argparse.ArgumentParser, default: str) -> None:
         type=int,
         help=f"free space in an ext4 image (default: {output.DEFAULT_FREE_MIB})",
     )
+    command.add_argument("--arch", choices=arch.BY_NAME, metavar="x86_64|arm64", help="default: lkvm's own")
     command.add_argument("--engine", choices=engines.PULLERS, help="default: the first that is installed")
 
 
@@ -82,9 +83,10 @@ def _destination(options: argparse.Namespace, default: Path | str) -> output.Des
         options.parser.error("--free applies only to --format ext4")
     if options.free is not None and not 0 <= options.free <= MAX_FREE_MIB:
         options.parser.error(f"--free takes 0 to {MAX_FREE_MIB} MiB")
+    chosen = arch.BY_NAME.get(options.arch)
     if options.free is None:
-        return output.Destination(place, kind)
-    return output.Destination(place, "ext4", options.free)
+        return output.Destination(place, kind, chosen)
+    return output.Destination(place, "ext4", chosen, options.free)
 
 
 def _refuse_unused(options: argparse.Namespace, plan: recipe.Recipe) -> None:

@@ -4,6 +4,7 @@ import posixpath
 from dataclasses import dataclass, field
 
 from . import apt, configure, debs, trim
+from .arch import Architecture
 from .debs import Package
 from .recipe import Item, Recipe
 from .report import info
@@ -37,16 +38,16 @@ class Unpacked:
     incidental: set[str] = field(default_factory=set)
 
 
-def unpack(tree: Tree, recipe: Recipe, implied: list[Item], *, refresh: bool) -> Unpacked:
+def unpack(tree: Tree, recipe: Recipe, implied: list[Item], arch: Architecture, *, refresh: bool) -> Unpacked:
     """No package declares its need of Essential ones, such as sed, so they come too unless busybox does."""
     place = (recipe.packages + implied)[0].place
     has_busybox = any(_name(item) in BUSYBOX for item in recipe.packages)
     essential = [] if has_busybox else [Item(apt.ESSENTIAL, place)]
-    by_name = _fetch(recipe, implied + essential, refresh=refresh)
+    by_name = _fetch(recipe, implied + essential, arch, refresh=refresh)
     chosen = {_find(by_name, item, recipe) for item in recipe.packages}
     if has_busybox and (interpreters := _interpreters([by_name[name] for name in chosen], recipe.drop)):
         implied = implied + [Item(name, place) for name in interpreters]
-        by_name = _fetch(recipe, implied, refresh=False)
+        by_name = _fetch(recipe, implied, arch, refresh=False)
     asked = _closure(by_name, chosen | {_find(by_name, item, recipe) for item in implied})
     system = {package.name for package in by_name.values() if essential and package.is_essential}
     needed = [by_name[name] for name in sorted(asked | _closure(by_name, system - INSTALLERS))]
@@ -70,9 +71,11 @@ def merge_usr(tree: Tree) -> None:
         tree.add(f"/{name}", link(f"usr/{name}"))
 
 
-def _fetch(recipe: Recipe, more: list[Item], *, refresh: bool) -> dict[str, Package]:
+def _fetch(recipe: Recipe, more: list[Item], arch: Architecture, *, refresh: bool) -> dict[str, Package]:
     """Returns the packages by their own names, and by those that they provide."""
-    available = [debs.read(deb) for deb in apt.fetch(recipe.packages + more, recipe.archive, refresh=refresh)]
+    available = [
+        debs.read(deb) for deb in apt.fetch(recipe.packages + more, recipe.archive, arch, refresh=refresh)
+    ]
     by_name = {name: package for package in available for name in package.provides}
     return by_name | {package.name: package for package in available}
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from . import apt, configure, debian, debs
+from .arch import Architecture
 from .build_vm import INPUTS
 from .command import DEFAULT_PATH
 from .recipe import Archive, Item
@@ -33,7 +34,13 @@ rm -rf /var/lib/apt/lists/*
 
 
 def bootstrap(
-    tree: Tree, wanted: list[Item], archive: Archive | None, steps: Steps, *, refresh: bool
+    tree: Tree,
+    wanted: list[Item],
+    archive: Archive | None,
+    steps: Steps,
+    arch: Architecture,
+    *,
+    refresh: bool,
 ) -> None:
     """Makes a Debian system in an empty tree. The host downloads, so the VM needs no network.
 
@@ -41,9 +48,9 @@ def bootstrap(
     """
     place = wanted[0].place
     system = [Item(pattern, place) for pattern in BASE_SYSTEM]
-    everything = apt.fetch(system + wanted, archive, refresh=refresh)
+    everything = apt.fetch(system + wanted, archive, arch, refresh=refresh)
     # A recipe may name another version of a package in the base system, or another provider.
-    names = {debs.read(deb).name for deb in apt.fetch(system, archive, refresh=False)}
+    names = {debs.read(deb).name for deb in apt.fetch(system, archive, arch, refresh=False)}
     base = [deb for deb in everything if debs.read(deb).name in names]
     debian.merge_usr(tree)
     for deb in base:

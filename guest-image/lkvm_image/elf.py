@@ -1,8 +1,9 @@
-"""Reads what an x86-64 ELF file asks of the dynamic loader."""
+"""Reads what a 64-bit ELF file asks of the dynamic loader."""
 
 import struct
 from dataclasses import dataclass, field
 
+from .arch import Architecture
 from .report import MIB
 from .tree import MAX_PATH, Node
 
@@ -10,7 +11,6 @@ MAGIC = b"\x7fELF\x02\x01"  # 64 bits, little-endian
 HEADER = struct.Struct("<18xH12xQ16xH6x")  # e_machine, e_phoff, e_phnum
 SEGMENT = struct.Struct("<I4xQQ8xQ16x")  # p_type, p_offset, p_vaddr, p_filesz
 DYNAMIC = struct.Struct("<qQ")  # d_tag, d_val
-EM_X86_64 = 62
 PT_LOAD, PT_DYNAMIC, PT_INTERP = 1, 2, 3
 DT_NULL, DT_NEEDED, DT_STRTAB, DT_RPATH, DT_RUNPATH = 0, 1, 5, 15, 29
 
@@ -21,15 +21,18 @@ class Needs:
     search_path: list[str] = field(default_factory=list)
 
 
-def needs(node: Node) -> Needs:
+def machine_of(start: bytes) -> int | None:
+    """The e_machine of a file that begins with these bytes."""
+    return HEADER.unpack_from(start)[0] if len(start) >= HEADER.size and start.startswith(MAGIC) else None
+
+
+def needs(node: Node, arch: Architecture) -> Needs:
     """Any other file needs nothing, and a damaged one only what can still be read."""
     found = Needs()
     header = node.read(0, HEADER.size)
-    if len(header) < HEADER.size or not header.startswith(MAGIC):
+    if machine_of(header) != arch.elf_machine:
         return found
-    machine, table, count = HEADER.unpack(header)
-    if machine != EM_X86_64:
-        return found
+    _, table, count = HEADER.unpack(header)
     segments = _records(node, SEGMENT, table, count * SEGMENT.size)
     found.libraries = [_string(node, offset) for kind, offset, _, _ in segments if kind == PT_INTERP][:1]
     entries = _dynamic_entries(node, segments)

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import host
+from .arch import Architecture
 from .report import BuildError, info
 
 SCHEME = "docker://"
 BUILDERS = ("buildah", "podman", "docker")
 PULLERS = ("skopeo", *BUILDERS)
-PLATFORM = "--platform=linux/amd64"
 # The tools check the details. This keeps a name from being read as an option.
 REFERENCE = re.compile(r"[A-Za-z0-9\[][\w.:/@\[\]-]*", re.ASCII)
 DOCKERFILE = re.compile(r"(.*\.)?(docker|container)file|(docker|container)file[._-](?!(.*\.)?toml$).*", re.I)
@@ -39,7 +39,7 @@ def find_dockerfile(path: Path) -> Path | None:
     return next(found, None)
 
 
-def pull(reference: str, choices: Choices, *, refresh: bool) -> Path:
+def pull(reference: str, choices: Choices, arch: Architecture, *, refresh: bool) -> Path:
     """Returns an OCI layout or a `docker save` archive in the cache."""
     if not REFERENCE.fullmatch(reference):
         raise BuildError(f"'{reference}' is not an image's name; write {SCHEME}[REGISTRY/]NAME[:TAG]")
@@ -50,17 +50,23 @@ def pull(reference: str, choices: Choices, *, refresh: bool) -> Path:
         name, program = _choose(PULLERS, choices, "pulling an image")
         info(f"pulling {reference} with {name}")
         draft.mkdir()
-        _pull(name, program, reference, draft / "image")
+        _pull(name, program, reference, arch, draft / "image")
 
-    entry = host.cache("pulled") / host.cache_key(reference.encode())
+    entry = host.cache("pulled") / host.cache_key(reference.encode(), *arch.cache_key)
     return host.cached(entry, fill, refresh=refresh) / "image"
 
 
-def build(dockerfile: Path, choices: Choices, work: Path, *, refresh: bool) -> Path:
+def build(dockerfile: Path, choices: Choices, work: Path, arch: Architecture, *, refresh: bool) -> Path:
     """Returns a `docker save` archive in `work`. The tool keeps its own cache of steps."""
     name, program = _choose(BUILDERS, choices, "building a Dockerfile")
     info(f"building {dockerfile} with {name}")
-    argv = [program, "build", PLATFORM, f"--file={dockerfile.absolute()}", f"--iidfile={work / 'image-id'}"]
+    argv = [
+        program,
+        "build",
+        f"--platform={arch.platform}",
+        f"--file={dockerfile.absolute()}",
+        f"--iidfile={work / 'image-id'}",
+    ]
     if name != "docker":
         # The OCI format has no SHELL instruction.
         argv += ["--layers", "--format=docker"]
@@ -83,20 +89,31 @@ def _choose(names: Sequence[str], choices: Choices, task: str) -> tuple[str, str
     raise BuildError(f"{task} needs {' or '.join(wanted)}, and none is on the PATH; install {wanted[0]}")
 
 
-def _pull(name: str, program: str, reference: str, output: Path) -> None:
+def _pull(name: str, program: str, reference: str, arch: Architecture, output: Path) -> None:
     purpose = f"pull {reference}"
     # Like Docker, ask for no certificate of a registry on this host.
     unverified = _is_loopback(reference)
     if name == "skopeo":
-        argv = [program, "--override-os=linux", "--override-arch=amd64", "copy", "--remove-signatures"]
+        argv = [
+            program,
+            "--override-os=linux",
+            f"--override-arch={arch.debian}",
+            "copy",
+            "--remove-signatures",
+        ]
         argv += ["--src-tls-verify=false"] if unverified else []
         # A colon in the destination would end its path.
         _show(purpose, [*argv, SCHEME + reference, f"oci:{output.name}"], output.parent)
     elif name == "docker":
-        _show(purpose, [program, "pull", PLATFORM, reference])
+        _show(purpose, [program, "pull", f"--platform={arch.platform}", reference])
         _save(name, program, reference, output)
     else:
-        argv = [program, "pull", PLATFORM, *(["--policy=always"] if name == "buildah" else [])]
+        argv = [
+            program,
+            "pull",
+            f"--platform={arch.platform}",
+            *(["--policy=always"] if name == "buildah" else []),
+        ]
         argv += ["--tls-verify=false"] if unverified else []
         _save(name, program, host.run(purpose, [*argv, SCHEME + reference]).stdout.decode().strip(), output)
 

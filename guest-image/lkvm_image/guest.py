@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from . import local
+from . import elf, local
+from .arch import ALL, HOST, Architecture
 from .command import Command, locate
 from .python import Python
 from .report import BuildError, warn
@@ -16,11 +17,21 @@ OWN_INIT = "/etc/hyperfork/init"
 
 
 class GuestFiles:
-    """The folder of our own programs for the guest."""
+    """The folder of our own programs for the guest.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.monitor = path.parent / "lkvm"
+    That is guest/ in the builder's folder, or ARCH/guest/ there for another architecture than its own.
+    """
+
+    def __init__(self, builders_folder: Path, arch: Architecture | None) -> None:
+        own = _architecture(builders_folder / "guest/init")
+        self.arch = arch or own
+        folder = builders_folder if self.arch == own else builders_folder / self.arch.name
+        self.path, self.monitor = folder / "guest", folder / "lkvm"
+        if self.arch != own and not (self.path / "init").exists():
+            raise BuildError(
+                f"an image for {self.arch.name} needs guest files for it, and {self.path} lacks them; "
+                f"run make ARCH={self.arch.name}, or copy lib/hyperfork/guest there from its release"
+            )
 
     def add_tools(self, tree: Tree, pythons: list[Python]) -> None:
         local.add(tree, self.source("overlay"), "/")
@@ -53,3 +64,8 @@ class GuestFiles:
         if not (self.path / name).exists():
             raise BuildError(f"{self.path / name} is missing; run make to build the guest's files")
         return self.path / name
+
+
+def _architecture(program: Path) -> Architecture:
+    machine = elf.machine_of(program.read_bytes()) if program.is_file() else None
+    return next((arch for arch in ALL if arch.elf_machine == machine), HOST)

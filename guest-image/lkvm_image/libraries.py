@@ -4,29 +4,29 @@ import posixpath
 import re
 
 from . import elf
+from .arch import Architecture
 from .report import warn
 from .tree import Node, Tree
 
-SYSTEM_FOLDERS = ("/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib", "/usr/lib")
-SHARED_LIBRARY = re.compile(r"/usr/lib(/x86_64-linux-gnu)?/lib[^/]*\.so(\.[^/]*)?")
 # The C library opens these by name while it runs.
 OPENED_BY_LIBC = re.compile(r".*/(libgcc_s|libnss_(?!compat|hesiod)\w+)\.so\.\d+")
 MAX_WARNINGS = 10
 
 
-def prune(tree: Tree, optional: set[str], library_path: str) -> None:
+def prune(tree: Tree, optional: set[str], library_path: str, arch: Architecture) -> None:
     """Removes the libraries among `optional` that nothing else in the image leads to."""
+    shared_library = re.compile(rf"/usr/lib(/{arch.triplet})?/lib[^/]*\.so(\.[^/]*)?")
     files = {path: node for path, node in tree.walk() if node.is_file}
     unused = {
         path
         for path in optional & files.keys()
-        if SHARED_LIBRARY.fullmatch(path) and not OPENED_BY_LIBC.fullmatch(path)
+        if shared_library.fullmatch(path) and not OPENED_BY_LIBC.fullmatch(path)
     }
     pending = [path for path in files if path not in unused]
     missing: dict[str, str] = {}
     while pending:
         path = pending.pop()
-        for name, found in _dependencies(tree, path, files[path], library_path).items():
+        for name, found in _dependencies(tree, path, files[path], library_path, arch).items():
             if not found:
                 missing[name] = min(path, missing.get(name, path))
             elif found in unused:
@@ -39,11 +39,19 @@ def prune(tree: Tree, optional: set[str], library_path: str) -> None:
     _report(tree, missing)
 
 
-def _dependencies(tree: Tree, path: str, node: Node, library_path: str) -> dict[str, str | None]:
-    needs = elf.needs(node)
+def _dependencies(
+    tree: Tree, path: str, node: Node, library_path: str, arch: Architecture
+) -> dict[str, str | None]:
+    needs = elf.needs(node, arch)
     origin = posixpath.dirname(path)
     folders = [entry.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for entry in needs.search_path]
-    folders += [*filter(None, library_path.split(":")), *SYSTEM_FOLDERS]
+    folders += [
+        *filter(None, library_path.split(":")),
+        f"/lib/{arch.triplet}",
+        f"/usr/lib/{arch.triplet}",
+        "/lib",
+        "/usr/lib",
+    ]
     return {name: _locate(tree, name, folders) for name in needs.libraries if name}
 
 

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from . import archive, local
+from .arch import Architecture
 from .command import Command
 from .compression import Expander
 from .recipe import Item
 from .report import MIB, BuildError, info
 from .tree import Extent, Node, Tree, file
 
-OURS = "linux/amd64"
 # A tag as Docker shows it lacks this part of its full name.
 DOCKERS_PREFIX = re.compile(r"^docker\.io/(library/)?")
 MAX_JSON = 4 * MIB
@@ -39,22 +39,21 @@ class _Image:
     variant: str = ""  # such as v2, for a build that needs a newer CPU
 
 
-def unpack(tree: Tree, source: Path, tag: Item | None, work: Path, label: str) -> Command:
+def unpack(tree: Tree, source: Path, tag: Item | None, work: Path, label: str, arch: Architecture) -> Command:
     """Applies the image's layers to the tree, and returns the command that it would run.
 
     `label` is what the user calls the image.
     """
     expander = Expander(work)
     try:
-        store = _Store(source, expander)
+        store = _Store(source, expander, arch)
         if source.is_file() and store.is_root() and not tag:
             tree.root.children = store.files.root.children
             return Command()
-        image = _choose(store.images(), tag)
+        image = _choose(store.images(), tag, arch)
         config = store.json(image.config, dict)
-        platform = _platform(config)
-        if platform != OURS:
-            raise BuildError(f"the image is for {platform}; save one for linux/amd64")
+        if not _is_for(config, arch):
+            raise BuildError(f"the image is for {_platform(config, arch)}; save one for {arch.platform}")
         digests = _strings(_field(config, "rootfs", dict), "diff_ids")
         if len(digests) != len(image.layers):
             raise BuildError(f"the manifest and the configuration list different layers; {REMEDY}")
@@ -71,7 +70,8 @@ def unpack(tree: Tree, source: Path, tag: Item | None, work: Path, label: str) -
 class _Store:
     """The image's own files. Links among them resolve within the store, as `docker save` intends."""
 
-    def __init__(self, source: Path, expander: Expander) -> None:
+    def __init__(self, source: Path, expander: Expander, arch: Architecture) -> None:
+        self.arch = arch
         self.files = Tree()
         self.indexes = 0
         if source.is_dir():
@@ -108,7 +108,7 @@ class _Store:
                 _Image(_strings(entry, "RepoTags"), _field(entry, "Config", str), _strings(entry, "Layers"))
                 for entry in entries
             ]
-            if not has_index or all(_platform(self.json(image.config, dict)) == OURS for image in images):
+            if not has_index or all(_is_for(self.json(image.config, dict), self.arch) for image in images):
                 return images
         if has_index:
             return self._listed(self.json("index.json", dict), [])
@@ -123,7 +123,7 @@ class _Store:
         if self.indexes > MAX_INDEXES:
             raise BuildError(f"more than {MAX_INDEXES} indexes; save the one image alone")
         entries = [_typed(entry, dict, "manifests") for entry in _field(index, "manifests", list)]
-        ours = [entry for entry in entries if _platform(_field(entry, "platform", dict)) == OURS]
+        ours = [entry for entry in entries if _is_for(_field(entry, "platform", dict), self.arch)]
         images = []
         # Docker lists platforms that it has not fetched.
         for entry in [entry for entry in ours if self.files.get(_blob(entry))] or ours:
@@ -140,9 +140,9 @@ class _Store:
         return images
 
 
-def _choose(images: list[_Image], tag: Item | None) -> _Image:
+def _choose(images: list[_Image], tag: Item | None, arch: Architecture) -> _Image:
     if not images:
-        raise BuildError("it holds no image for linux/amd64; save one for that platform")
+        raise BuildError(f"it holds no image for {arch.platform}; save one for that platform")
     chosen = [image for image in images if not tag or tag.text in image.names]
     # Of one image's builds for several CPUs, the plainest runs anywhere.
     chosen = [
@@ -172,8 +172,12 @@ def _command(config: dict[str, Any]) -> Command:
     )
 
 
-def _platform(record: dict[str, Any]) -> str:
-    return f"{_field(record, 'os', str) or 'linux'}/{_field(record, 'architecture', str) or 'amd64'}"
+def _platform(record: dict[str, Any], ours: Architecture) -> str:
+    return f"{_field(record, 'os', str) or 'linux'}/{_field(record, 'architecture', str) or ours.debian}"
+
+
+def _is_for(record: dict[str, Any], arch: Architecture) -> bool:
+    return _platform(record, arch) == arch.platform
 
 
 def _whole(path: Path) -> Node:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import build, build_vm, cpio, engines, ext4, host, store
+from .arch import HOST, Architecture
 from .guest import GuestFiles
 from .recipe import Dockerfile, Recipe, Registry
 from .report import MIB, BuildError, info, mebibytes, warn
@@ -23,19 +24,22 @@ IGNORE_FILES = (".dockerignore", ".containerignore")
 class Destination:
     place: Path | str  # a file, or a name
     kind: str | None  # For a name it may be left to the image.
+    arch: Architecture | None  # None is that of the builder's own guest files.
     free_mib: int = DEFAULT_FREE_MIB
 
 
 def make(
     recipe: Recipe, to: Destination, choices: engines.Choices, machine: build_vm.Settings, *, refresh: bool
 ) -> None:
+    guest = GuestFiles(Path(sys.argv[0]).resolve().parent, to.arch)
+    if guest.arch != HOST:
+        _check_foreign(recipe, to, guest.arch)
     if isinstance(to.place, Path):
         _check_file(to.place, recipe, choices)
     else:
         store.check_name(to.place)
         store.check_replaceable(to.place)
         store.folder().mkdir(parents=True, exist_ok=True)
-    guest = GuestFiles(Path(sys.argv[0]).resolve().parent / "guest")
     with tempfile.TemporaryDirectory(dir=host.cache("work")) as folder:
         work = Path(folder)
         steps = Steps(build_vm.BuildVm(guest, machine, work), refresh=refresh)
@@ -51,6 +55,17 @@ def make(
     if isinstance(to.place, str):
         store.remove(to.place, keep=path)
     _announce(image.tree, path, kind, to)
+
+
+def _check_foreign(recipe: Recipe, to: Destination, arch: Architecture) -> None:
+    """Refuses what would have to boot on this host."""
+    cause = f"this {HOST.name} host cannot boot an image for {arch.name}"
+    if isinstance(to.place, str):
+        raise BuildError(f"{cause}, so it keeps none under a name; write a file with -o")
+    if recipe.uses_vm:
+        raise BuildError(
+            f"{recipe.path}: 'run' and 'scripts' need a VM, and {cause}; build it on {arch.name}"
+        )
 
 
 def _fitting_format(tree: Tree) -> str:

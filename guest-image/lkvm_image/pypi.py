@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import distributions, host, local, python, uv
+from .arch import Architecture
 from .build_vm import INPUTS
 from .distributions import Distribution
 from .python import Python
@@ -35,6 +36,7 @@ class _Order:
     present: list[Distribution]
     version: str
     glibc: int | None
+    arch: Architecture
     refresh: bool
 
 
@@ -52,12 +54,13 @@ def install(
     requirements: list[Item],
     env: Mapping[str, str],
     steps: Steps | None,
+    arch: Architecture,
     *,
     refresh: bool,
 ) -> None:
     """`env` is the image's environment. Without `steps`, every requirement must have a wheel."""
-    version, glibc = python.full_version(tree, target), python.glibc_minor(tree, target)
-    system = uv.system(version, glibc)
+    version, glibc = python.full_version(tree, target, arch), python.glibc_minor(tree, target, arch)
+    system = uv.system(version, glibc, arch)
     present = distributions.find(tree, target.site)
     parts = [item.path.read_bytes() if isinstance(item, Wheel) else b"" for item in requirements]
     words = [
@@ -69,14 +72,14 @@ def install(
     def fill(draft: Path) -> None:
         info(f"downloading {', '.join(map(_name, requirements))} from PyPI")
         try:
-            _download(draft, _Order(requirements, present, version, glibc, refresh))
+            _download(draft, _Order(requirements, present, version, glibc, arch, refresh))
             _forget_host(draft, target)
         except _NoWheel:
             if not steps:
                 raise
             (draft / NEEDS_BUILDING).touch()
 
-    key = host.cache_key(*parts, *map(encode, words))
+    key = host.cache_key(*parts, *map(encode, words), *arch.cache_key)
     entry = host.cached(host.cache("pypi") / key, fill, refresh=refresh)
     if steps and (entry / NEEDS_BUILDING).exists():
         _build(tree, target, requirements, env, steps, system)
@@ -121,7 +124,7 @@ def _try_download(entry: Path, order: _Order) -> None:
     stubs = [_write_stub(site, old) for old in order.present]
     listing = entry / "requirements.txt"
     listing.write_bytes(_listing(order.requirements))
-    options = uv.system(order.version, order.glibc) + ["--refresh"] * order.refresh
+    options = uv.system(order.version, order.glibc, order.arch) + ["--refresh"] * order.refresh
     try:
         uv.install([*options, f"--prefix={prefix}", f"--requirements={listing}"])
     except host.ToolError as error:

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from . import elf
+from .arch import Architecture
 from .tree import Tree
 
 STANDARD_LIBRARY = re.compile(r"(.*)/lib(?:64)?/python(3\.\d+)(?=/os\.pyc?$)")
-GLIBC_PATHS = ("/lib/x86_64-linux-gnu/libc.so.6", "/usr/lib/x86_64-linux-gnu/libc.so.6", "/lib64/libc.so.6")
-MUSL = "ld-musl-x86_64.so.1"
 
 
 @dataclass(frozen=True)
@@ -70,25 +69,29 @@ def _environments(tree: Tree) -> Iterator[Python]:
                 yield Python(library.removeprefix("python"), f"{prefix}/bin/python", site, prefix)
 
 
-def full_version(tree: Tree, python: Python) -> str:
+def full_version(tree: Tree, python: Python, arch: Architecture) -> str:
     """Such as 3.11.2. The program, or its libpython, holds that as a string."""
     pattern = re.compile(rb"(?<![\d.])%s\.\d+(?=((a|b|rc)\d+)?\+?\0)" % re.escape(python.version).encode())
     library = f"libpython{python.version}.so.1.0"
     prefix = posixpath.dirname(posixpath.dirname(tree.resolve(python.program) or ""))
-    folders = (f"{prefix}/lib", f"{prefix}/lib64", "/usr/local/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib")
+    folders = (f"{prefix}/lib", f"{prefix}/lib64", "/usr/local/lib", f"/usr/lib/{arch.triplet}", "/usr/lib")
     for path in (python.program, *(f"{folder}/{library}" for folder in folders)):
         if (node := tree.get(path)) and (match := pattern.search(node.read())):
             return match[0].decode()
     return f"{python.version}.0"
 
 
-def glibc_minor(tree: Tree, python: Python) -> int | None:
+def glibc_minor(tree: Tree, python: Python, arch: Architecture) -> int | None:
     """Returns 36 for glibc 2.36, and None for musl. In an image with both, the program's loader decides."""
     program = tree.get(python.program)
-    needs = elf.needs(program).libraries if program else []
+    needs = elf.needs(program, arch).libraries if program else []
+    musl = f"ld-musl-{arch.machine}.so.1"
+    usual = (
+        f"{folder}/libc.so.6" for folder in (f"/lib/{arch.triplet}", f"/usr/lib/{arch.triplet}", "/lib64")
+    )
     elsewhere = (node for path, node in tree.walk() if path.endswith("/libc.so.6") and node.is_file)
-    libc = next(filter(None, map(tree.get, GLIBC_PATHS)), None) or next(elsewhere, None)
-    if any(name.endswith(MUSL) for name in needs) or (not libc and tree.get(f"/lib/{MUSL}")):
+    libc = next(filter(None, map(tree.get, usual)), None) or next(elsewhere, None)
+    if any(name.endswith(musl) for name in needs) or (not libc and tree.get(f"/lib/{musl}")):
         return None
     return max(map(int, re.findall(rb"GLIBC_2\.(\d\d?)\0", libc.read() if libc else b"")), default=0)
 

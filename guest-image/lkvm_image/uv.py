@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import host
+from .arch import HOST, Architecture
 from .report import BuildError, info
 
 RELEASES = "uv>=0.9,<0.14"
@@ -31,11 +32,11 @@ SITE = f"lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packag
 TRUE = ("1", "true", "yes", "on", "y", "t")
 
 
-def system(python_version: str, glibc_minor: int | None) -> list[str]:
+def system(python_version: str, glibc_minor: int | None, arch: Architecture) -> list[str]:
     """The options that describe an image. Without a glibc it has musl."""
     known = max(minor for minor in GLIBC_MINORS if minor <= max(glibc_minor or 0, GLIBC_MINORS[0]))
-    platform = "x86_64-unknown-linux-musl" if glibc_minor is None else f"x86_64-manylinux_2_{known}"
-    return [f"--python-version={python_version}", f"--python-platform={platform}"]
+    platform = "unknown-linux-musl" if glibc_minor is None else f"manylinux_2_{known}"
+    return [f"--python-version={python_version}", f"--python-platform={arch.machine}-{platform}"]
 
 
 def newer_glibc(minor: int | None) -> int | None:
@@ -89,7 +90,7 @@ def install(arguments: Sequence[str | Path]) -> None:
 @functools.cache
 def _program() -> str:
     """Few distributions have a package of uv, so pip fetches one for a host that has none."""
-    flags = ("--no-installer-metadata", *system("3.12", GLIBC_MINORS[-1]), "--help")
+    flags = ("--no-installer-metadata", *system("3.12", GLIBC_MINORS[-1], HOST), "--help")
     if program := host.working_program("uv", "pip", "install", *flags):
         return program
     folder = host.cache("programs") / host.cache_key(RELEASES.encode())

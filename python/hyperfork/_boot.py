@@ -202,7 +202,7 @@ def boot(
     argv = [
         str(program.find()),
         "run",
-        f"--kernel={os.fspath(kernel or program.guest_file('bzImage'))}",
+        f"--kernel={os.fspath(kernel or program.guest_file(program.KERNEL))}",
         *([f"--initrd={initrd}"] if initrd else []),
         f"--mem={_enough_memory(initrd) if memory is None else operator.index(memory)}",
         f"--cpus={operator.index(cpus)}",

@@ -1,6 +1,7 @@
 """Finds lkvm and the files that come with it, and runs its commands."""
 
 import os
+import platform
 import shutil
 import subprocess
 import tempfile
@@ -14,6 +15,7 @@ from ._steps import Deadline, Steps, naps
 File: TypeAlias = str | os.PathLike[str]
 
 REAL_PROGRAM = "lib/hyperfork/lkvm"
+KERNEL = "Image" if platform.machine() == "aarch64" else "bzImage"
 HOW_TO_INSTALL = (
     "It is a native program, which only the wheel from `make dist` brings. Install that; or in a checkout of "
     "HyperFork, run `make` and `sudo make install`; or set LKVM to the path of its build/lkvm."
