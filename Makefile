@@ -5,7 +5,7 @@
 # make check    a quick part of the tests
 # make test     linters and tests; make test-all adds the longest
 # make bench    speed figures against their targets
-# make fuzz, make fault-sweep, make soak, make test-intel, make test-hosts    the long checks
+# make fuzz, make fault-sweep, make soak, make test-intel, make test-arm64, make test-hosts    the long checks
 #
 # KERNEL_SOURCE names a kernel tree or archive to use in place of Debian's.
 # ARCH=arm64 cross-compiles, into build/arm64.
@@ -23,7 +23,7 @@ CFLAGS ?= -O2 -g
 # A newer compiler has new warnings, which must not stop a user's build. `make test` sets this.
 WERROR ?=
 WARNINGS := -Wall -Wextra $(WERROR)
-C_FLAGS = -std=gnu11 -D_GNU_SOURCE -isystem compat -iquote guest-tools/arch/$(ARCH) $(WARNINGS) $(CFLAGS)
+C_FLAGS = -std=gnu11 -D_GNU_SOURCE -isystem compat $(ARCH_INCLUDES) $(WARNINGS) $(CFLAGS)
 MONITOR_INCLUDES := -iquote kvmtool -iquote build/obj
 # Each mapping slows both fork(2) and KVM_CREATE_VM, and shared libraries bring many.
 MONITOR_LINK ?= -static-pie
@@ -37,13 +37,13 @@ PYTHON := build/venv/bin/python
 
 MONITOR_SOURCES := $(filter-out $(OTHER_MACHINE),$(wildcard kvmtool/*/*.c kvmtool/*/*/*.c))
 MONITOR_OBJECTS := $(MONITOR_SOURCES:kvmtool/%.c=build/obj/%.o)
-PORT := guest-tools/port.c $(wildcard guest-tools/*.h guest-tools/arch/*/*.h) kvmtool/protocol/fork_port_abi.h
+PORT := guest-tools/port.c $(wildcard guest-tools/*.h) $(ARCH_HEADERS) kvmtool/protocol/fork_port_abi.h
 SYSTEM := $(wildcard guest-tools/system/*.[ch]) kvmtool/protocol/agent_abi.h
 OVERLAY := $(addprefix build/guest/overlay/,bin/fork bin/done bin/timer-reset bin/checkpoint bin/rewind fork done reset)
 GUEST_PYTHON := $(addprefix build/guest/python/,hyperfork_guest.py libhyperfork-guest.so)
 BUILDER := build/lkvm-image build/guest/init $(OVERLAY) $(GUEST_PYTHON)
 
-SETUPS := $(addprefix setup-,build kernel python test intel dist lab-arm64 test-arm64)
+SETUPS := $(addprefix setup-,build kernel python test intel dist cross lab-arm64 test-arm64)
 
 .PHONY: all programs clean $(SETUPS) FORCE
 all: programs build/$(GUEST_KERNEL) build/guest/base.cpio
@@ -60,6 +60,7 @@ setup-python: | setup-kernel
 setup-dist: | setup-python
 setup-test: | setup-dist
 setup-intel: | setup-test
+setup-cross: | setup-intel
 setup-lab-arm64: | setup-dist
 setup-test-arm64: | setup-lab-arm64
 

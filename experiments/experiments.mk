@@ -2,7 +2,7 @@ include $(wildcard experiments/*/*.mk)
 
 IN_LAB = scripts/lab env PYTHONPATH=experiments:python $(PYTHON)
 
-.PHONY: demo bench bench-inputs
+.PHONY: demo bench bench-inputs bench-inputs-$(ARCH)
 demo: all | setup-python
 	@$(IN_LAB) experiments/demo.py
 
@@ -11,9 +11,9 @@ bench: bench-inputs
 	@$(IN_LAB) -m bench $(BENCH_ARGS)
 	@PYTHONPATH=experiments $(PYTHON) -m bench.plot
 
-bench-inputs: all build/bench/floor build/bench/guest.cpio build/bench/pillow.cpio | setup-python
+bench-inputs: all bench-inputs-$(ARCH) build/bench/floor build/bench/guest.cpio build/bench/pillow.cpio | setup-python
 
-build/bench/floor build/bench/probe: build/bench/%: experiments/bench/%.c | setup-build
+build/bench/floor build/bench/probe: build/bench/%: experiments/bench/%.c $(ARCH_HEADERS) | setup-build
 	@mkdir -p $(@D)
 	$(GUEST_CC) -o $@ $<
 

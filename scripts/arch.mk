@@ -18,6 +18,11 @@ else
 $(error ARCH is '$(ARCH)'; say x86_64 or arm64)
 endif
 
+# Outside the monitor, a header that differs between architectures has one name, in a folder for each.
+ARCH_FOLDERS := guest-tools/arch experiments/bench/arch tests/arch
+ARCH_INCLUDES = $(ARCH_FOLDERS:%=-iquote %/$(ARCH))
+ARCH_HEADERS := $(wildcard $(ARCH_FOLDERS:%=%/$(ARCH)/*.h))
+
 # A cross build runs these same rules in a copy of the checkout; see scripts/cross-tree.
 ifneq ($(ARCH),$(HOST_ARCH))
 ifneq ($(ARCH),arm64)

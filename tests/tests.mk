@@ -13,9 +13,14 @@ check: PARTS = test-lab test-host quick-lint MARKS='not long' \
 	LAB_TESTS='$(filter tests/lab/%,$(QUICK_TESTS))' HOST_TESTS='$(filter-out tests/lab/%,$(QUICK_TESTS))'
 test: PARTS = test-lab test-host test-intel-short lint MARKS='not long'
 test-all: PARTS = test-lab test-host test-intel lint
+ifeq ($(ARCH),arm64)
+check test test-all: test-arm64
+test-arm64-inputs: all $(ARM64_TEST_INPUTS) | setup-test-arm64
+else
 check test test-all:
 	@$(MAKE) --no-print-directory -j2 test-inputs
 	@$(MAKE) --no-print-directory -j2 --old-file=test-inputs $(PARTS)
+endif
 
 HOST_TESTS := --ignore tests/lab tests
 test-host: test-inputs
@@ -33,12 +38,26 @@ test-inputs: all $(TEST_INPUTS) | setup-test
 build/tests/images/base.ext4: tests/build_images.py tests/image_inputs.py tests/container_tools.py $(BUILDER) | setup-test
 	$(PYTHON) $< $(@D)
 
-build/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy build/obj/dsdt.h | setup-test
-	@echo "TIDY $<"
-	@mkdir -p $(@D)
-	@clang-tidy --quiet $< -- -std=gnu11 -D_GNU_SOURCE $(MONITOR_INCLUDES) $(TIDY_FLAGS) >$@ 2>&1 || { cat $@; false; }
+define tidy
+@echo "TIDY $<"
+@mkdir -p $(@D)
+@clang-tidy --quiet $< -- -std=gnu11 -D_GNU_SOURCE $(MONITOR_INCLUDES) $(ARCH_INCLUDES) $(TIDY_FLAGS) >$@ 2>&1 || { cat $@; false; }
+endef
 
-lint: $(TIDY_STAMPS) quick-lint
+build/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy build/obj/dsdt.h | setup-test
+	$(tidy)
+
+# arm64's own files are read with its headers. So, once more, are those that include a header of each architecture's.
+TIDY_TWICE := $(addprefix build/tidy/arm64/,guest-tools/port.ok experiments/bench/floor.ok tests/linux/vector-holder.ok)
+TIDY_ARM64 := $(TIDY_TWICE) $(foreach stamp,$(TIDY_STAMPS),$(if $(findstring /arm64,$(stamp))$(findstring /virt/,$(stamp)),$(stamp)))
+$(TIDY_ARM64): private ARCH_INCLUDES = $(ARCH_FOLDERS:%=-iquote %/arm64) \
+	--target=aarch64-linux-gnu --sysroot=build/sysroot
+$(TIDY_ARM64): | setup-cross
+
+build/tidy/arm64/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy | setup-test
+	$(tidy)
+
+lint: $(TIDY_TWICE) $(TIDY_STAMPS) quick-lint
 
 quick-lint: | setup-test
 	@clang-format --dry-run --Werror $(C_FILES) $(wildcard compat/*.h compat/*/*.h)

@@ -2,7 +2,7 @@ import argparse
 import dataclasses
 import json
 
-from harness import backend
+from harness import ARM64, backend
 
 from . import (
     confine,
@@ -50,11 +50,14 @@ USUAL = {
     "kernels": kernels.run,
 }
 ALL = {**USUAL, "backings": crowds.run_other_backings, "stalls": stalls.run}
+if ARM64:
+    # Most of the others compare with programs or releases that only x86 has.
+    ALL = USUAL = {"live": live.run, "pool": templates.run_pool}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench", description="Speed figures against their targets.")
-    parser.add_argument("--only", nargs="+", choices=ALL, default=USUAL, help="default: all but the last two")
+    parser.add_argument("--only", nargs="+", choices=ALL, default=USUAL, help="default: all but backings and stalls")
     parser.add_argument("--runs", type=int, default=21, metavar="N", help="samples for each figure")
     arguments = parser.parse_args()
     if not 1 <= arguments.runs <= 1000:

@@ -9,6 +9,8 @@
  *   huge   transparent huge pages, split irqchip
  *   file   a private mapping of a filled memfd, split irqchip
  *
+ * On arm64 all three have a GICv3 in place of those chips.
+ *
  * Prints one JSON line of medians in microseconds. "start" ends where a clone's
  * start does, just before KVM_RUN, and "total" when that call returns.
  */
@@ -19,13 +21,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { HUGE_PAGE = 2 << 20, MAX_RUNS = 1001, IOAPIC_PINS = 24 };
+#include "floor_machine.h"
+#include "must.h"
+
+enum { HUGE_PAGE = 2 << 20, MAX_RUNS = 1001 };
 enum recipe { PAPER, HUGE, FILE_BACKED, RECIPES };
 enum phase { FORK, CREATE_VM, MEMSLOT, IRQCHIP, VCPU, FIRST_RUN, EXIT, PHASES };
 
@@ -42,21 +46,12 @@ static double now_us(void)
 	return t.tv_sec * 1e6 + t.tv_nsec / 1e3;
 }
 
-static long must(long result, const char *what)
-{
-	if (result == -1)
-		err(1, "%s", what);
-	return result;
-}
-
-#define KVM(fd, request, arg) must(ioctl(fd, request, arg), #request)
-
 static void *map(void *at, size_t size, int flags, int fd)
 {
 	return (void *)must((long)mmap(at, size, PROT_READ | PROT_WRITE, flags, fd, 0), "mmap");
 }
 
-/* Every page is touched, and address 0 holds `out 0x10, al`. */
+/* Every page is touched, and the first holds the guest's one instruction. */
 static uint8_t *filled_memory(enum recipe recipe, size_t size)
 {
 	uintptr_t base = (uintptr_t)map(NULL, size + HUGE_PAGE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
@@ -72,49 +67,33 @@ static uint8_t *filled_memory(enum recipe recipe, size_t size)
 	}
 	for (size_t at = 0; at < size; at += 4096)
 		ram[at] = 1;
-	memcpy(ram, (uint8_t[]){ 0xe6, 0x10 }, 2);
+	memcpy(ram, guest_code, sizeof(guest_code));
 	if (recipe == FILE_BACKED)
 		map(ram, size, MAP_PRIVATE | MAP_FIXED, fd);
 	return ram;
 }
 
-static void create_irqchip(int vm, enum recipe recipe)
-{
-	struct kvm_enable_cap split = { .cap = KVM_CAP_SPLIT_IRQCHIP, .args = { IOAPIC_PINS } };
-	struct kvm_pit_config pit = { 0 };
-
-	if (recipe == PAPER) {
-		KVM(vm, KVM_CREATE_IRQCHIP, 0);
-		KVM(vm, KVM_CREATE_PIT2, &pit);
-	} else {
-		KVM(vm, KVM_ENABLE_CAP, &split);
-	}
-}
-
 /* Writes the time at which each phase ended to `ends`. */
 static void run_clone(int kvm, enum recipe recipe, uint8_t *ram, size_t size, double *ends)
 {
-	struct kvm_userspace_memory_region slot = { .memory_size = size, .userspace_addr = (uintptr_t)ram };
-	struct kvm_regs regs = { .rflags = 2 };
-	struct kvm_sregs sregs;
+	struct kvm_userspace_memory_region slot = { .guest_phys_addr = GUEST_RAM,
+		                                    .memory_size = size,
+		                                    .userspace_addr = (uintptr_t)ram };
 
 	ends[FORK] = now_us();
 	int vm = KVM(kvm, KVM_CREATE_VM, 0);
 	ends[CREATE_VM] = now_us();
 	KVM(vm, KVM_SET_USER_MEMORY_REGION, &slot);
 	ends[MEMSLOT] = now_us();
-	create_irqchip(vm, recipe);
+	int irqchip = create_irqchip(vm, recipe == PAPER);
 	ends[IRQCHIP] = now_us();
 	int vcpu = KVM(vm, KVM_CREATE_VCPU, 0);
 	struct kvm_run *run = map(NULL, KVM(kvm, KVM_GET_VCPU_MMAP_SIZE, 0), MAP_SHARED, vcpu);
-	KVM(vcpu, KVM_GET_SREGS, &sregs);
-	sregs.cs.base = sregs.cs.selector = 0;
-	KVM(vcpu, KVM_SET_SREGS, &sregs);
-	KVM(vcpu, KVM_SET_REGS, &regs);
+	prepare_vcpu(vcpu, irqchip);
 	ends[VCPU] = now_us();
 	KVM(vcpu, KVM_RUN, 0);
 	ends[FIRST_RUN] = now_us();
-	if (run->exit_reason != KVM_EXIT_IO)
+	if (run->exit_reason != GUEST_EXIT)
 		errx(1, "the guest stopped with exit reason %u", run->exit_reason);
 }
 
@@ -137,7 +116,7 @@ int main(int argc, char **argv)
 
 	while (mib > 0 && recipe < RECIPES && strcmp(argv[1], recipe_names[recipe]) != 0)
 		recipe++;
-	/* One slot from address 0 must end below the local APIC's page. */
+	/* On x86, one slot from address 0 must end below the local APIC's page. */
 	if (mib <= 0 || mib > 4000 || recipe == RECIPES || runs < 1 || runs > MAX_RUNS)
 		errx(2, "usage: floor paper|huge|file MIB(1-4000) [RUNS(1-%d)]", MAX_RUNS);
 

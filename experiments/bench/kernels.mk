@@ -1,7 +1,7 @@
 # The last release whose kernel had no namespaces, cgroups or mitigations.
 BASELINE_RELEASE := 6b3ab06
 
-bench-inputs: build/bench/baseline/bzImage
+bench-inputs-x86_64: build/bench/baseline/bzImage
 
 build/bench/baseline/bzImage: | setup-build
 	@mkdir -p $(@D)

@@ -10,12 +10,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/io.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../../kvmtool/protocol/fork_port_abi.h"
+#include "port_access.h"
 
 enum { PAGE = 4096, SCRIBBLED_PAGES = 256 };
 
@@ -43,10 +42,10 @@ static void run_job(void)
 
 static void spin(void)
 {
-	if (ioperm(CLASSIC_PORT, 1, 1) < 0)
-		err(1, "ioperm");
+	if (ports_open() < 0)
+		err(1, "cannot reach the monitor");
 	for (;;)
-		inb(CLASSIC_PORT);
+		ports_read_classic();
 }
 
 int main(int argc, char **argv)

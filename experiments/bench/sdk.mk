@@ -2,7 +2,8 @@
 BASELINE_SDK_RELEASE := 768fae6
 BASELINE_SDK := build/bench/baseline-sdk/hyperfork_baseline
 
-bench-inputs: build/guest/python.cpio $(BASELINE_SDK)/_interpreter.py
+bench-inputs: build/guest/python.cpio
+bench-inputs-x86_64: $(BASELINE_SDK)/_interpreter.py
 
 # It gets a name and a socket of its own, so that one process and one guest can hold both.
 $(BASELINE_SDK)/_interpreter.py:

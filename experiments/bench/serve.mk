@@ -1,4 +1,4 @@
-bench-inputs: build/bench/serve.ext4
+bench-inputs-x86_64: build/bench/serve.ext4
 
 build/bench/serve.ext4: $(addprefix experiments/bench/serve.,toml conf) $(wildcard examples/handler/*.py) $(BUILDER)
 	@mkdir -p $(@D)

@@ -128,6 +128,14 @@ def run(runs: int) -> Iterator[Row]:
             yield from at_size(home, mib, runs)
 
 
+def run_pool(runs: int) -> Iterator[Row]:
+    """The pool alone, against arm64's target."""
+    with Home() as home:
+        source = filled(home, MIB)
+        warm, samples = warm_job(source, runs), series(source, "pool", runs)[0]
+    yield row("pool: first result, busybox true", [sample.first_result for sample in samples], warm, 2)
+
+
 def copy_to_new_file(memory: mmap.mmap) -> float:
     start = now_ms()
     with open(os.memfd_create("copy"), "r+b") as file:
