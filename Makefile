@@ -30,9 +30,8 @@ MONITOR_LINK ?= -static-pie
 MONITOR_LIBRARIES := -ljansson -lseccomp -lxxhash $(MACHINE_LIBRARIES) -pthread -lutil
 GUEST_CC = $(CC) $(C_FLAGS) -static -s -ffunction-sections -Wl,--gc-sections
 BARE_METAL_ENTRY = start
-BARE_METAL_CC = $(CC) -std=gnu11 $(WARNINGS) -O2 -iquote kvmtool -ffreestanding -nostdlib -static -fno-pie -no-pie \
-	-fno-stack-protector -mgeneral-regs-only -mno-red-zone \
-	-Wl,-Ttext-segment=0x100000,-e,$(BARE_METAL_ENTRY),--build-id=none
+BARE_METAL_CC = $(CC) -std=gnu11 $(WARNINGS) -O2 -iquote kvmtool $(ARCH_INCLUDES) -ffreestanding -nostdlib -static -fno-pie -no-pie \
+	-fno-stack-protector -mgeneral-regs-only -Wl,--build-id=none $(BARE_METAL_MACHINE)
 PYTHON := build/venv/bin/python
 
 MONITOR_SOURCES := $(filter-out $(OTHER_MACHINE),$(wildcard kvmtool/*/*.c kvmtool/*/*/*.c))

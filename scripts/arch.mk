@@ -9,10 +9,12 @@ ifeq ($(ARCH),x86_64)
 OTHER_MACHINE := kvmtool/core/arm64/% kvmtool/platform/virt/%
 MACHINE_HEADERS := build/obj/dsdt.h
 GUEST_KERNEL := guest/bzImage
+BARE_METAL_MACHINE = -mno-red-zone -Wl,-Ttext-segment=0x100000,-e,$(BARE_METAL_ENTRY)
 else ifeq ($(ARCH),arm64)
 OTHER_MACHINE := kvmtool/core/x86/% kvmtool/platform/pc/%
 MACHINE_LIBRARIES := -lfdt -lz
 GUEST_KERNEL := guest/Image
+BARE_METAL_MACHINE = -Wl,-Ttext-segment=0x40100000,-e,boot,--defsym=guest_entry=$(BARE_METAL_ENTRY)
 export ARCH
 else
 $(error ARCH is '$(ARCH)'; say x86_64 or arm64)

@@ -5,10 +5,12 @@ import re
 import struct
 import time
 
-from harness import BUILD, PATIENCE, Vm
+from harness import ARM64, BUILD, PATIENCE, Vm
 
 PUPPET = BUILD / "tests/puppet.elf"
 SMALL = ("-k", PUPPET, "-m", 8)
+# Where RAM, the PCI devices' registers and their notification ports begin; see tests/arch/.
+RAM, BARS, NOTIFY_PORTS = (0x40000000, 0x10000000, 0x3EFF1000) if ARM64 else (0, 0xD0000000, 0xC000)
 
 FATAL, USAGE = 128, 129
 

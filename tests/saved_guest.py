@@ -3,7 +3,7 @@
 import struct
 
 from harness import Vm
-from puppet_guest import ask, until
+from puppet_guest import BARS, NOTIFY_PORTS, RAM, ask, until
 
 BARE = ("--no-vsock", "--network", "mode=none")
 NEXT, WRITABLE = 1, 2
@@ -37,8 +37,8 @@ class Queue:
     """The first queue of the device in a PCI slot. It has four entries, and its own 64 KiB of RAM."""
 
     def __init__(self, slot):
-        self.bar, self.notify = 0xD0000000 + 0x2000 * slot, 0xC000 + 0x10 * slot
-        self.table = 0x300000 + 0x10000 * slot
+        self.bar, self.notify = BARS + 0x2000 * slot, NOTIFY_PORTS + 0x10 * slot
+        self.table = RAM + 0x300000 + 0x10000 * slot
         self.available, self.used, self.header, self.status, self.buffer = range(
             self.table + 0x1000, self.table + 0x6000, 0x1000
         )

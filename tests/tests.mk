@@ -48,7 +48,8 @@ build/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy build/obj/dsdt.h | set
 	$(tidy)
 
 # arm64's own files are read with its headers. So, once more, are those that include a header of each architecture's.
-TIDY_TWICE := $(addprefix build/tidy/arm64/,guest-tools/port.ok experiments/bench/floor.ok tests/linux/vector-holder.ok)
+TIDY_TWICE := $(addprefix build/tidy/arm64/,guest-tools/port.ok experiments/bench/floor.ok tests/linux/vector-holder.ok \
+	tests/puppet/puppet.ok)
 TIDY_ARM64 := $(TIDY_TWICE) $(foreach stamp,$(TIDY_STAMPS),$(if $(findstring /arm64,$(stamp))$(findstring /virt/,$(stamp)),$(stamp)))
 $(TIDY_ARM64): private ARCH_INCLUDES = $(ARCH_FOLDERS:%=-iquote %/arm64) \
 	--target=aarch64-linux-gnu --sysroot=build/sysroot

@@ -7,6 +7,11 @@ ARM64_16K_TESTS += $(shell grep '^tests/.* 16k$$' tests/arm64-linux/tests.txt | 
 ARM64_TEST_INPUTS += build/guest/python.cpio $(addprefix build/tests/,workloads.cpio agent/peer.cpio agent/peer.ext4 \
 	net.cpio devices.cpio disk/guest.cpio disk/append disk/lkvm-slow share-workload confine/prisoner \
 	services/user.cpio services/user.ext4 install/staged.ok install/unpacked.ok)
+ARM64_TEST_INPUTS += $(PORTABLE_GUESTS)
+
+# The bare-metal guests that both architectures run.
+PORTABLE_GUESTS := $(addprefix build/tests/,puppet.elf scribbler.elf disk/counter.elf faults/scribe.elf)
+$(PORTABLE_GUESTS): $(ARCH_HEADERS)
 
 .PHONY: test-arm64 test-arm64-inputs
 ifeq ($(ARCH),arm64)

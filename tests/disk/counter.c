@@ -17,7 +17,7 @@
 #include "../puppet/puppet.c"
 
 enum { DISKS = 3, COUNTERS = 4, CELLS = 32, QUEUE = 4, NEXT = 1, WRITE = 2, NO_INTERRUPT = 1 };
-enum { BARS = 0xd0000000U, BAR_SIZE = 0x2000, NOTIFY_PORTS = 0xc000, NOTIFY_SIZE = 0x10 };
+enum { BAR_SIZE = 0x2000, NOTIFY_SIZE = 0x10 };
 
 struct queue {
 	struct {
@@ -78,12 +78,10 @@ static void request(unsigned int disk, uint32_t type, uint64_t sector, volatile 
 	describe(queue, 1, data, size, type == VIRTIO_BLK_T_IN ? NEXT | WRITE : NEXT);
 	describe(queue, 2, &status, 1, WRITE);
 	queue->available++;
-	__asm__ volatile("outl %0, %1"
-	                 :
-	                 : "a"(0), "d"((uint16_t)(NOTIFY_PORTS + (disk + 1) * NOTIFY_SIZE))
-	                 : "memory");
+	out32(NOTIFY_PORTS + (disk + 1) * NOTIFY_SIZE, 0);
 	while (queue->used != queue->available)
-		__builtin_ia32_pause();
+		relax();
+	relax();
 	faults += status != VIRTIO_BLK_S_OK;
 }
 
@@ -189,7 +187,7 @@ static void perform(uint8_t command, uint32_t n)
 	}
 }
 
-__attribute__((force_align_arg_pointer)) noreturn void count(void)
+ENTRY void count(void)
 {
 	enable_input_interrupt();
 	for (unsigned int disk = 0; disk < DISKS; disk++)

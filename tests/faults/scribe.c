@@ -32,7 +32,7 @@ static void print_value(uint32_t question)
 	print(CONSOLE, "\n");
 }
 
-__attribute__((force_align_arg_pointer)) noreturn void scribe(void)
+ENTRY void scribe(void)
 {
 	enable_input_interrupt();
 	start_disk(0);

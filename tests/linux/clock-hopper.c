@@ -3,6 +3,7 @@
 #include <stdint.h>
 #include <time.h>
 
+#include "cycles.h"
 #include "workload.h"
 
 enum { CLOCKS = 3 };
@@ -20,8 +21,7 @@ static void hop(unsigned int thread, unsigned long number)
 	static _Thread_local uint64_t last[CLOCKS];
 
 	move_to_cpu(thread + number);
-	const uint64_t now[CLOCKS] = { nanoseconds(CLOCK_MONOTONIC), nanoseconds(CLOCK_REALTIME),
-		                       __builtin_ia32_rdtsc() };
+	const uint64_t now[CLOCKS] = { nanoseconds(CLOCK_MONOTONIC), nanoseconds(CLOCK_REALTIME), cycles() };
 	for (int i = 0; i < CLOCKS; i++) {
 		if (now[i] < last[i])
 			errx(1, "clock %d went back by %lu", i, last[i] - now[i]);

@@ -1,45 +1,21 @@
 /*
  * A bare-metal guest that obeys its first UART, and halts in between. A command is a letter, which a decimal
- * argument may precede; obey() lists them. The port numbers are spelt out, since they must never change.
+ * argument may precede; obey() lists them.
  */
 #include <linux/serial_reg.h>
 #include <stdint.h>
 #include <stdnoreturn.h>
 
-#define LAPIC ((volatile uint32_t *)0xfee00000)
-#define IOAPIC ((volatile uint32_t *)0xfec00000)
-#define SPARE_RAM ((volatile uint8_t *)0x200000)
+#include "bare_metal.h"
 
-enum { CONSOLE = 0x3f8, CONSOLE_PIN = 4, VECTOR = 0x20, CODE_SEGMENT = 0x10, INTERRUPT_GATE = 0x8e00 };
-enum { LAPIC_EOI = 0xb0 / 4, LAPIC_SPURIOUS = 0xf0 / 4, LAPIC_ON = 0x1ff, IOWIN = 4, IOREDTBL = 0x10 };
-enum { CLASSIC_PORT = 0x1234, REQUEST_PORT = 0x1238, SEED_PORT = 0x123c, UNCLAIMED_PORT = 0x2222 };
-enum { DEVICE_VECTOR = 0x30 };
+#define SPARE_RAM ((volatile uint8_t *)(RAM + 0x200000UL))
+
 enum { REQUEST_FORK = 1, REQUEST_DONE = 2 };
 
-static const uint16_t uarts[] = { CONSOLE, 0x2f8, 0x3e8, 0x2e8 };
-static volatile uint32_t remembered, device_interrupts;
+static volatile uint32_t remembered;
 static uint64_t place; /* the address or port for the capital letters */
 
-static void out(uint16_t port, uint8_t value)
-{
-	__asm__ volatile("outb %0, %1" : : "a"(value), "d"(port));
-}
-
-static uint8_t in(uint16_t port)
-{
-	uint8_t value;
-
-	__asm__ volatile("inb %1, %0" : "=a"(value) : "d"(port));
-	return value;
-}
-
-static int32_t ask(uint16_t port, uint32_t request, uint32_t argument)
-{
-	__asm__ volatile("inl %1, %0" : "+a"(request) : "d"(port), "c"(argument));
-	return (int32_t)request;
-}
-
-static void print(uint16_t uart, const char *text)
+static void print(uintptr_t uart, const char *text)
 {
 	while (*text)
 		out(uart, *text++);
@@ -60,62 +36,13 @@ static void report(const char *label, int64_t value)
 	print(CONSOLE, at);
 }
 
-__attribute__((interrupt)) static void wake(void *frame)
-{
-	(void)frame;
-	LAPIC[LAPIC_EOI] = 0;
-}
-
-__attribute__((interrupt)) static void count_device_interrupt(void *frame)
-{
-	(void)frame;
-	device_interrupts++;
-	LAPIC[LAPIC_EOI] = 0;
-}
-
-static uint64_t gate(void (*handler)(void *))
-{
-	uint64_t address = (uint64_t)handler;
-
-	return (address & 0xffff) | CODE_SEGMENT << 16 | (uint64_t)INTERRUPT_GATE << 32 | address >> 16 << 48;
-}
-
-static void load_idt(const volatile void *base, uint16_t limit)
-{
-	struct __attribute__((packed)) {
-		uint16_t limit;
-		const volatile void *base;
-	} pointer = { limit, base };
-
-	__asm__ volatile("lidt %0" : : "m"(pointer));
-}
-
-static void enable_input_interrupt(void)
-{
-	static volatile uint64_t idt[DEVICE_VECTOR + 1][2];
-
-	idt[VECTOR][0] = gate(wake);
-	idt[DEVICE_VECTOR][0] = gate(count_device_interrupt);
-	load_idt(idt, sizeof(idt) - 1);
-	LAPIC[LAPIC_SPURIOUS] = LAPIC_ON;
-	IOAPIC[0] = IOREDTBL + 2 * CONSOLE_PIN;
-	IOAPIC[IOWIN] = VECTOR;
-	out(CONSOLE + UART_IER, UART_IER_RDI);
-}
-
 /* Only the console has an interrupt. The others are polled. */
-static uint8_t receive(uint16_t uart)
+static uint8_t receive(uintptr_t uart)
 {
 	while (!(in(uart + UART_LSR) & UART_LSR_DR))
 		if (uart == CONSOLE)
-			__asm__ volatile("sti; hlt; cli");
+			await_interrupt();
 	return in(uart);
-}
-
-static noreturn void halt(void)
-{
-	for (;;)
-		__asm__ volatile("hlt");
 }
 
 static uint32_t hash_input(uint32_t count)
@@ -152,7 +79,7 @@ static void obey(uint8_t command, uint32_t n)
 		report("got", (uint32_t)ask(place, 0, 0));
 		break;
 	case 'O':
-		__asm__ volatile("outl %0, %1" : : "a"(n), "d"((uint16_t)place));
+		out32(place, n);
 		break;
 	case 'P': /* dirties n pages */
 		for (uint64_t page = 0; page < n; page++)
@@ -218,15 +145,14 @@ static void obey(uint8_t command, uint32_t n)
 	case 'p':
 		report("pong", n);
 		break;
-	case 'r': /* reset */
-		out(0x64, 0xfe);
+	case 'r':
+		reset_machine();
 		halt();
-	case 's': /* power off */
-		out(0x600, 5 << 2 | 1 << 5);
+	case 's':
+		power_off();
 		halt();
-	case 't': /* triple fault */
-		load_idt(0, 0);
-		__builtin_trap();
+	case 't':
+		crash();
 	case 'u':
 		print(uarts[n % 4], "hello\n");
 		break;
@@ -245,7 +171,7 @@ static void obey(uint8_t command, uint32_t n)
 	}
 }
 
-__attribute__((force_align_arg_pointer)) noreturn void start(void)
+ENTRY void start(void)
 {
 	uint32_t argument = 0;
 

@@ -9,11 +9,13 @@
 #include <stdint.h>
 #include <stdnoreturn.h>
 
-#define DEVICE ((volatile struct virtio_pci_common_cfg *)0xd0002000)
-#define PAGES ((volatile uint64_t(*)[PAGE_WORDS])0x400000)
-#define READ_BACK ((volatile uint64_t(*)[BLOCK_WORDS])0x1400000)
+#include "bare_metal.h"
 
-enum { CONSOLE = 0x3f8, NOTIFY_PORT = 0xc010, QUEUE = 4, NEXT = 1, WRITABLE = 2 };
+#define DEVICE ((volatile struct virtio_pci_common_cfg *)(BARS + 0x2000UL))
+#define PAGES ((volatile uint64_t(*)[PAGE_WORDS])(RAM + 0x400000UL))
+#define READ_BACK ((volatile uint64_t(*)[BLOCK_WORDS])(RAM + 0x1400000UL))
+
+enum { NOTIFY_PORT = NOTIFY_PORTS + 0x10, QUEUE = 4, NEXT = 1, WRITABLE = 2 };
 enum { PAGE_WORDS = 512, BLOCK_WORDS = 32 * PAGE_WORDS, BLOCKS = 64, PAGES_PER_BLOCK = 64 };
 
 static volatile _Alignas(16) struct {
@@ -24,19 +26,6 @@ static volatile _Alignas(16) struct {
 static volatile _Alignas(16) uint16_t available[3 + QUEUE], used[3 + 4 * QUEUE];
 static volatile uint64_t outgoing[BLOCK_WORDS];
 static uint64_t wrong;
-
-static void out(uint16_t port, uint8_t value)
-{
-	__asm__ volatile("outb %0, %1" : : "a"(value), "d"(port) : "memory");
-}
-
-static uint8_t in(uint16_t port)
-{
-	uint8_t value;
-
-	__asm__ volatile("inb %1, %0" : "=a"(value) : "d"(port));
-	return value;
-}
 
 static void print(const char *text)
 {
@@ -77,9 +66,10 @@ static void transfer(uint32_t type, uint64_t block, volatile uint64_t *words)
 	describe(1, words, sizeof(outgoing), type == VIRTIO_BLK_T_IN ? NEXT | WRITABLE : NEXT);
 	describe(2, &status, 1, WRITABLE);
 	available[1]++;
-	__asm__ volatile("outw %w0, %w1" : : "a"(0), "d"(NOTIFY_PORT) : "memory");
+	out32(NOTIFY_PORT, 0);
 	while (used[1] != available[1])
 		continue;
+	relax();
 	wrong += status != VIRTIO_BLK_S_OK;
 }
 
@@ -106,7 +96,7 @@ static void rewrite_block(int64_t sweep, uint64_t block)
 	transfer(VIRTIO_BLK_T_OUT, block, outgoing);
 }
 
-__attribute__((force_align_arg_pointer)) noreturn void start(void)
+ENTRY void start(void)
 {
 	set_up_disk();
 	print("ready\n");

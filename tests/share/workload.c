@@ -11,6 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cycles.h"
+
 #define CHECK(condition) ((condition) ? (void)0 : err(1, "%s", #condition))
 
 enum { BLOCK_WORDS = 32 << 10, BLOCKS = 8 };
@@ -85,7 +87,7 @@ static void churn(void)
 			CHECK(block[i] == index * BLOCK_WORDS + i);
 		CHECK(pread(scratch, block, sizeof(block), offset) == sizeof(block));
 		CHECK(block[0] == marks[index] && block[BLOCK_WORDS - 1] == marks[index]);
-		block[0] = block[BLOCK_WORDS - 1] = marks[index] = (uint32_t)__builtin_ia32_rdtsc();
+		block[0] = block[BLOCK_WORDS - 1] = marks[index] = (uint32_t)cycles();
 		CHECK(pwrite(scratch, block, sizeof(block), offset) == sizeof(block));
 		if (turn == 0)
 			puts("working");
