@@ -80,10 +80,13 @@ static enum verdict check_kvm(const char *path)
 	kvm = vm_open_kvm(path, &error);
 	if (kvm < 0)
 		return say(FAILURE, "KVM", NULL, "%s", error.text);
-	vm = (int)TEMP_FAILURE_RETRY(ioctl(kvm, KVM_CREATE_VM, 0));
+	vm = (int)TEMP_FAILURE_RETRY(ioctl(kvm, KVM_CREATE_VM, arch_vm_type(0)));
 	if (vm < 0)
 		return say(FAILURE, "KVM", "end any other hypervisor, such as VirtualBox, and see dmesg",
 		           "%s cannot make a VM: %s", path, strerror(errno));
+	if (arch_add_irqchip(vm) < 0)
+		return say(FAILURE, "KVM", "on arm64, use a host with a GICv3 or later",
+		           "%s cannot give a VM its interrupt controller: %s", path, strerror(errno));
 	close(vm);
 	close(kvm);
 	return say(GOOD, "KVM", NULL, "%s makes VMs", path);
@@ -285,9 +288,15 @@ static enum verdict check_home(void)
 
 static void check_installation(void)
 {
-	static const char *const names[] = { "guest/bzImage", "guest/base.cpio",   "guest/python.cpio",
-		                             "guest/init",    "guest/rootfs-init", "guest/build-step",
-		                             "lkvm-image",    "lkvm-nat",          "lkvm-serve" };
+	const char *const names[] = { platform_kernel.installed,
+		                      "guest/base.cpio",
+		                      "guest/python.cpio",
+		                      "guest/init",
+		                      "guest/rootfs-init",
+		                      "guest/build-step",
+		                      "lkvm-image",
+		                      "lkvm-nat",
+		                      "lkvm-serve" };
 	char path[PATH_MAX];
 	struct error error;
 	bool whole = true;

@@ -15,6 +15,7 @@
 #include "base/installed.h"
 #include "base/util.h"
 #include "cli/findings.h"
+#include "platform/platform.h"
 
 #define WORDS(...) ((const char *[]){ "lkvm", __VA_ARGS__, NULL })
 #define IN(name, script) WORDS("exec", "-n", name, "--", "sh", "-c", script)
@@ -132,7 +133,7 @@ bool doctor_test(const char *device)
 	bool passed;
 
 	if (installed_path("lkvm", program, &error) < 0 ||
-	    installed_path("guest/bzImage", kernel, &error) < 0 ||
+	    installed_path(platform_kernel.installed, kernel, &error) < 0 ||
 	    installed_path("guest/base.cpio", image, &error) < 0)
 		return say(FAILURE, "test", NULL, "%s", error.text) == GOOD;
 	snprintf(draft, sizeof(draft), "%.4000s/.lkvm/.doctor-XXXXXX", getenv("HOME"));

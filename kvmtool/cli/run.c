@@ -16,16 +16,14 @@
 
 static const char *find_kernel(char path[PATH_MAX])
 {
-	static const char *const nearby[] = { "./bzImage", "arch/x86/boot/bzImage",
-		                              "../../arch/x86/boot/bzImage" };
-	static const char *const hosts[] = { "vmlinuz", "bzImage" };
+	const char *const hosts[] = { "vmlinuz", platform_kernel.name };
 	struct utsname host;
 	struct error error;
 
-	for (size_t i = 0; i < ARRAY_SIZE(nearby); i++)
-		if (access(nearby[i], R_OK) == 0)
-			return nearby[i];
-	if (installed_path("guest/bzImage", path, &error) == 0)
+	for (size_t i = 0; i < ARRAY_SIZE(platform_kernel.nearby); i++)
+		if (access(platform_kernel.nearby[i], R_OK) == 0)
+			return platform_kernel.nearby[i];
+	if (installed_path(platform_kernel.installed, path, &error) == 0)
 		return path;
 	uname(&host);
 	for (size_t i = 0; i < ARRAY_SIZE(hosts); i++) {
@@ -82,6 +80,11 @@ int run_vm(struct run_settings *settings)
 		image->kernel_path = find_kernel(default_kernel);
 	image->kernel = open_image(image->kernel_path, "kernel", 'k');
 	image->initrd = image->initrd_path ? open_image(image->initrd_path, "initrd", 'i') : -1;
+	if (image->tree_dump_path &&
+	    (image->tree_dump = open(image->tree_dump_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) <
+	            0)
+		die(EXIT_FATAL, "cannot write to %s: %s; check the path given to --dump-dtb",
+		    image->tree_dump_path, strerror(errno));
 	if (settings->ram_may_grow)
 		fit_ram_to_initrd(boot);
 	snprintf(banner, sizeof(banner), "run -k %s -m %" PRIu64 " -c %u", image->kernel_path,

@@ -3,9 +3,11 @@
  *
  *   struct cpu_state    one vCPU's registers, as plain data
  *   struct arch_state   what the vCPUs share: their model, and the clock
+ *   struct shared_state its member `shared`: what else a reset puts back
  *   enum cpu_model      what --cpu-model can name, with CPU_MODEL_HOST as the default
- *   ARCH_MODEL_NAMES, ARCH_MODEL_HELP, ARCH_KVM_MODULES    words for messages
+ *   ARCH_MODEL_NAMES, ARCH_MODEL_HELP, ARCH_KVM_MODULES, ARCH_KERNEL_REMEDY    words for messages
  *   ARCH_SMALL_PAGES_STATISTIC, ARCH_HUGE_PAGES_STATISTIC  what KVM calls its counts of mapped pages
+ *   ARCH_DIRTY_RING, ARCH_HAS_DIRTY_BITMAP_TOO             how KVM logs written pages; see core/dirty.h
  *
  * Unless it says otherwise, a function needs the vCPUs that it is given to be outside KVM_RUN.
  */
@@ -15,9 +17,9 @@
 
 #include "base/archive.h"
 
-#ifdef __x86_64__
+/* Each is empty but on its own architecture. */
+#include "core/arm64/state.h"
 #include "core/x86/state.h"
-#endif
 
 struct vcpu;
 struct vm;
@@ -52,9 +54,11 @@ struct host_cpu arch_describe_host(void);
 
 /* A new VM */
 
+/* The argument of KVM_CREATE_VM, for RAM that ends at that address. */
+unsigned long arch_vm_type(uint64_t ram_end);
 /* Gives a VM that has no vCPUs yet its interrupt controller. Fails with errno set. */
 int arch_add_irqchip(int vm);
-/* That, and all else that has to come between the memory slots and the vCPUs. Fails with errno set. */
+/* All that has to come between the memory slots and the vCPUs. Fails with errno set. */
 int arch_configure(struct vm *vm);
 
 /* Returns false for a name that is none of ARCH_MODEL_NAMES. */
@@ -80,6 +84,9 @@ int vm_load(struct vm *vm, struct error *error);
 int vm_catch_up(struct vm *vm, struct error *error);
 /* Writes an earlier state into a vCPU that has run. Its clocks run on. */
 int arch_rewind_cpu(struct vcpu *vcpu, struct cpu_state *to, struct error *error);
+/* Follows that call for every vCPU, whose earlier states are in `cpus`. */
+int arch_rewind_shared(struct vm *vm, const struct shared_state *to, const struct cpu_state *cpus,
+                       struct error *error);
 
 /* These two save or load the state in a form that suits another host, and need no KVM. */
 void arch_archive_model(struct arch_state *model, uint64_t ram_end, struct archive *archive);

@@ -30,9 +30,11 @@ int dirty_log_prepare(struct vm *vm, struct error *error)
 
 int dirty_log_enable(struct vm *vm, struct error *error)
 {
-	struct kvm_enable_cap request = { .cap = KVM_CAP_DIRTY_LOG_RING, .args = { RING_BYTES } };
+	struct kvm_enable_cap rings = { .cap = ARCH_DIRTY_RING, .args = { RING_BYTES } };
+	struct kvm_enable_cap bitmap = { .cap = KVM_CAP_DIRTY_LOG_RING_WITH_BITMAP };
 
-	if (ioctl(vm->fd, KVM_ENABLE_CAP, &request) < 0)
+	if (ioctl(vm->fd, KVM_ENABLE_CAP, &rings) < 0 ||
+	    (ARCH_HAS_DIRTY_BITMAP_TOO && ioctl(vm->fd, KVM_ENABLE_CAP, &bitmap) < 0))
 		return fail_errno(error, "KVM cannot log written pages");
 	return 0;
 }
@@ -137,6 +139,25 @@ static int read_bitmaps(struct vm *vm, uint64_t *bits, struct error *error)
 			return fail_errno(error, "KVM_GET_DIRTY_LOG");
 	}
 	return 0;
+}
+
+int dirty_collect_bitmaps(struct vm *vm, struct error *error)
+{
+	const size_t words = howmany(ram_size(&vm->ram) / host_page(), 64);
+	uint64_t *bits;
+	int result;
+
+	if (!vm->dirty.has_rings)
+		return 0;
+	bits = calloc(words, sizeof(*bits));
+	if (!bits)
+		return fail_errno(error, "cannot keep track of written pages");
+	result = read_bitmaps(vm, bits, error);
+	for (size_t i = 0; i < words; i++)
+		for (; bits[i]; bits[i] &= bits[i] - 1)
+			ram_note_written(&vm->ram, i * 64 + __builtin_ctzll(bits[i]));
+	free(bits);
+	return result;
 }
 
 const uint64_t *dirty_watch_take(struct vm *vm, struct error *error)

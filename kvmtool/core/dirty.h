@@ -41,6 +41,12 @@ void dirty_ring_unmap(struct dirty_ring *ring);
 /* Brings ram.touched up to date, if the vCPUs are parked. The guest can go on writing those pages freely. */
 int dirty_collect(struct vm *vm, struct error *error);
 
+/*
+ * For an architecture with ARCH_HAS_DIRTY_BITMAP_TOO, after a call in which KVM may have written to RAM on no
+ * vCPU's behalf. No ring has those pages, so this adds them to ram.touched.
+ */
+int dirty_collect_bitmaps(struct vm *vm, struct error *error);
+
 /* Has KVM log the collected pages again, which costs the guest a fault on each. This empties the rings. */
 int dirty_rearm(struct vm *vm, struct error *error);
 

@@ -13,16 +13,18 @@
 
 int ram_map_anonymous(const struct ram_config *config, uint8_t **host, struct error *error)
 {
-	uint8_t *base = mmap(NULL, config->size + HUGE_PAGE_SIZE, PROT_READ | PROT_WRITE,
+	/* A huge page spans as much as a page of 8-byte table entries does. */
+	const size_t huge = host_page() * (host_page() / sizeof(uint64_t));
+	uint8_t *base = mmap(NULL, config->size + huge, PROT_READ | PROT_WRITE,
 	                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-	size_t lead = -(uintptr_t)base % HUGE_PAGE_SIZE;
+	size_t lead = -(uintptr_t)base % huge;
 
 	if (base == MAP_FAILED)
 		return fail_errno(error, "cannot map %" PRIu64 " MiB of RAM", config->size / MIB);
 	*host = base + lead;
 	if (lead)
 		munmap(base, lead);
-	munmap(*host + config->size, HUGE_PAGE_SIZE - lead);
+	munmap(*host + config->size, huge - lead);
 	/* A host without transparent huge pages refuses this, and loses only speed. */
 	madvise(*host, config->size, config->huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 	return 0;
@@ -68,13 +70,17 @@ int ram_create(struct ram *ram, const struct ram_config *config, struct error *e
 	uint64_t low = size_below_hole(config);
 	uint8_t *host;
 
+	if (config->size % host_page())
+		return fail(error,
+		            "this host has pages of %" PRIu64
+		            " KiB, so the size of RAM must be a multiple of that",
+		            host_page() / KIB);
 	if ((config->hugetlbfs ? map_hugetlbfs : ram_map_anonymous)(config, &host, error) < 0)
 		return -1;
 	madvise(host, config->size, MADV_DONTDUMP);
-	*ram = (struct ram){ .regions = { { 0, low, host } },
-		             .count = 1,
-		             .huge_pages = config->huge_pages,
-		             .hugetlbfs = config->hugetlbfs };
+	*ram = (struct ram){ .huge_pages = config->huge_pages, .hugetlbfs = config->hugetlbfs };
+	if (low)
+		ram->regions[ram->count++] = (struct ram_region){ 0, low, host };
 	if (config->size > low)
 		ram->regions[ram->count++] =
 			(struct ram_region){ config->hole_end, config->size - low, host + low };

@@ -32,6 +32,7 @@ static void copy_cpus(struct snapshot *snapshot, const struct vm *vm)
 {
 	for (unsigned int i = 0; i < vm->vcpu_count; i++)
 		snapshot->cpus[i] = vm->vcpus[i].cpu;
+	snapshot->shared = vm->arch.shared;
 }
 
 static int map_room(struct snapshot *snapshot, const struct vm *vm)
@@ -178,5 +179,5 @@ int snapshot_restore(struct snapshot *snapshot, struct vm *vm, size_t *pages, st
 	for (unsigned int i = 0; i < vm->vcpu_count; i++)
 		if (arch_rewind_cpu(&vm->vcpus[i], &snapshot->cpus[i], error) < 0)
 			return -1;
-	return 0;
+	return arch_rewind_shared(vm, &snapshot->shared, snapshot->cpus, error);
 }

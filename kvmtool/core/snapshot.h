@@ -18,6 +18,7 @@ struct page_source {
 /* All that it points to is one mapping, which a child of the process does not inherit. */
 struct snapshot {
 	struct cpu_state *cpus;
+	struct shared_state shared;
 	uint8_t *copies;  /* laid out as the RAM is */
 	uint64_t *copied; /* a bit for each page that is in `copies` */
 	size_t mapped_size;

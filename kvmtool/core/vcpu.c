@@ -101,7 +101,13 @@ static enum stop_reason explain_exit(struct vcpu *vcpu, struct vcpu_stop *stop)
 		return dirty_collect(vcpu->vm, error) < 0 || dirty_rearm(vcpu->vm, error) < 0 ? STOP_FAILURE
 		                                                                              : STOP_NOTHING;
 	case KVM_EXIT_SHUTDOWN:
+	case KVM_EXIT_SYSTEM_EVENT:
 		return STOP_SHUTDOWN;
+	case KVM_EXIT_ARM_NISV:
+		error_set(error,
+		          "vCPU %u reached %#llx, which is not RAM, with more than a plain load or store",
+		          vcpu->index, run->arm_nisv.fault_ipa);
+		return STOP_FAILURE;
 	case KVM_EXIT_INTERNAL_ERROR:
 		error_set(error, "vCPU %u did what KVM cannot emulate (internal error %u)", vcpu->index,
 		          run->internal.suberror);

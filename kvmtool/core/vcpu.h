@@ -33,7 +33,7 @@ enum stop_reason {
 	STOP_NOTHING,     /* there is nothing to do but run it again */
 	STOP_INTERRUPTED, /* by a signal, or by vcpu_set_immediate_exit() */
 	STOP_ACCESS,
-	STOP_SHUTDOWN,     /* the CPU has given up, as after a triple fault */
+	STOP_SHUTDOWN,     /* the CPU has given up, as after a triple fault, or the guest has ended by PSCI */
 	STOP_MEMORY_FAULT, /* the host could not supply a page of RAM */
 	STOP_FAILURE,
 };

@@ -11,9 +11,6 @@
 #include "core/kvm_pages.h"
 #include "core/pre_fault.h"
 
-#define KERNEL_REMEDY                                                                                        \
-	"install Linux 6.0 or later: linux-generic-hwe-22.04 on Ubuntu 22.04, or linux-image-6.1-amd64 on Debian 11"
-
 const uint64_t vm_ioctls[] = {
 	KVM_CHECK_EXTENSION,
 	KVM_GET_VCPU_MMAP_SIZE,
@@ -34,7 +31,7 @@ static int check_capabilities(int kvm, const char *path, const struct capability
 {
 	for (; wanted->name; wanted++)
 		if (ioctl(kvm, KVM_CHECK_EXTENSION, wanted->number) <= 0)
-			return fail(error, "%s lacks %s; " KERNEL_REMEDY, path, wanted->name);
+			return fail(error, "%s lacks %s; " ARCH_KERNEL_REMEDY, path, wanted->name);
 	return 0;
 }
 
@@ -69,7 +66,7 @@ int vm_open_kvm(const char *path, struct error *error)
 
 int vm_open_idle_vcpu(int kvm)
 {
-	int vm = ioctl(kvm, KVM_CREATE_VM, 0), vcpu = -1;
+	int vm = ioctl(kvm, KVM_CREATE_VM, arch_vm_type(0)), vcpu = -1;
 
 	if (vm >= 0 && arch_add_irqchip(vm) == 0)
 		vcpu = kvm_pages_call(vm, KVM_CREATE_VCPU, 0, KVM_PAGES_MOST_MAPPINGS, 1, &(bool){ false });
@@ -79,7 +76,9 @@ int vm_open_idle_vcpu(int kvm)
 
 int vm_init(struct vm *vm, int kvm, const struct ram_config *ram, unsigned int cpus, struct error *error)
 {
-	*vm = (struct vm){ .kvm = kvm, .run_size = ioctl(kvm, KVM_GET_VCPU_MMAP_SIZE, 0), .fd = -1 };
+	*vm = (struct vm){
+		.kvm = kvm, .run_size = ioctl(kvm, KVM_GET_VCPU_MMAP_SIZE, 0), .fd = -1, .devices = { -1, -1 }
+	};
 	vm->vcpus = calloc(cpus, sizeof(*vm->vcpus));
 	if (!vm->vcpus)
 		return fail_errno(error, "cannot allocate the vCPUs");
@@ -112,7 +111,10 @@ int vm_set_memory(struct vm *vm, bool log_writes, struct error *error)
 /* A memory slot that is added after the interrupt controller can stall for milliseconds. */
 int vm_create(struct vm *vm, struct error *error)
 {
-	vm->fd = (int)TEMP_FAILURE_RETRY(ioctl(vm->kvm, KVM_CREATE_VM, 0));
+	const struct ram_region *top = &vm->ram.regions[vm->ram.count - 1];
+
+	vm->fd = (int)TEMP_FAILURE_RETRY(
+		ioctl(vm->kvm, KVM_CREATE_VM, arch_vm_type(top->address + top->size)));
 	if (vm->fd < 0)
 		return fail_errno(error, "cannot create the KVM VM");
 	if ((vm->dirty.has_rings && dirty_log_enable(vm, error) < 0) ||
@@ -129,6 +131,8 @@ int vm_create(struct vm *vm, struct error *error)
 void vm_disown(struct vm *vm)
 {
 	vm->fd = -1;
+	for (size_t i = 0; i < VM_MAX_DEVICES; i++)
+		vm->devices[i] = -1;
 	for (unsigned int i = 0; i < vm->vcpu_count; i++)
 		vcpu_disown(&vm->vcpus[i]);
 	dirty_log_disown(vm);
@@ -139,14 +143,20 @@ void vm_destroy(struct vm *vm)
 	for (unsigned int i = 0; i < vm->vcpu_count; i++)
 		vcpu_destroy(&vm->vcpus[i]);
 	free(vm->vcpus);
+	for (size_t i = 0; i < VM_MAX_DEVICES; i++)
+		fd_close(&vm->devices[i]);
 	fd_close(&vm->fd);
 	dirty_log_destroy(vm);
 	ram_destroy(&vm->ram);
 }
 
-void vm_signal_msi(const struct vm *vm, uint64_t address, uint32_t data)
+void vm_signal_msi(const struct vm *vm, uint64_t address, uint32_t data, uint16_t requester)
 {
-	struct kvm_msi message = { .address_lo = address, .address_hi = address >> 32, .data = data };
+	struct kvm_msi message = { .address_lo = address,
+		                   .address_hi = address >> 32,
+		                   .data = data,
+		                   .flags = KVM_MSI_VALID_DEVID,
+		                   .devid = requester };
 
 	ioctl(vm->fd, KVM_SIGNAL_MSI, &message);
 }

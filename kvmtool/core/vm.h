@@ -12,6 +12,8 @@
 #include "core/ram.h"
 #include "core/vcpu.h"
 
+enum { VM_MAX_DEVICES = 2 };
+
 /* Its vCPUs point to it, so it cannot be moved. */
 struct vm {
 	/* Guest state */
@@ -33,6 +35,7 @@ struct vm {
 
 	/* KVM's objects */
 	int fd;
+	int devices[VM_MAX_DEVICES]; /* those that the architecture has made in KVM, or -1 */
 	struct dirty_log dirty;
 };
 
@@ -66,5 +69,8 @@ void vm_destroy(struct vm *vm);
 /* Gives KVM the RAM, or changes whether it logs the guest's writes. */
 int vm_set_memory(struct vm *vm, bool log_writes, struct error *error);
 
-/* Raises a message-signalled interrupt. One that the guest has aimed at no CPU is lost. For any thread. */
-void vm_signal_msi(const struct vm *vm, uint64_t address, uint32_t data);
+/*
+ * Raises a message-signalled interrupt. One that the guest has aimed at no CPU is lost. `requester` is the
+ * sender's PCI bus, slot and function, which arm64 routes by. For any thread.
+ */
+void vm_signal_msi(const struct vm *vm, uint64_t address, uint32_t data, uint16_t requester);

@@ -9,6 +9,7 @@
 #include "devices/virtio/transport.h"
 
 enum { MSIX_CAPABILITY = PCI_STD_HEADER_SIZEOF, MSIX_CONTROL = MSIX_CAPABILITY + PCI_MSIX_FLAGS };
+enum { SLOT_SHIFT = 3 };
 
 #define HOST_BRIDGE_ID 0x00081b36 /* the generic one that Red Hat assigned to virtual machines */
 #define HOST_BRIDGE_CLASS 0x06000000
@@ -44,7 +45,8 @@ void pci_function_init(struct pci_function *function, const struct board *board,
 		                  PCI_MSIX_TABLE_AT | PCI_MEMORY_BAR, PCI_MSIX_PENDING_AT | PCI_MEMORY_BAR };
 	uint32_t id = identity->vendor | (uint32_t)identity->device << 16;
 
-	*function = (struct pci_function){ .capabilities_end = MSIX_CAPABILITY };
+	*function =
+		(struct pci_function){ .capabilities_end = MSIX_CAPABILITY, .requester = slot << SLOT_SHIFT };
 	set_config(function, PCI_VENDOR_ID, 4, id);
 	set_config(function, PCI_SUBSYSTEM_VENDOR_ID, 4, id);
 	set_config(function, PCI_COMMAND, 2, PCI_COMMAND_IO | PCI_COMMAND_MEMORY);
@@ -71,7 +73,7 @@ static void deliver_pending(struct machine *machine, struct pci_function *functi
 			continue;
 		function->pending &= ~(1U << vector);
 		vm_signal_msi(machine->vm, (uint64_t)entry->address_high << 32 | entry->address_low,
-		              entry->data);
+		              entry->data, function->requester);
 	}
 }
 
@@ -130,7 +132,7 @@ const struct field pci_function_fields[] = {
 	SAVED_BY(pci_function, config, 1, archive_config),
 	SAVED(pci_function, vectors, 1),
 	SAVED_BY(pci_function, pending, 1, archive_pending),
-	NOT_SAVED(last_capability, capabilities_end),
+	NOT_SAVED(last_capability, capabilities_end, requester),
 };
 
 /* Slot 0 is the host bridge's. */

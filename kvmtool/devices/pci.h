@@ -25,6 +25,7 @@ struct msix_entry {
 struct pci_function {
 	uint8_t config[PCI_CONFIG_BYTES];
 	uint8_t last_capability, capabilities_end;
+	uint16_t requester; /* its bus, slot and function */
 	struct msix_entry vectors[PCI_MAX_VECTORS];
 	uint32_t pending;
 };

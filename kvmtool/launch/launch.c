@@ -102,6 +102,7 @@ static noreturn void start_family(const struct run_settings *settings, int home)
 		config->kvm,
 		config->image.kernel,
 		config->image.initrd,
+		config->image.tree_dump,
 		config->launcher,
 		config->console,
 		(int)settings->owner,

@@ -15,7 +15,7 @@
 #include "protocol/rootfs_abi.h"
 
 enum root_kind { ROOT_NONE, ROOT_FOLDER, ROOT_NAMED, ROOT_PRIVATE };
-enum { BZIMAGE_MAGIC_OFFSET = 0x202, NOTES_SIZE = 4096 };
+enum { NOTES_SIZE = 4096 };
 
 struct root {
 	enum root_kind kind;
@@ -89,13 +89,13 @@ static bool has_linux_note(int fd)
 static bool is_linux(const char *kernel)
 {
 	int fd = kernel ? open(kernel, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
-	char magic[4] = "";
+	char head[KERNEL_HEAD_SIZE] = "";
 	bool found;
 
 	if (fd < 0)
 		return true;
-	(void)!pread(fd, magic, sizeof(magic), BZIMAGE_MAGIC_OFFSET);
-	found = !memcmp(magic, "HdrS", sizeof(magic)) || has_linux_note(fd);
+	(void)!pread(fd, head, sizeof(head), 0);
+	found = platform_kernel.is_linux(head) || has_linux_note(fd);
 	close(fd);
 	return found;
 }

@@ -13,6 +13,7 @@
 #define NO_TRANSPORT "every device is virtio 1.x over PCI"
 #define NO_GRAPHICS "there is no display; use the serial console"
 #define NO_FIRMWARE "there is no firmware; give a kernel with -k"
+#define NO_DEVICE_TREE "only an arm64 guest has a device tree"
 #define NO_DEBUGGER "there is no such aid; --loglevel debug logs accesses that no device claims"
 #define NO_FORK_MODES                                                                                        \
 	"source and clone always both run; make many with lkvm fork --count, or the guest's fork N"
@@ -30,6 +31,7 @@ static enum diag_level parse_level(const struct syntax *syntax, const char *text
 void family_flags_begin(struct run_settings *settings)
 {
 	*settings = (struct run_settings){ .boot.ram.huge_pages = true,
+		                           .boot.image.tree_dump = -1,
 		                           .boot.uses_working_sets = true,
 		                           .boot.virtio.open_hidden_folder = home_open,
 		                           .kvm_path = DEFAULT_KVM_PATH,
@@ -86,8 +88,7 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 		{ 0, "cpu-model", "MODEL", ARCH_MODEL_HELP, .text = &model },
 		{ 0, "cp", "N", NULL, 1, VCPU_MAX, .integer = &cpus },
 		{ 0, "cpu", "N", NULL, 1, VCPU_MAX, .integer = &cpus },
-		{ 'k', "kernel", "FILE", "a bzImage, an ELF vmlinux or a flat binary (default ours)",
-		  .text = &boot->image.kernel_path },
+		{ 'k', "kernel", "FILE", platform_kernel.help, .text = &boot->image.kernel_path },
 		{ 'i', "initrd", "FILE", "an initial RAM disk, or an image: base, python or one of yours",
 		  .text = &boot->image.initrd_path },
 		{ 'p', "params", "TEXT", "added to the kernel command line", .text = &boot->image.params },
@@ -110,6 +111,9 @@ void run_flags_parse(struct run_settings *settings, int argc, char **argv)
 		  .on = &boot->ram.huge_pages },
 		{ 0, "loglevel", "LEVEL", "error, warning, info (default) or debug", .text = &level },
 		{ 0, "debug", NULL, "the same as --loglevel debug", .on = &debug },
+		{ 0, "dump-dtb", "FILE", "also write the machine's device tree there",
+		  .text = &boot->image.tree_dump_path,
+		  .refusal = platform_kernel.takes_device_tree ? NULL : NO_DEVICE_TREE },
 		{ 0, "virtio-legacy", .refusal = NO_TRANSPORT },
 		{ 0, "vnc", .refusal = NO_GRAPHICS },
 		{ 0, "gtk", .refusal = NO_GRAPHICS },

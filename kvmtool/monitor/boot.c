@@ -52,6 +52,7 @@ static void let_go_of_caller(const struct boot_config *config)
 	(void)!chdir("/");
 	fd_close(&(int){ config->image.kernel });
 	fd_close(&(int){ config->image.initrd });
+	fd_close(&(int){ config->image.tree_dump });
 	fd_silence(STDIN_FILENO);
 	fd_silence(STDOUT_FILENO);
 	if (config->verbosity < DIAG_DEBUG || config->daemon)

@@ -1,6 +1,7 @@
 #include "protocol/saved_format.h"
 
 #include <assert.h>
+#include <elf.h>
 #include <errno.h>
 #include <poll.h>
 #include <string.h>
@@ -16,9 +17,26 @@
 
 static_assert((int)FORMAT_DISKS == (int)DISKS_MAX, "more disks need a new version of the format");
 
+/* The linker's name for this program's own ELF header. */
+extern const Elf64_Ehdr __ehdr_start;
+
+/* Version 2 adds only the architecture, so x86-64 keeps to version 1, which an older lkvm can take too. */
 struct preamble preamble_make(enum format_kind kind)
 {
-	return (struct preamble){ { 0x89, 'L', 'K', 'V', 'M', '\r', '\n', 0x1a }, FORMAT_VERSION, kind };
+	const bool is_first = __ehdr_start.e_machine == EM_X86_64;
+
+	return (struct preamble){ .magic = { 0x89, 'L', 'K', 'V', 'M', '\r', '\n', 0x1a },
+		                  .version = is_first ? 1 : FORMAT_VERSION,
+		                  .kind = kind,
+		                  .machine = is_first ? EM_NONE : __ehdr_start.e_machine };
+}
+
+/* Returns NULL for a preamble that no lkvm has written. */
+static const char *architecture_of(const struct preamble *preamble)
+{
+	if (preamble->version == 1 && preamble->machine == EM_NONE)
+		return "x86-64";
+	return preamble->version > 1 && preamble->machine == EM_AARCH64 ? "arm64" : NULL;
 }
 
 static int refuse_foreign(const char *label, const void *start, size_t size, struct error *error)
@@ -72,8 +90,13 @@ int preamble_read(const struct input *input, struct preamble *preamble, struct e
 		return fail(error,
 		            "%s has format version %u, so it is damaged or needs a newer lkvm than this",
 		            input->label, preamble->version);
-	if (!preamble->version || preamble->kind < FORMAT_FILE || preamble->kind > FORMAT_ANSWERED_STREAM)
+	if (!architecture_of(preamble) || preamble->kind < FORMAT_FILE ||
+	    preamble->kind > FORMAT_ANSWERED_STREAM)
 		return fail(error, "%s is damaged in its header; copy or save it again", input->label);
+	if (preamble->machine != ours.machine)
+		return fail(error, "%s holds an %s VM, and this host is %s; restore it on an %s host",
+		            input->label, architecture_of(preamble), architecture_of(&ours),
+		            architecture_of(preamble));
 	return 0;
 }
 

@@ -10,13 +10,15 @@
 #define FORMAT_PAGE UINT64_C(4096)
 #define FORMAT_MAX_STATE (UINT64_C(64) << 20)
 
-enum { FORMAT_VERSION = 1, FORMAT_DISKS = 8 };
+enum { FORMAT_VERSION = 2, FORMAT_DISKS = 8 };
 
 enum format_kind { FORMAT_FILE = 1, FORMAT_STREAM, FORMAT_ANSWERED_STREAM };
 
 struct preamble {
 	uint8_t magic[8];
-	uint32_t version, kind;
+	uint32_t version;
+	uint16_t kind;
+	uint16_t machine; /* as ELF numbers them; 0 in version 1, which is only for x86-64 */
 };
 
 enum section {
@@ -43,7 +45,7 @@ struct input {
 
 struct preamble preamble_make(enum format_kind kind);
 
-/* Names the kind of a foreign file, if it is a common one. */
+/* Names the kind of a foreign file, if it is a common one, and refuses a VM of another architecture. */
 int preamble_read(const struct input *input, struct preamble *preamble, struct error *error);
 
 /* Fills `at` from `size`. Returns false if a section is too large. */

@@ -85,7 +85,7 @@ static int apply(const struct incoming_target *target, const struct extent *exte
 		                        : io_write(target->disk_file, bytes, extent->size, at);
 	if (!extent->is_blank)
 		memcpy(target->ram + extent->at, bytes, extent->size);
-	else if (extent->size < WORTH_UNMAPPING ||
+	else if (extent->size < WORTH_UNMAPPING || extent->size % host_page() ||
 	         madvise(target->ram + extent->at, extent->size, MADV_DONTNEED) < 0)
 		memset(target->ram + extent->at, 0, extent->size);
 	return 0;

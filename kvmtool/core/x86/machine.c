@@ -19,6 +19,12 @@ static int enable(int vm, uint32_t capability, uint64_t argument)
 	return ioctl(vm, KVM_ENABLE_CAP, &request);
 }
 
+unsigned long arch_vm_type(uint64_t ram_end)
+{
+	(void)ram_end;
+	return 0;
+}
+
 int arch_add_irqchip(int vm)
 {
 	return enable(vm, KVM_CAP_SPLIT_IRQCHIP, IOAPIC_PINS);
@@ -132,6 +138,13 @@ int vm_load(struct vm *vm, struct error *error)
 	for (unsigned int i = 0; i < vm->vcpu_count; i++)
 		if (cpu_load(&vm->vcpus[i], error) < 0)
 			return -1;
+	return 0;
+}
+
+int arch_rewind_shared(struct vm *vm, const struct shared_state *to, const struct cpu_state *cpus,
+                       struct error *error)
+{
+	(void)vm, (void)to, (void)cpus, (void)error;
 	return 0;
 }
 

@@ -1,5 +1,6 @@
 /* The types and names that core/arch.h asks of an architecture. */
 #pragma once
+#ifdef __x86_64__
 
 #include <linux/kvm.h>
 #include <stdbool.h>
@@ -12,6 +13,10 @@
 #define ARCH_KVM_MODULES "kvm_intel or kvm_amd"
 #define ARCH_SMALL_PAGES_STATISTIC "pages_4k"
 #define ARCH_HUGE_PAGES_STATISTIC "pages_2m"
+#define ARCH_KERNEL_REMEDY                                                                                   \
+	"install Linux 6.0 or later: linux-generic-hwe-22.04 on Ubuntu 22.04, or linux-image-6.1-amd64 on Debian 11"
+#define ARCH_DIRTY_RING KVM_CAP_DIRTY_LOG_RING
+#define ARCH_HAS_DIRTY_BITMAP_TOO false
 
 struct cpu_state {
 	struct kvm_mp_state mp_state;
@@ -27,7 +32,12 @@ struct cpu_state {
 	uint64_t msrs[MSR_MAX];
 };
 
+/* The IOAPIC is one of the monitor's devices, so KVM has nothing of the kind. */
+struct shared_state {
+};
+
 struct arch_state {
+	struct shared_state shared;
 	struct cpuid_table cpuid;
 	struct msr_set msrs;
 	bool amd;
@@ -41,3 +51,5 @@ struct arch_state {
 		uint64_t tsc;
 	} noted;
 };
+
+#endif

@@ -26,7 +26,7 @@ static void deliver_if_pending(struct device *device, unsigned int pin)
 	ioapic->pending &= ~(1U << pin);
 	vm_signal_msi(device->machine->vm,
 	              LAPIC_ADDRESS | entry >> 56 << 12 | (entry & LOGICAL ? MSI_LOGICAL : 0),
-	              entry & VECTOR_AND_MODE);
+	              entry & VECTOR_AND_MODE, 0);
 }
 
 void ioapic_pulse(struct machine *machine, unsigned int pin)

@@ -4,9 +4,9 @@
 #include <elf.h>
 #include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/util.h"
+#include "platform/boot_file.h"
 #include "platform/pc/acpi.h"
 #include "platform/pc/command_line.h"
 #include "platform/pc/entry.h"
@@ -26,28 +26,9 @@ struct load {
 	uint64_t kernel_end; /* the initrd goes above this */
 };
 
-static uint64_t file_size(int fd)
-{
-	return MAX(lseek(fd, 0, SEEK_END), 0);
-}
-
-static int read_all(int fd, const char *path, void *to, uint64_t size, uint64_t offset, struct error *error)
-{
-	for (uint64_t done = 0; done < size;) {
-		ssize_t count = pread(fd, (char *)to + done, size - done, (off_t)(offset + done));
-
-		if (count < 0)
-			return fail_errno(error, "cannot read %s", path);
-		if (count == 0)
-			return fail(error, "%s is truncated; build or copy it again", path);
-		done += count;
-	}
-	return 0;
-}
-
 static int read_kernel(const struct load *load, void *to, uint64_t size, uint64_t offset)
 {
-	return read_all(load->image->kernel, load->image->kernel_path, to, size, offset, load->error);
+	return boot_file_read(load->image->kernel, load->image->kernel_path, to, size, offset, load->error);
 }
 
 static int reserve_for_kernel(struct load *load, uint64_t address, uint64_t size)
@@ -66,7 +47,7 @@ static int reserve_for_kernel(struct load *load, uint64_t address, uint64_t size
 static int load_bzimage(struct load *load, const struct setup_header *header)
 {
 	uint64_t offset = ((header->setup_sects ? header->setup_sects : 4) + UINT64_C(1)) * SECTOR;
-	uint64_t size = (uint64_t)header->syssize * 16, actual = file_size(load->image->kernel);
+	uint64_t size = (uint64_t)header->syssize * 16, actual = boot_file_size(load->image->kernel);
 
 	if (header->version < PROTOCOL_OLDEST || !(header->loadflags & LOADED_HIGH))
 		return fail(load->error, "%s is too old; use a bzImage with boot protocol 2.06 or later",
@@ -125,7 +106,7 @@ static int load_elf(struct load *load)
 static int load_flat_binary(const struct load *load)
 {
 	const struct boot_image *image = load->image;
-	uint64_t size = file_size(image->kernel);
+	uint64_t size = boot_file_size(image->kernel);
 
 	if (image->initrd >= 0 || image->params || size > ACPI_TABLES - FLAT_BINARY)
 		return fail(load->error,
@@ -143,7 +124,7 @@ static int load_initrd(struct load *load)
 	const struct boot_image *image = load->image;
 	const struct ram *ram = &load->vm->ram;
 	uint64_t top = MIN(ram->regions[0].size, load->header.initrd_addr_max + UINT64_C(1));
-	uint64_t size = file_size(image->initrd), address = (top - size) / GUEST_PAGE * GUEST_PAGE;
+	uint64_t size = boot_file_size(image->initrd), address = (top - size) / GUEST_PAGE * GUEST_PAGE;
 	/* Linux unpacks it into a file system that may take half of the memory left over. */
 	uint64_t comfortable = load->kernel_end + 3 * size;
 
@@ -157,7 +138,8 @@ static int load_initrd(struct load *load)
 		     howmany(comfortable, MIB));
 	load->header.ramdisk_image = address;
 	load->header.ramdisk_size = size;
-	return read_all(image->initrd, image->initrd_path, ram_at(ram, address, size), size, 0, load->error);
+	return boot_file_read(image->initrd, image->initrd_path, ram_at(ram, address, size), size, 0,
+	                      load->error);
 }
 
 static void add_range(struct boot_params *params, uint64_t start, uint64_t end, uint32_t type)
@@ -187,20 +169,13 @@ static int describe_machine(struct load *load)
 	return 0;
 }
 
-static const char *compression_of(const void *start)
-{
-	static const struct {
-		const char *magic, *name;
-	} formats[] = {
-		{ "\x1f\x8b\x08", "gzip" },    { "\xfd\x37zXZ", "xz" },       { "\x28\xb5\x2f\xfd", "zstd" },
-		{ "\x04\x22\x4d\x18", "lz4" }, { "\x02\x21\x4c\x18", "lz4" }, { "BZh9", "bzip2" },
-	};
-
-	for (size_t i = 0; i < ARRAY_SIZE(formats); i++)
-		if (!memcmp(start, formats[i].magic, strlen(formats[i].magic)))
-			return formats[i].name;
-	return NULL;
-}
+const struct kernel_kind platform_kernel = {
+	.name = "bzImage",
+	.installed = "guest/bzImage",
+	.nearby = { "./bzImage", "arch/x86/boot/bzImage", "../../arch/x86/boot/bzImage" },
+	.help = "a bzImage, an ELF vmlinux or a flat binary (default ours)",
+	.is_linux = boot_file_is_bzimage,
+};
 
 int platform_load_kernel(struct machine *machine, const struct boot_image *image, enum diag_level verbosity,
                          struct error *error)
@@ -211,15 +186,18 @@ int platform_load_kernel(struct machine *machine, const struct boot_image *image
 	struct boot_params start = { 0 };
 	int result;
 
-	if (read_kernel(&load, &start, MIN(sizeof(start), file_size(image->kernel)), 0) < 0)
+	if (read_kernel(&load, &start, MIN(sizeof(start), boot_file_size(image->kernel)), 0) < 0)
 		return -1;
-	if (compression_of(&start))
+	if (boot_file_compression(&start))
 		return fail(error, "the kernel %s is compressed with %s; unpack it first", image->kernel_path,
-		            compression_of(&start));
+		            boot_file_compression(&start));
+	if (boot_file_is_arm64_image(&start))
+		return fail(error, "%s is an arm64 kernel, and this host is x86-64; give -k a bzImage",
+		            image->kernel_path);
 	acpi_write_tables(machine->vm);
 	if (!memcmp(&start, ELFMAG, SELFMAG))
 		result = load_elf(&load);
-	else if (start.hdr.header == HEADER_MAGIC)
+	else if (boot_file_is_bzimage(&start))
 		result = load_bzimage(&load, &start.hdr);
 	else
 		return load_flat_binary(&load);

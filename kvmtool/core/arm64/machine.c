@@ -1,0 +1,77 @@
+/* The order in which a whole VM's state is saved, loaded and put back. */
+#include <sys/ioctl.h>
+
+#include "base/util.h"
+#include "core/arm64/addresses.h"
+#include "core/arm64/counter.h"
+#include "core/arm64/cpu.h"
+#include "core/arm64/gic.h"
+
+enum { LEAST_ADDRESS_BITS = 32 };
+
+/* The fewer bits a guest's addresses have, the fewer levels KVM's page tables need. */
+unsigned long arch_vm_type(uint64_t ram_end)
+{
+	unsigned int bits = LEAST_ADDRESS_BITS;
+
+	while (UINT64_C(1) << bits < ram_end)
+		bits++;
+	return KVM_VM_TYPE_ARM_IPA_SIZE(bits);
+}
+
+/* The GIC has to wait for the model, since it needs vCPUs that have had their init. */
+int arch_configure(struct vm *vm)
+{
+	return ioctl(vm->fd, KVM_ENABLE_CAP, &(struct kvm_enable_cap){ .cap = KVM_CAP_ARM_NISV_TO_USER });
+}
+
+int vm_save(struct vm *vm, struct error *error)
+{
+	for (unsigned int i = 0; i < vm->vcpu_count; i++)
+		if (cpu_save(&vm->vcpus[i], &vm->vcpus[i].cpu, error) < 0)
+			return -1;
+	return gic_save(vm, error);
+}
+
+int vm_load(struct vm *vm, struct error *error)
+{
+	if (vm_load_model(vm, error) < 0 || counter_load(vm, error) < 0)
+		return -1;
+	for (unsigned int i = 0; i < vm->vcpu_count; i++)
+		if (cpu_load(&vm->vcpus[i], error) < 0)
+			return -1;
+	return gic_load(vm, error);
+}
+
+/* The counter has run on by itself, and KVM compares the timers with it whenever a vCPU starts. */
+int vm_catch_up(struct vm *vm, struct error *error)
+{
+	(void)vm, (void)error;
+	return 0;
+}
+
+/* KVM has no call for this, but it drops all of a VM's translations when it starts to log a memory slot. */
+static int flush_tlb(const struct vm *vm, struct error *error)
+{
+	struct kvm_userspace_memory_region slot = {
+		.slot = RAM_MAX_REGIONS,
+		.flags = KVM_MEM_LOG_DIRTY_PAGES,
+		.guest_phys_addr = SPARE_SLOT_ADDRESS,
+		.memory_size = host_page(),
+		.userspace_addr = (uintptr_t)vm->ram.regions[0].host,
+	};
+
+	if (ioctl(vm->fd, KVM_SET_USER_MEMORY_REGION, &slot) == 0) {
+		slot.memory_size = 0;
+		if (ioctl(vm->fd, KVM_SET_USER_MEMORY_REGION, &slot) == 0)
+			return 0;
+	}
+	return fail_errno(error, "cannot flush the guest's TLB");
+}
+
+/* The guest's page tables have been put back with the rest of RAM. */
+int arch_rewind_shared(struct vm *vm, const struct shared_state *to, const struct cpu_state *cpus,
+                       struct error *error)
+{
+	return flush_tlb(vm, error) < 0 ? -1 : gic_rewind(vm, to, cpus, error);
+}
