@@ -112,27 +112,29 @@ static int write_cpu(const struct vm *vm, unsigned int index, const struct gic_c
 }
 
 /*
- * The ITS comes last, since it finds each interrupt's priority and whether it is pending by way of the
- * redistributors. It clears the pending bits in RAM as it takes them over.
+ * The ITS finds each interrupt's priority, and whether it is pending, by way of the redistributors. It clears
+ * the pending bits in RAM as it takes them over.
  */
-static int write_shared(struct vm *vm, const struct shared_state *shared, const struct shared_state *at_reset,
-                        struct error *error)
+static int write_its(struct vm *vm, const uint64_t *its, const uint64_t *at_reset, struct error *error)
 {
-	if (gic_write_part(vm, GIC_DISTRIBUTOR, 0, shared->distributor,
-	                   at_reset ? at_reset->distributor : NULL, error) < 0 ||
-	    gic_write_part(vm, GIC_ITS, 0, shared->its, at_reset ? at_reset->its : NULL, error) < 0 ||
+	if (gic_write_part(vm, GIC_ITS, 0, its, at_reset, error) < 0 ||
 	    CONTROL(DEVICE_ITS, KVM_DEV_ARM_ITS_RESTORE_TABLES) < 0 ||
-	    gic_write_its_control(vm, shared->its[WORD_GITS_CTLR], error) < 0)
+	    gic_write_its_control(vm, its[WORD_GITS_CTLR], error) < 0)
 		return -1;
 	return dirty_collect_bitmaps(vm, error);
 }
 
+/* The distributor is first, since KVM never delivers an interrupt that became pending while that was off. */
 int gic_load(struct vm *vm, struct error *error)
 {
+	const struct shared_state *shared = &vm->arch.shared, *at_reset = &vm->arch.shared_at_reset;
+
+	if (gic_write_part(vm, GIC_DISTRIBUTOR, 0, shared->distributor, at_reset->distributor, error) < 0)
+		return -1;
 	for (unsigned int i = 0; i < vm->vcpu_count; i++)
 		if (write_cpu(vm, i, &vm->vcpus[i].cpu.gic, &vm->arch.cpu_at_reset.gic, error) < 0)
 			return -1;
-	return write_shared(vm, &vm->arch.shared, &vm->arch.shared_at_reset, error);
+	return write_its(vm, shared->its, at_reset->its, error);
 }
 
 /* Disabling a redistributor's LPIs drops those that are pending, and the ITS's reset drops their mappings. */
@@ -142,12 +144,13 @@ int gic_rewind(struct vm *vm, const struct shared_state *to, const struct cpu_st
 	for (unsigned int i = 0; i < vm->vcpu_count; i++)
 		if (gic_disable_lpis(vm, i, error) < 0)
 			return -1;
-	if (CONTROL(DEVICE_ITS, KVM_DEV_ARM_ITS_CTRL_RESET) < 0)
+	if (CONTROL(DEVICE_ITS, KVM_DEV_ARM_ITS_CTRL_RESET) < 0 ||
+	    gic_write_part(vm, GIC_DISTRIBUTOR, 0, to->distributor, NULL, error) < 0)
 		return -1;
 	for (unsigned int i = 0; i < vm->vcpu_count; i++)
 		if (write_cpu(vm, i, &cpus[i].gic, NULL, error) < 0)
 			return -1;
-	return write_shared(vm, to, NULL, error);
+	return write_its(vm, to->its, NULL, error);
 }
 
 void gic_pulse(const struct vm *vm, unsigned int spi)
