@@ -78,10 +78,17 @@ def test_older_version_leaves_a_newer_field_as_it_was(version, loaded):
 
 
 @pytest.mark.parametrize(
-    ("kind", "registry"), [("virtio_type", "devices/registry.c"), ("device_type", "platform/pc/board.c")]
+    ("kind", "registry"),
+    [
+        ("virtio_type", "devices/registry.c"),
+        ("device_type", "platform/pc/board.c"),
+        ("device_type", "platform/virt/board.c"),
+    ],
 )
 def test_every_type_of_device_is_registered(kind, registry):
-    defined = set(re.findall(rf"const struct {kind} (\w+) = ", "".join(FILES.values())))
+    folders = {SOURCE / "devices", (SOURCE / registry).parent}
+    texts = [text for path, text in FILES.items() if folders & set(path.parents)]
+    defined = set(re.findall(rf"const struct {kind} (\w+) = ", "".join(texts)))
     assert len(defined) > 5 and defined == set(re.findall(r"&(\w+_type)\b", FILES[SOURCE / registry]))
 
 

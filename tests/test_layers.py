@@ -82,18 +82,24 @@ def test_folder_keeps_clear_of(folder):
     ] == []
 
 
-def test_x86_and_the_pc_are_reached_through_their_interfaces():
+@pytest.mark.parametrize("own", [("core/x86/", "platform/pc/", "cpuid.h"), ("core/arm64/", "platform/virt/")])
+def test_architecture_and_its_platform_are_reached_through_their_interfaces(own):
     users = {
         name
         for name in SOURCES
-        if not name.startswith(("core/x86/", "platform/pc/"))
-        and any(re.match(r"core/x86/|platform/pc/|cpuid\.h", header) for header in includes(name))
+        if not name.startswith(own) and any(header.startswith(own) for header in includes(name))
     }
     assert users == {"core/arch.h"}
 
 
+def test_only_an_architecture_s_own_folder_asks_which_it_is():
+    askers = {name for name, text in SOURCES.items() if re.search(r"__(x86_64|amd64|aarch64)__", text)}
+    assert askers == {"core/x86/state.h", "core/arm64/state.h"}
+
+
 def test_core_has_no_global_and_leaves_the_process_alone():
-    objects = [BUILD / "obj" / f"{name[:-2]}.o" for name in SOURCES if re.fullmatch(r"core/.*\.c", name)]
+    built = [name for name in SOURCES if re.fullmatch(r"core/(?!arm64/).*\.c", name)]
+    objects = [BUILD / "obj" / f"{name[:-2]}.o" for name in built]
     symbols = subprocess.check_output(["objdump", "--syms", *objects], text=True)
     assert re.findall(r" O \.t?(?:bss|data)(?!\.rel\.ro)\S*\s.*", symbols) == []
     assert re.findall(r"UND.* (\w*fork|_?exit|die\w*|sig\w+|pthread_\w+)$", symbols, re.MULTILINE) == []

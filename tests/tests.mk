@@ -11,8 +11,8 @@ check test test-all: export WERROR = -Werror
 QUICK_TESTS = $(shell grep ^tests/ tests/check.txt)
 check: PARTS = test-lab test-host quick-lint MARKS='not long' \
 	LAB_TESTS='$(filter tests/lab/%,$(QUICK_TESTS))' HOST_TESTS='$(filter-out tests/lab/%,$(QUICK_TESTS))'
-test: PARTS = test-lab test-host test-intel-short lint MARKS='not long'
-test-all: PARTS = test-lab test-host test-intel lint
+test: PARTS = test-lab test-host test-intel-short test-arm64-short lint MARKS='not long'
+test-all: PARTS = test-lab test-host test-intel test-arm64-short lint
 ifeq ($(ARCH),arm64)
 check test test-all: test-arm64
 test-arm64-inputs: all $(ARM64_TEST_INPUTS) | setup-test-arm64

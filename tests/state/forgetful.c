@@ -1,17 +1,10 @@
-/*
- * Linked into lkvm with --wrap, this leaves out of every clone the restore step that $FORGET names, and
- * sets the first byte of the file $FORGOTTEN to show that it did.
- */
-#include <fcntl.h>
+/* Linked into lkvm with --wrap, this leaves out of every clone the restore step that $FORGET names. */
 #include <linux/kvm.h>
 #include <stdbool.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/util.h"
 #include "core/x86/msr.h"
+#include "forgotten.h"
 
 enum { VMGENID_SIZE = 16 };
 
@@ -40,27 +33,9 @@ static const struct {
 /* A clone inherits its source's count, so only a booted VM has 1. The keeper's idle VM does not count. */
 static unsigned int vms_created;
 
-static char *mark;
-
-/* A confined VM could not open the file. */
-__attribute__((constructor)) static void map_mark(void)
-{
-	int fd = open(getenv("FORGOTTEN") ?: "", O_RDWR | O_CLOEXEC);
-
-	if (fd < 0)
-		return;
-	mark = mmap(NULL, 1, PROT_WRITE, MAP_SHARED, fd, 0);
-	close(fd);
-}
-
 static bool forgets(const char *step)
 {
-	const char *chosen = getenv("FORGET");
-
-	if (vms_created < 2 || !chosen || !mark || strcmp(chosen, step) != 0)
-		return false;
-	*mark = '1';
-	return true;
+	return vms_created >= 2 && mark_if_chosen(step);
 }
 
 static bool forgets_msrs(const struct kvm_msrs *msrs)
