@@ -116,9 +116,20 @@ def docker_save(layers, config=None, compression="plain"):
     )
 
 
-def add_deb(mirror, name, entries, *, depends="", provides="", postinst="", version="1", essential=""):
+def add_deb(
+    mirror,
+    name,
+    entries,
+    *,
+    depends="",
+    provides="",
+    postinst="",
+    version="1",
+    essential="",
+    architecture="amd64",
+):
     """Adds a package to a flat apt repository."""
-    fields = {"Package": name, "Version": version, "Architecture": "amd64", "Description": name}
+    fields = {"Package": name, "Version": version, "Architecture": architecture, "Description": name}
     fields |= {"Depends": depends, "Provides": provides, "Essential": essential}
     control = "".join(f"{key}: {value}\n" for key, value in fields.items() if value)
     parts = {
@@ -129,9 +140,10 @@ def add_deb(mirror, name, entries, *, depends="", provides="", postinst="", vers
     deb = b"!<arch>\n"
     for part, data in parts.items():
         deb += f"{part:16}{0:<12}{0:<6}{0:<6}{644:<8}{len(data):<10}`\n".encode() + data
-    (mirror / f"{name}_{version}.deb").write_bytes(deb)
+    file = f"{name}_{version}.deb" if architecture == "amd64" else f"{name}_{version}_{architecture}.deb"
+    (mirror / file).write_bytes(deb)
     with (mirror / "Packages").open("a") as index:
-        index.write(f"{control}Filename: ./{name}_{version}.deb\nSize: {len(deb)}\nSHA256: {sha256(deb)}\n\n")
+        index.write(f"{control}Filename: ./{file}\nSize: {len(deb)}\nSHA256: {sha256(deb)}\n\n")
 
 
 def add_wheel(wheels, name, source, *, requires=(), tag="py3-none-any", version="1.0", more=None):
