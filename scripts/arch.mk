@@ -14,7 +14,8 @@ else ifeq ($(ARCH),arm64)
 OTHER_MACHINE := kvmtool/core/x86/% kvmtool/platform/pc/%
 MACHINE_LIBRARIES := -lfdt -lz
 GUEST_KERNEL := guest/Image
-BARE_METAL_MACHINE = -Wl,-Ttext-segment=0x40100000,-e,boot,--defsym=guest_entry=$(BARE_METAL_ENTRY)
+# KVM cannot decode an access to a device that also changes its address register.
+BARE_METAL_MACHINE = -fno-auto-inc-dec -Wl,-Ttext-segment=0x40100000,-e,boot,--defsym=guest_entry=$(BARE_METAL_ENTRY)
 export ARCH
 else
 $(error ARCH is '$(ARCH)'; say x86_64 or arm64)

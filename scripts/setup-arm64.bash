@@ -8,10 +8,10 @@ arm64_packages=(libjansson-dev libseccomp-dev libxxhash-dev libevent-dev libslir
 	libc-bin make mount procps python3 sed strace tar util-linux wrk xz-utils zstd)
 arm64_python_packages=(hypothesis mcp pytest tqdm)
 
-# From here on, `apt_options` selects arm64's packages.
+# Makes the caller's `apt_options` select arm64's packages.
 use_arm64_apt() {
 	local state=$cache/arm64-apt
-	[[ $(uname -m) != aarch64 && ${#apt_options[@]} == 0 ]] || return 0
+	[[ $(uname -m) != aarch64 ]] || return 0
 	[[ $debian ]] || fail "building for arm64 on x86 needs a Debian host; build on an arm64 host instead"
 	mkdir -p "$state"/{lists,archives}/partial
 	touch "$state/status"
@@ -21,7 +21,7 @@ use_arm64_apt() {
 }
 
 unpack_arm64_root() {
-	local work package
+	local work package apt_options=()
 	use_arm64_apt
 	echo "setup: unpacking Debian's arm64 libraries and programs into $1" >&2
 	work=$(mktemp -d "$1.XXXXXX")
@@ -71,6 +71,7 @@ install_arm64_python() {
 }
 
 arm64_kernel() {
+	local apt_options=()
 	lock_arm64_cache
 	[[ -e $cache/debian-$1/vmlinuz ]] || use_arm64_apt
 	debian_kernel "$1"

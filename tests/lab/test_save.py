@@ -14,13 +14,13 @@ import pytest
 import saved_format
 from disk_images import tool
 from guest_date import assert_same_lag, date_lag
-from harness import PATIENCE, receive
-from puppet_guest import answers, ask, message, refused, start, until
+from harness import ARM64, PATIENCE, receive
+from puppet_guest import RAM, answers, ask, message, refused, start, until
 from puppet_host import family, keeper_of, pid_of
 from saved_format import MIB, flip, spans
 from saved_guest import BARE, DISK, FIXED_DISK, image, mark, marks, migrate, peek, put, restore, save
 
-VMGENID, UNTOUCHED = 0xEF000, 0x700000
+VMGENID, UNTOUCHED = RAM if ARM64 else 0xEF000, RAM + 0x700000
 
 
 @pytest.fixture(scope="module")
