@@ -2,7 +2,7 @@
 
 .PHONY: in-cross-tree $(MAKECMDGOALS)
 in-cross-tree:
-	@tree=$$(scripts/cross-tree) && $(MAKE) --no-print-directory -C "$$tree" $(MAKECMDGOALS:build/arm64/%=build/%) \
+	@tree=$$(scripts/cross-tree) && $(MAKE) -C "$$tree" $(MAKECMDGOALS:build/arm64/%=build/%) \
 		$(foreach name,KERNEL_SOURCE DESTDIR,$(if $($(name)),$(name)="$$(realpath -m -- "$$$(name)")"))
 
 $(MAKECMDGOALS): in-cross-tree

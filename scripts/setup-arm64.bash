@@ -6,7 +6,7 @@
 arm64_packages=(libjansson-dev libseccomp-dev libxxhash-dev libevent-dev libslirp-dev libfdt-dev zlib1g-dev libglib2.0-dev
 	bash busybox-static coreutils cpio dash device-tree-compiler diffutils e2fsprogs findutils grep gzip iproute2
 	libc-bin make mount procps python3 sed strace tar util-linux wrk xz-utils zstd)
-arm64_python_packages=(hypothesis mcp pytest tqdm)
+arm64_python_packages=(hypothesis mcp pip pytest tqdm)
 
 # Makes the caller's `apt_options` select arm64's packages.
 use_arm64_apt() {

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 from disk_images import blank
-from harness import BUILD, PATIENCE
+from harness import ARM64, BUILD, PATIENCE
 from puppet_guest import until
 
 MIB, PAGE, RAM = 1 << 20, 4096, 160 << 20
-VMGENID = slice(0xEF000, 0xEF010)
+VMGENID = slice(0, 16) if ARM64 else slice(0xEF000, 0xEF010)
 
 WORK = [
     "dd if=/dev/hwrng of=/dev/vda bs=4k count={n} seek={n} oflag=direct iflag=fullblock status=none",
