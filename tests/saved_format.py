@@ -43,10 +43,11 @@ def read(path):
     return {name: data[start : start + size] for name, (start, size) in spans(path).items()}
 
 
-def write(path, sections):
+def write(path, sections, version=1, machine=0):
     contents = [sections.get(name, b"") for name in SECTIONS]
     sizes = list(map(len, contents))
-    header = (MAGIC + struct.pack("<II26Q", 1, 1, *sizes, *map(section_sum, contents))).ljust(PAGE - 8, b"\0")
+    fields = struct.pack("<IHH26Q", version, 1, machine, *sizes, *map(section_sum, contents))
+    header = (MAGIC + fields).ljust(PAGE - 8, b"\0")
     with open(path, "wb") as file:
         file.write(header + struct.pack("<Q", xxh3(header)))
         for start, data in zip(starts(sizes), contents, strict=False):

@@ -1,4 +1,5 @@
-/* Linked into lkvm with --wrap, this leaves out or spoils the step that $FORGET names, once a guest has run. */
+/* Linked into lkvm with --wrap, this leaves out or spoils the step that $FORGET names, once a guest has run.
+ */
 #include <errno.h>
 
 #include "../state/forgotten.h"
@@ -9,6 +10,7 @@
 #define TPIDR_EL1 ARM64_SYS_REG(3, 0, 13, 0, 4)
 
 int __real_ioctl(int fd, unsigned long request, void *argument);
+int __real_dirty_collect_bitmaps(struct vm *vm, struct error *error);
 int __real_vcpu_enter(struct vcpu *vcpu);
 int __real_arch_rewind_cpu(struct vcpu *vcpu, struct cpu_state *to, struct error *error);
 
@@ -66,8 +68,6 @@ static const char *step_of(unsigned long request, const void *argument)
 		return "vmgenid-interrupt";
 	case KVM_ARM_VCPU_INIT:
 		return is_rewinding ? "second-init" : "";
-	case KVM_SET_USER_MEMORY_REGION:
-		return ((const struct kvm_userspace_memory_region *)argument)->slot == RAM_MAX_REGIONS ? "tlb" : "";
 	default:
 		return "";
 	}
@@ -106,8 +106,6 @@ int __wrap_arch_rewind_cpu(struct vcpu *vcpu, struct cpu_state *to, struct error
 	is_rewinding = false;
 	return result;
 }
-
-int __real_dirty_collect_bitmaps(struct vm *vm, struct error *error);
 
 int __wrap_dirty_collect_bitmaps(struct vm *vm, struct error *error)
 {

@@ -18,7 +18,6 @@ DIFFERENCES = [
     ("its-tables", "clone", "messages"),
     ("pending-tables", "clone", "pending"),
     ("its-pages", "checkpoint", "pending"),
-    ("tlb", "reset", "mapping"),
 ]
 RED_TESTS = [
     ("vector-lengths", state.test_vector_lengths),

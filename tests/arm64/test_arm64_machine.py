@@ -1,4 +1,4 @@
-"""The arm64 machine as `lkvm run` makes it: its device tree, the kernels it takes, and how a guest ends it."""
+"""The arm64 machine that `lkvm run` makes: its device tree, the kernels it takes, and how a guest ends it."""
 
 import gzip
 import lzma
@@ -27,7 +27,9 @@ def zboot(compression, payload):
 def run(home, contents, *flags):
     (kernel := home.path / "kernel").write_bytes(contents)
     (initrd := home.path / "initrd").write_bytes(b"initrd")
-    return home.lkvm("run", "-k", kernel, "-i", initrd, "-m", 16, "--network", "mode=none", *flags, check=False)
+    return home.lkvm(
+        "run", "-k", kernel, "-i", initrd, "-m", 16, "--network", "mode=none", *flags, check=False
+    )
 
 
 def test_device_tree_has_no_warning(home):

@@ -6,8 +6,22 @@ from pathlib import Path
 
 import pytest
 from arm64_guest import (
-    CHECKPOINT, FIRST_LPI, FORK, NO_INTERRUPT, REWIND, ROUTES, TIMER, VMGENID, answer, ask, ask_all, expected,
-    observe, observe_copy, prepare, start,
+    CHECKPOINT,
+    FIRST_LPI,
+    FORK,
+    NO_INTERRUPT,
+    REWIND,
+    ROUTES,
+    TIMER,
+    VMGENID,
+    answer,
+    ask,
+    ask_all,
+    expected,
+    observe,
+    observe_copy,
+    prepare,
+    start,
 )
 from harness import Vm
 from saved_guest import restore, save
@@ -94,6 +108,18 @@ def test_timer_fires_after_a_reset_in_its_handler(home):
     assert ask_all(clone, "0T1 0h3e8")[1] == TIMER
     clone.reset()
     assert ask_all(clone, "0T1 0i3e8")[1] == TIMER
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("how", ["live", "live pool", "reset"])
+def test_timer_fires_again_in_a_copy_made_in_its_handler(home, how):
+    source = start(home, cpus=1)
+    assert ask_all(source, "0T1 0h3e8")[1] == TIMER
+    home.route = "live" if how == "reset" else how
+    clone = source.fork(resettable=how == "reset")
+    if how == "reset":
+        clone.reset()
+    assert ask_all(clone, f"0E{TIMER:x} 0i 0T1 0i3e8")[1::2] == [NO_INTERRUPT, TIMER]
 
 
 @pytest.mark.long

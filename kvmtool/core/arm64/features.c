@@ -129,7 +129,9 @@ static void compare_constants(const struct vcpu *vcpu, struct cpu_features *feat
 int arch_adopt_model(struct vm *vm, const struct arch_state *model, struct error *error)
 {
 	vm->arch.features = model->features;
-	if (check_host(vm, &model->features, error) < 0 || init_cpus(vm, error) < 0)
+	if (!vm->arch.features.counter_hz)
+		vm->arch.features.counter_hz = counter_host_hz();
+	if (check_host(vm, &vm->arch.features, error) < 0 || init_cpus(vm, error) < 0)
 		return -1;
 	if (model->features.has_sve &&
 	    register_set(&vm->vcpus[0], KVM_REG_ARM64_SVE_VLS, model->features.vector_lengths, error) < 0)

@@ -9,14 +9,16 @@
 
 /* Each with the bits that may hold anything. */
 #define SYSTEM_REGISTERS(each)                                                                               \
-	each(tpidr_el0, ~0UL) each(tpidrro_el0, ~0UL) each(tpidr_el1, ~0UL) each(sp_el0, ~0UL)              \
-	each(elr_el1, ~0UL) each(far_el1, ~0UL) each(spsr_el1, 0xf0000000) each(contextidr_el1, 0xffffffff)  \
-	each(ttbr1_el1, 0xfffff000) each(cntkctl_el1, 0xf3) each(fpcr, 0x3c00000) each(fpsr, 0x1f)          \
-	each(dbgbvr0_el1, 0xfffffffc) each(dbgwvr1_el1, 0xfffffff8)
+	each(tpidr_el0, ~0UL) each(tpidrro_el0, ~0UL) each(tpidr_el1, ~0UL) each(sp_el0, ~0UL)               \
+		each(elr_el1, ~0UL) each(far_el1, ~0UL) each(spsr_el1, 0xf0000000)                           \
+			each(contextidr_el1, 0xffffffff) each(ttbr1_el1, 0xfffff000) each(cntkctl_el1, 0xf3) \
+				each(fpcr, 0x3c00000) each(fpsr, 0x1f) each(dbgbvr0_el1, 0xfffffffc)         \
+					each(dbgwvr1_el1, 0xfffffff8)
 #define KEYS(each)                                                                                           \
 	each(apiakeylo_el1, ~0UL) each(apiakeyhi_el1, ~0UL) each(apibkeylo_el1, ~0UL)                        \
-	each(apibkeyhi_el1, ~0UL) each(apdakeylo_el1, ~0UL) each(apdakeyhi_el1, ~0UL)                        \
-	each(apdbkeylo_el1, ~0UL) each(apdbkeyhi_el1, ~0UL) each(apgakeylo_el1, ~0UL) each(apgakeyhi_el1, ~0UL)
+		each(apibkeyhi_el1, ~0UL) each(apdakeylo_el1, ~0UL) each(apdakeyhi_el1, ~0UL)                \
+			each(apdbkeylo_el1, ~0UL) each(apdbkeyhi_el1, ~0UL) each(apgakeylo_el1, ~0UL)        \
+				each(apgakeyhi_el1, ~0UL)
 #define SET(name, bits) WRITE(name, (seed = mix(seed, 0)) & (bits));
 #define FOLD(name, bits) digest = fold(digest, READ(name));
 
@@ -69,14 +71,18 @@ uint64_t set_vectors(uint64_t seed)
 	for (unsigned int i = 0; i < sizeof(vectors) / sizeof(*vectors); i++)
 		vectors[i] = seed = mix(seed, 0);
 	if (has_sve())
-		__asm__ volatile(".arch_extension sve; whilelo p0.b, xzr, %2; wrffr p0.b\n"
-		                 EACH_NUMBER_TO_31 "ldr z\\n, [%0, #\\n, mul vl]\n.endr\n"
-		                 EACH_NUMBER_TO_15 "ldr p\\n, [%1, #\\n, mul vl]\n.endr"
-		                 : : "r"(vectors), "r"((char *)vectors + 32 * MOST_VECTOR_BYTES), "r"(1 + seed % 15)
+		__asm__ volatile(".arch_extension sve; whilelo p0.b, xzr, %2; wrffr p0.b\n" EACH_NUMBER_TO_31
+		                 "ldr z\\n, [%0, #\\n, mul vl]\n.endr\n" EACH_NUMBER_TO_15
+		                 "ldr p\\n, [%1, #\\n, mul vl]\n.endr"
+		                 :
+		                 : "r"(vectors), "r"((char *)vectors + 32 * MOST_VECTOR_BYTES),
+		                   "r"(1 + seed % 15)
 		                 : "memory", "cc");
 	else
 		__asm__ volatile(".arch_extension fp\n" EACH_NUMBER_TO_31 "ldr q\\n, [%0, #16 * \\n]\n.endr"
-		                 : : "r"(vectors) : "memory");
+		                 :
+		                 : "r"(vectors)
+		                 : "memory");
 	return 0;
 }
 
@@ -85,13 +91,18 @@ uint64_t digest_vectors(uint64_t digest)
 	for (unsigned int i = 0; i < sizeof(vectors) / sizeof(*vectors); i++)
 		((volatile uint64_t *)vectors)[i] = 0;
 	if (has_sve())
-		__asm__ volatile(".arch_extension sve\n" EACH_NUMBER_TO_31 "str z\\n, [%0, #\\n, mul vl]\n.endr\n"
-		                 EACH_NUMBER_TO_15 "str p\\n, [%1, #\\n, mul vl]\n.endr\n"
+		__asm__ volatile(".arch_extension sve\n" EACH_NUMBER_TO_31
+		                 "str z\\n, [%0, #\\n, mul vl]\n.endr\n" EACH_NUMBER_TO_15
+		                 "str p\\n, [%1, #\\n, mul vl]\n.endr\n"
 		                 "rdffr p0.b; str p0, [%1, #16, mul vl]; ldr p0, [%1]"
-		                 : : "r"(vectors), "r"((char *)vectors + 32 * MOST_VECTOR_BYTES) : "memory");
+		                 :
+		                 : "r"(vectors), "r"((char *)vectors + 32 * MOST_VECTOR_BYTES)
+		                 : "memory");
 	else
 		__asm__ volatile(".arch_extension fp\n" EACH_NUMBER_TO_31 "str q\\n, [%0, #16 * \\n]\n.endr"
-		                 : : "r"(vectors) : "memory");
+		                 :
+		                 : "r"(vectors)
+		                 : "memory");
 	for (unsigned int i = 0; i < sizeof(vectors) / sizeof(*vectors); i++)
 		digest = fold(digest, vectors[i]);
 	return digest;
@@ -119,6 +130,11 @@ uint64_t digest_signatures(uint64_t digest)
 	for (unsigned int i = 0; i < sizeof(pointers) / sizeof(*pointers); i++)
 		digest = fold(digest, pointers[i]);
 	return digest;
+}
+
+uint64_t read_features(uint64_t unused)
+{
+	return unused + READ(id_aa64isar0_el1);
 }
 
 uint64_t read_counter(uint64_t unused)

@@ -29,7 +29,10 @@ uint64_t request(uint64_t argument)
 {
 	register uint32_t w0 __asm__("w0") = argument >> 8, w1 __asm__("w1") = argument & 0xff;
 
-	__asm__ volatile("ldr w0, [%2]" : "+r"(w0) : "r"(w1), "r"((uint64_t)FORK_PAGE_ADDRESS + FORK_PAGE_REQUEST) : "memory");
+	__asm__ volatile("ldr w0, [%2]"
+	                 : "+r"(w0)
+	                 : "r"(w1), "r"((uint64_t)FORK_PAGE_ADDRESS + FORK_PAGE_REQUEST)
+	                 : "memory");
 	return w0;
 }
 

@@ -116,7 +116,8 @@ uint64_t hold_interrupt(uint64_t milliseconds)
 /* Answers whether it was active, if it is a private one. */
 uint64_t end_interrupt(uint64_t number)
 {
-	const bool was_active = number < GIC_PRIVATE_INTERRUPTS && read32(sgi_frame() + ISACTIVER) >> number & 1;
+	const bool was_active =
+		number < GIC_PRIVATE_INTERRUPTS && read32(sgi_frame() + ISACTIVER) >> number & 1;
 
 	WRITE(icc_eoir1_el1, number);
 	return was_active;

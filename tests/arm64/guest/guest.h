@@ -65,7 +65,8 @@ bool input_waits(void);
 /* cpu.c */
 void cpu_start(void);
 command set_system_registers, digest_system_registers, set_vectors, digest_vectors, vector_bytes, set_keys,
-	digest_signatures, arm_timer, read_counter, counter_hz, psci_on, psci_off, psci_is_off, psci_call;
+	digest_signatures, arm_timer, read_counter, counter_hz, read_features, psci_on, psci_off, psci_is_off,
+	psci_call;
 
 /* memory.c */
 void memory_prepare(void);

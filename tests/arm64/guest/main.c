@@ -3,20 +3,47 @@
 #include "guest.h"
 
 static command *const commands[128] = {
-	['S'] = set_system_registers, ['s'] = digest_system_registers,
-	['V'] = set_vectors, ['v'] = digest_vectors, ['b'] = vector_bytes,
-	['K'] = set_keys, ['k'] = digest_signatures,
-	['T'] = arm_timer, ['t'] = read_counter, ['z'] = counter_hz,
-	['O'] = psci_on, ['F'] = psci_off, ['o'] = psci_is_off, ['Z'] = psci_call,
-	['X'] = set_code, ['x'] = run_code, ['Y'] = set_mapping, ['y'] = read_mapping,
-	['R'] = set_redistributor, ['r'] = digest_redistributor,
-	['C'] = set_interface, ['c'] = digest_interface,
-	['D'] = set_distributor, ['d'] = digest_distributor,
-	['P'] = raise_private, ['Q'] = raise_shared,
-	['i'] = take_interrupt, ['h'] = hold_interrupt, ['E'] = end_interrupt,
-	['L'] = its_start, ['M'] = its_map, ['U'] = its_discard, ['N'] = its_raise,
-	['q'] = request, ['g'] = read_vmgenid, ['w'] = read_clock, ['a'] = count_accesses,
-	['!'] = panic, ['2'] = load_pair, ['m'] = raise_by_device,
+	['S'] = set_system_registers,
+	['s'] = digest_system_registers,
+	['V'] = set_vectors,
+	['v'] = digest_vectors,
+	['b'] = vector_bytes,
+	['K'] = set_keys,
+	['k'] = digest_signatures,
+	['T'] = arm_timer,
+	['t'] = read_counter,
+	['z'] = counter_hz,
+	['f'] = read_features,
+	['O'] = psci_on,
+	['F'] = psci_off,
+	['o'] = psci_is_off,
+	['Z'] = psci_call,
+	['X'] = set_code,
+	['x'] = run_code,
+	['Y'] = set_mapping,
+	['y'] = read_mapping,
+	['R'] = set_redistributor,
+	['r'] = digest_redistributor,
+	['C'] = set_interface,
+	['c'] = digest_interface,
+	['D'] = set_distributor,
+	['d'] = digest_distributor,
+	['P'] = raise_private,
+	['Q'] = raise_shared,
+	['i'] = take_interrupt,
+	['h'] = hold_interrupt,
+	['E'] = end_interrupt,
+	['L'] = its_start,
+	['M'] = its_map,
+	['U'] = its_discard,
+	['N'] = its_raise,
+	['q'] = request,
+	['g'] = read_vmgenid,
+	['w'] = read_clock,
+	['a'] = count_accesses,
+	['!'] = panic,
+	['2'] = load_pair,
+	['m'] = raise_by_device,
 };
 
 static struct {
@@ -42,7 +69,8 @@ bool input_waits(void)
 	return read_uart(UART_LSR) & UART_LSR_DR;
 }
 
-/* Exits are slow in the lab. With its interrupt on, this UART needs no look at its status, and gives 0 for none. */
+/* Exits are slow in the lab. With its interrupt on, this UART needs no look at its status, and gives 0 for
+ * none. */
 static uint8_t get(void)
 {
 	uint8_t byte;
