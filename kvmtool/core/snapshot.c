@@ -111,6 +111,7 @@ static int fetch_pages(struct snapshot *snapshot, const uint32_t *pages, size_t 
 int snapshot_prepare_restore(struct snapshot *snapshot, struct vm *vm, struct error *error)
 {
 	const struct page_set *touched = &vm->ram.touched;
+	const size_t batch = PAGE_SOURCE_BATCH * GUEST_PAGE / host_page();
 	uint32_t missing[PAGE_SOURCE_BATCH];
 	size_t count = 0;
 
@@ -119,7 +120,7 @@ int snapshot_prepare_restore(struct snapshot *snapshot, struct vm *vm, struct er
 	for (size_t i = 0; i < touched->count; i++) {
 		if (!bit_is_set(snapshot->copied, touched->pages[i]))
 			missing[count++] = touched->pages[i];
-		if (count < PAGE_SOURCE_BATCH)
+		if (count < batch)
 			continue;
 		if (fetch_pages(snapshot, missing, count, error) < 0)
 			return -1;

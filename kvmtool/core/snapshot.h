@@ -6,6 +6,7 @@
 
 #include "core/vm.h"
 
+/* A batch is this many of the smallest pages, or as many bytes of larger ones: one packet on a socket. */
 enum { PAGE_SOURCE_BATCH = 16 };
 
 /* Someone who has RAM as it was at snapshot_create(), which spares that call a copy of it all. */

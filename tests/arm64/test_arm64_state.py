@@ -163,3 +163,13 @@ def test_guest_rewinds_itself(home):
     clone = start(home, cpus=1).fork(resettable=True)
     assert ask_all(clone, f"0X1 0q{CHECKPOINT:x} 0X2") == [1, 0, 2]
     assert [ask(clone, "q", REWIND), ask(clone, "x"), ask(clone, "q", REWIND)] == [1, 1, 2]
+
+
+@pytest.mark.long
+def test_reset_fetches_many_pages_of_any_size(home):
+    source = start(home, cpus=1)
+    assert ask(source, "W", 1) == 1024
+    clone = source.fork(resettable=True)
+    assert ask(clone, "W", 2) == 3 * 1024
+    clone.reset()
+    assert ask(clone, "W") == 1024

@@ -71,7 +71,7 @@ command set_system_registers, digest_system_registers, set_vectors, digest_vecto
 /* memory.c */
 void memory_prepare(void);
 void memory_start(void);
-command set_code, run_code, set_mapping, read_mapping;
+command scribble, set_code, run_code, set_mapping, read_mapping;
 
 /* gic.c */
 void gic_prepare(void);

@@ -18,6 +18,7 @@ static command *const commands[128] = {
 	['F'] = psci_off,
 	['o'] = psci_is_off,
 	['Z'] = psci_call,
+	['W'] = scribble,
 	['X'] = set_code,
 	['x'] = run_code,
 	['Y'] = set_mapping,

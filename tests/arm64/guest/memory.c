@@ -34,6 +34,16 @@ void memory_start(void)
 	WRITE(sctlr_el1, READ(sctlr_el1) | SCTLR_MMU_AND_CACHES);
 }
 
+/* Adds to a word in each page of the 4 MiB that lie 16 MiB into RAM, and answers with their sum. */
+uint64_t scribble(uint64_t addend)
+{
+	uint64_t sum = 0;
+
+	for (uint64_t at = 16 << 20; at < 20 << 20; at += 4096)
+		sum += *(volatile uint64_t *)(RAM_ADDRESS + at) += addend;
+	return sum;
+}
+
 uint64_t run_code(uint64_t unused)
 {
 	return unused + ((uint32_t(*)(void))code)();
