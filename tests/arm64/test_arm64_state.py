@@ -6,8 +6,22 @@ from pathlib import Path
 
 import pytest
 from arm64_guest import (
-    CHECKPOINT, FIRST_LPI, FORK, NO_INTERRUPT, REWIND, ROUTES, TIMER, VMGENID, answer, ask, ask_all, expected,
-    observe, observe_copy, prepare, start,
+    CHECKPOINT,
+    FIRST_LPI,
+    FORK,
+    NO_INTERRUPT,
+    REWIND,
+    ROUTES,
+    TIMER,
+    VMGENID,
+    answer,
+    ask,
+    ask_all,
+    expected,
+    observe,
+    observe_copy,
+    prepare,
+    start,
 )
 from harness import Vm
 from saved_guest import restore, save
@@ -97,6 +111,18 @@ def test_timer_fires_after_a_reset_in_its_handler(home):
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("how", ["live", "live pool", "reset"])
+def test_timer_fires_again_in_a_copy_made_in_its_handler(home, how):
+    source = start(home, cpus=1)
+    assert ask_all(source, "0T1 0h3e8")[1] == TIMER
+    home.route = "live" if how == "reset" else how
+    clone = source.fork(resettable=how == "reset")
+    if how == "reset":
+        clone.reset()
+    assert ask_all(clone, f"0E{TIMER:x} 0i 0T1 0i3e8")[1::2] == [NO_INTERRUPT, TIMER]
+
+
+@pytest.mark.long
 def test_vcpu_that_was_off_can_be_turned_on(home):
     clone = start(home, cpus=2).fork()
     assert ask_all(clone, "0o1 0O1 1S5 0o1") == [1, 0, 0, 0]
@@ -137,3 +163,13 @@ def test_guest_rewinds_itself(home):
     clone = start(home, cpus=1).fork(resettable=True)
     assert ask_all(clone, f"0X1 0q{CHECKPOINT:x} 0X2") == [1, 0, 2]
     assert [ask(clone, "q", REWIND), ask(clone, "x"), ask(clone, "q", REWIND)] == [1, 1, 2]
+
+
+@pytest.mark.long
+def test_reset_fetches_many_pages_of_any_size(home):
+    source = start(home, cpus=1)
+    assert ask(source, "W", 1) == 1024
+    clone = source.fork(resettable=True)
+    assert ask(clone, "W", 2) == 3 * 1024
+    clone.reset()
+    assert ask(clone, "W") == 1024
