@@ -1,9 +1,12 @@
 """Saved files and migration streams, written from docs/internals/formats.md and sharing no code with lkvm."""
 
 import ctypes
+import platform
 import struct
 
 MAGIC = b"\x89LKVM\r\n\x1a"
+# What this host's lkvm writes
+VERSION, MACHINE = (2, 183) if platform.machine() == "aarch64" else (1, 0)
 PAGE, MIB = 4096, 1 << 20
 SECTIONS = ["plan", "CPU and device state", "working set", "map of holes", "RAM"]
 SECTIONS += [f"disk {number}" for number in range(8)]
@@ -43,7 +46,7 @@ def read(path):
     return {name: data[start : start + size] for name, (start, size) in spans(path).items()}
 
 
-def write(path, sections, version=1, machine=0):
+def write(path, sections, version=VERSION, machine=MACHINE):
     contents = [sections.get(name, b"") for name in SECTIONS]
     sizes = list(map(len, contents))
     fields = struct.pack("<IHH26Q", version, 1, machine, *sizes, *map(section_sum, contents))
@@ -74,7 +77,7 @@ def read_frame(stream):
 
 def make_stream(frames, kind=2):
     """`frames` holds pairs of a type and a payload."""
-    parts, checksum = [MAGIC + struct.pack("<II", 1, kind)], kind
+    parts, checksum = [MAGIC + struct.pack("<IHH", VERSION, kind, MACHINE)], kind
     for frame_type, payload in frames:
         checksum = xxh3(payload, checksum + frame_type)
         parts.append(struct.pack("<IIQ", frame_type, len(payload), checksum) + payload)

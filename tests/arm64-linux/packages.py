@@ -12,7 +12,9 @@ def test_pip_takes_the_wheel_and_it_brings_every_program(home):
     [wheel] = (BUILD / "dist").glob("*.whl")
     venv.create(home.path / "venv", symlinks=True)
     python = home.path / "venv/bin/python"
-    subprocess.run([sys.executable, "-m", "pip", "--python", python, "install", "--no-index", wheel], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "--python", python, "install", "--no-index", wheel], check=True
+    )
     argv = [python, Path(__file__).parents[1] / "hosts/use_wheel.py"]
     environment = {"HOME": str(home.path), "PATH": "/usr/bin:/bin"}
     subprocess.run(argv, env=environment, cwd=home.path, check=True, timeout=10 * PATIENCE)
