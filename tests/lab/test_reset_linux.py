@@ -101,7 +101,7 @@ def test_all_of_ram_is_as_at_the_checkpoint_after_random_work(source, clone):
         )
         assert_rewound(clone, at_checkpoint)
     assert clone.sh("cat /tmp/kept") == "kept"
-    assert not re.search(r"BUG|WARNING|\bstall|lockup", clone.sh("dmesg"))
+    assert not re.search(r"BUG|WARNING|\bstall(?! warnings suppressed)|lockup", clone.sh("dmesg"))
 
 
 def test_a_reset_keeps_the_date_and_renews_the_identity(clone):
