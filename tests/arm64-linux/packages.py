@@ -5,6 +5,7 @@ import sys
 import venv
 from pathlib import Path
 
+import tqdm
 from harness import BUILD, PATIENCE
 
 
@@ -13,8 +14,11 @@ def test_pip_takes_the_wheel_and_it_brings_every_program(home):
     venv.create(home.path / "venv", symlinks=True)
     python = home.path / "venv/bin/python"
     subprocess.run(
-        [sys.executable, "-m", "pip", "--python", python, "install", "--no-index", wheel], check=True
+        [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", wheel], check=True
     )
+    # The lab has no network to fetch the wheel's one dependency from.
+    [site] = home.path.glob("venv/lib/*/site-packages")
+    (site / "tqdm").symlink_to(tqdm.__path__[0])
     argv = [python, Path(__file__).parents[1] / "hosts/use_wheel.py"]
     environment = {"HOME": str(home.path), "PATH": "/usr/bin:/bin"}
     subprocess.run(argv, env=environment, cwd=home.path, check=True, timeout=10 * PATIENCE)
