@@ -88,12 +88,25 @@ int arch_rewind_cpu(struct vcpu *vcpu, struct cpu_state *to, struct error *error
 int arch_rewind_shared(struct vm *vm, const struct shared_state *to, const struct cpu_state *cpus,
                        struct error *error);
 
+struct address_range {
+	uint64_t start, size;
+};
+
+/*
+ * Where KVM has no vm_pre_fault(), has it map these ranges of RAM all the same, in a VM that is loaded and
+ * has not run. That is no faster than the guest's own faults, so it is for a clone that would only wait.
+ */
+int arch_touch_pages(struct vm *vm, const struct address_range *ranges, size_t count, struct error *error);
+
 /* These two save or load the state in a form that suits another host, and need no KVM. */
 void arch_archive_model(struct arch_state *model, uint64_t ram_end, struct archive *archive);
 /* A load comes between arch_adopt_model() and vm_load(). */
 void arch_archive_state(struct vm *vm, struct archive *archive);
 
 /* The guest */
+
+/* Makes bytes that the host has written visible to a guest that reads them past the caches. */
+void arch_write_back(const void *bytes, size_t size);
 
 /* Tells the guest that it was stopped, so that its watchdogs do not bark. */
 void arch_announce_pause(struct vcpu *vcpu);

@@ -16,6 +16,7 @@ static int vmgenid_attach(struct device *device, enum attach_reason reason, stru
 		return fail(error,
 		            "the host has no memory or huge pages for a new VMGENID; free some, or with "
 		            "--hugetlbfs raise vm.nr_hugepages");
+	arch_write_back(id, VMGENID_SIZE);
 	if (reason != ATTACH_BOOT)
 		device_interrupt(device);
 	return 0;

@@ -98,6 +98,19 @@ def by_waiting_pool(source):
     return clone
 
 
+def by_trained_pool(source):
+    """The clone's first vCPU has run the monitor's loop over the working set."""
+    template = prepare(source).template(pool=1)
+    source.pause()
+    while (status := template.info()["template"])["learning"] or not status["pool_ready"]:
+        if status["learning"]:
+            ask(clone := template.fork(), "x")
+            clone.stop()
+    clone = template.fork()
+    assert status["working_set_kib"] and clone.report["pooled"]
+    return clone
+
+
 def by_file(source):
     return restore(source.home, save(prepare(source), source.home.path / "saved"), "--name", "copy")
 
@@ -131,6 +144,7 @@ ROUTES = {
     "grandchild": by_grandchild,
     "template": by_fork("template"),
     "pool": by_fork("pool"),
+    "trained pool": by_trained_pool,
     "live pool": by_waiting_pool,
     "file": by_file,
     "migration": by_migration,

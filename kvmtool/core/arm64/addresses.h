@@ -9,8 +9,8 @@ enum {
 	GIC_REDISTRIBUTORS_ADDRESS = 0x80a0000,
 	GIC_REDISTRIBUTOR_SIZE = 0x20000, /* for each vCPU */
 
-	/* Free, but for a moment during a reset */
-	SPARE_SLOT_ADDRESS = 0x7ff0000,
+	/* See spare_slot.h. */
+	SPARE_SLOT_ADDRESS = 0x7000000,
 };
 
 /* Interrupts are numbered with each vCPU's private ones first, and then the shared ones, or SPIs. */

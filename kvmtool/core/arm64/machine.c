@@ -2,12 +2,12 @@
 #include <sys/ioctl.h>
 
 #include "base/util.h"
-#include "core/arm64/addresses.h"
 #include "core/arm64/counter.h"
 #include "core/arm64/cpu.h"
 #include "core/arm64/gic.h"
+#include "core/arm64/spare_slot.h"
 
-enum { LEAST_ADDRESS_BITS = 32 };
+enum { LEAST_ADDRESS_BITS = 32, LEAST_CACHE_LINE = 16 };
 
 /* The fewer bits a guest's addresses have, the fewer levels KVM's page tables need. */
 unsigned long arch_vm_type(uint64_t ram_end)
@@ -53,20 +53,11 @@ int vm_catch_up(struct vm *vm, struct error *error)
 /* KVM has no call for this, but it drops all of a VM's translations when it starts to log a memory slot. */
 static int flush_tlb(const struct vm *vm, struct error *error)
 {
-	struct kvm_userspace_memory_region slot = {
-		.slot = RAM_MAX_REGIONS,
-		.flags = KVM_MEM_LOG_DIRTY_PAGES,
-		.guest_phys_addr = SPARE_SLOT_ADDRESS,
-		.memory_size = host_page(),
-		.userspace_addr = (uintptr_t)vm->ram.regions[0].host,
-	};
+	void *any_page = vm->ram.regions[0].host;
 
-	if (ioctl(vm->fd, KVM_SET_USER_MEMORY_REGION, &slot) == 0) {
-		slot.memory_size = 0;
-		if (ioctl(vm->fd, KVM_SET_USER_MEMORY_REGION, &slot) == 0)
-			return 0;
-	}
-	return fail_errno(error, "cannot flush the guest's TLB");
+	return spare_slot_set(vm, any_page, host_page(), KVM_MEM_LOG_DIRTY_PAGES, error) < 0
+	               ? -1
+	               : spare_slot_set(vm, any_page, 0, 0, error);
 }
 
 /* The guest's page tables have been put back with the rest of RAM. */
@@ -74,4 +65,12 @@ int arch_rewind_shared(struct vm *vm, const struct shared_state *to, const struc
                        struct error *error)
 {
 	return flush_tlb(vm, error) < 0 ? -1 : gic_rewind(vm, to, cpus, error);
+}
+
+void arch_write_back(const void *bytes, size_t size)
+{
+	for (uintptr_t at = (uintptr_t)bytes & -LEAST_CACHE_LINE; at < (uintptr_t)bytes + size;
+	     at += LEAST_CACHE_LINE)
+		__asm__ volatile("dc cvac, %0" : : "r"(at) : "memory");
+	__asm__ volatile("dsb sy" : : : "memory");
 }

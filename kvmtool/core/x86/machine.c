@@ -148,6 +148,19 @@ int arch_rewind_shared(struct vm *vm, const struct shared_state *to, const struc
 	return 0;
 }
 
+/* A KVM that is too old for vm_pre_fault() only leaves the guest its faults. */
+int arch_touch_pages(struct vm *vm, const struct address_range *ranges, size_t count, struct error *error)
+{
+	(void)vm, (void)ranges, (void)count, (void)error;
+	return 0;
+}
+
+/* KVM makes all of RAM cacheable, whatever the guest asks for. */
+void arch_write_back(const void *bytes, size_t size)
+{
+	(void)bytes, (void)size;
+}
+
 /* The TSC has run on by itself. */
 int vm_catch_up(struct vm *vm, struct error *error)
 {

@@ -86,7 +86,7 @@ static int await_order(struct monitor *monitor, void *context, struct error *err
 	struct update update;
 
 	note_mapped_pages(monitor, standby);
-	if (vcpus_prime(monitor, error) < 0)
+	if ((!standby->follows && working_set_touch(monitor, error) < 0) || vcpus_prime(monitor, error) < 0)
 		return -1;
 	if (fd_send(standby->socket, &(struct error){ 0 }, sizeof(struct error), NULL, 0) < 0)
 		_exit(EXIT_FATAL);

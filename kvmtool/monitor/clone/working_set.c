@@ -51,6 +51,23 @@ void working_set_map(struct monitor *monitor)
 	}
 }
 
+int working_set_touch(struct monitor *monitor, struct error *error)
+{
+	const struct working_set *set = &monitor->working_set;
+	struct address_range *ranges =
+		arena_alloc(&monitor->process.heap, (set->count + 1) * sizeof(*ranges));
+	size_t count = 0;
+	int result;
+
+	for (uint32_t i = 0; ranges && i < set->count; i++)
+		if (set->runs[i].count)
+			ranges[count++] = (struct address_range){ set->runs[i].first * GUEST_PAGE,
+				                                  set->runs[i].count * GUEST_PAGE };
+	result = arch_touch_pages(&monitor->vm, ranges, count, error);
+	arena_free(ranges);
+	return result;
+}
+
 /* If the clone was killed, or dropped from a pool, the socket closes with no report. */
 static void take_report(void *context, struct watch *watch)
 {

@@ -43,6 +43,9 @@ struct report_inbox {
 /* In a clone that has not run yet. What the host cannot do is left to page faults. */
 void working_set_map(struct monitor *monitor);
 
+/* Follows that in a template's pool, whose clones have the time, and RAM that will not change. */
+int working_set_touch(struct monitor *monitor, struct error *error);
+
 /* Returns the socket on which the next clone is to report, or -1 if it need not. */
 int working_set_request_report(struct monitor *monitor);
 
