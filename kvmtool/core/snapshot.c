@@ -32,6 +32,7 @@ static void copy_cpus(struct snapshot *snapshot, const struct vm *vm)
 {
 	for (unsigned int i = 0; i < vm->vcpu_count; i++)
 		snapshot->cpus[i] = vm->vcpus[i].cpu;
+	snapshot->shared = vm->arch.shared;
 }
 
 static int map_room(struct snapshot *snapshot, const struct vm *vm)
@@ -110,6 +111,7 @@ static int fetch_pages(struct snapshot *snapshot, const uint32_t *pages, size_t 
 int snapshot_prepare_restore(struct snapshot *snapshot, struct vm *vm, struct error *error)
 {
 	const struct page_set *touched = &vm->ram.touched;
+	const size_t batch = PAGE_SOURCE_BATCH * GUEST_PAGE / host_page();
 	uint32_t missing[PAGE_SOURCE_BATCH];
 	size_t count = 0;
 
@@ -118,7 +120,7 @@ int snapshot_prepare_restore(struct snapshot *snapshot, struct vm *vm, struct er
 	for (size_t i = 0; i < touched->count; i++) {
 		if (!bit_is_set(snapshot->copied, touched->pages[i]))
 			missing[count++] = touched->pages[i];
-		if (count < PAGE_SOURCE_BATCH)
+		if (count < batch)
 			continue;
 		if (fetch_pages(snapshot, missing, count, error) < 0)
 			return -1;
@@ -178,5 +180,5 @@ int snapshot_restore(struct snapshot *snapshot, struct vm *vm, size_t *pages, st
 	for (unsigned int i = 0; i < vm->vcpu_count; i++)
 		if (arch_rewind_cpu(&vm->vcpus[i], &snapshot->cpus[i], error) < 0)
 			return -1;
-	return 0;
+	return arch_rewind_shared(vm, &snapshot->shared, snapshot->cpus, error);
 }

@@ -6,6 +6,7 @@
 
 #include "core/vm.h"
 
+/* A batch is this many of the smallest pages, or as many bytes of larger ones: one packet on a socket. */
 enum { PAGE_SOURCE_BATCH = 16 };
 
 /* Someone who has RAM as it was at snapshot_create(), which spares that call a copy of it all. */
@@ -18,6 +19,7 @@ struct page_source {
 /* All that it points to is one mapping, which a child of the process does not inherit. */
 struct snapshot {
 	struct cpu_state *cpus;
+	struct shared_state shared;
 	uint8_t *copies;  /* laid out as the RAM is */
 	uint64_t *copied; /* a bit for each page that is in `copies` */
 	size_t mapped_size;

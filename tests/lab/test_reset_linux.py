@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 from disk_images import blank
-from harness import BUILD, PATIENCE
+from harness import ARM64, BUILD, PATIENCE
 from puppet_guest import until
 
 MIB, PAGE, RAM = 1 << 20, 4096, 160 << 20
-VMGENID = slice(0xEF000, 0xEF010)
+VMGENID = slice(0, 16) if ARM64 else slice(0xEF000, 0xEF010)
 
 WORK = [
     "dd if=/dev/hwrng of=/dev/vda bs=4k count={n} seek={n} oflag=direct iflag=fullblock status=none",
@@ -101,7 +101,7 @@ def test_all_of_ram_is_as_at_the_checkpoint_after_random_work(source, clone):
         )
         assert_rewound(clone, at_checkpoint)
     assert clone.sh("cat /tmp/kept") == "kept"
-    assert not re.search(r"BUG|WARNING|\bstall|lockup", clone.sh("dmesg"))
+    assert not re.search(r"BUG|WARNING|\bstall(?! warnings suppressed)|lockup", clone.sh("dmesg"))
 
 
 def test_a_reset_keeps_the_date_and_renews_the_identity(clone):

@@ -19,6 +19,12 @@ static int enable(int vm, uint32_t capability, uint64_t argument)
 	return ioctl(vm, KVM_ENABLE_CAP, &request);
 }
 
+unsigned long arch_vm_type(uint64_t ram_end)
+{
+	(void)ram_end;
+	return 0;
+}
+
 int arch_add_irqchip(int vm)
 {
 	return enable(vm, KVM_CAP_SPLIT_IRQCHIP, IOAPIC_PINS);
@@ -133,6 +139,26 @@ int vm_load(struct vm *vm, struct error *error)
 		if (cpu_load(&vm->vcpus[i], error) < 0)
 			return -1;
 	return 0;
+}
+
+int arch_rewind_shared(struct vm *vm, const struct shared_state *to, const struct cpu_state *cpus,
+                       struct error *error)
+{
+	(void)vm, (void)to, (void)cpus, (void)error;
+	return 0;
+}
+
+/* A KVM that is too old for vm_pre_fault() only leaves the guest its faults. */
+int arch_touch_pages(struct vm *vm, const struct address_range *ranges, size_t count, struct error *error)
+{
+	(void)vm, (void)ranges, (void)count, (void)error;
+	return 0;
+}
+
+/* KVM makes all of RAM cacheable, whatever the guest asks for. */
+void arch_write_back(const void *bytes, size_t size)
+{
+	(void)bytes, (void)size;
 }
 
 /* The TSC has run on by itself. */
