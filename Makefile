@@ -117,6 +117,7 @@ build/guest/%.cpio: guest-image/recipes/%.toml $(BUILDER)
 	build/lkvm-image build $< -o $@
 
 -include guest-tools/agent.mk guest-tools/rootfs/rootfs.mk guest-tools/build-step/build-step.mk
+-include guest-tools/wali/wali.mk
 -include nat/nat.mk serve/serve.mk install/install.mk
 -include experiments/experiments.mk tests/tests.mk
 endif

@@ -14,6 +14,7 @@ DEPTHS = {
     "machine": "store_erase flows_make_reset mac_mask_received greeting_answer to_host_send balloon_move "
     "hvc_receive serve_write uart_receive_break store_rewind card_fence card_hang_up session_rewind",
     "saved": "saved_file_spool incoming_await_go seal_matches session_archive template_become store_write",
+    "wali": "call_execve call_ioctl call_mremap call_setsockopt memory_recover",
 }
 
 

@@ -20,6 +20,7 @@ from . import (
     serve,
     stalls,
     templates,
+    wali,
 )
 from .measure import OUTPUT
 from .table import markdown
@@ -48,6 +49,7 @@ USUAL = {
     "pool-pauses": crowds.run_pool_pauses,
     "copy": copy.run,
     "kernels": kernels.run,
+    "wali": wali.run,
 }
 ALL = {**USUAL, "backings": crowds.run_other_backings, "stalls": stalls.run}
 

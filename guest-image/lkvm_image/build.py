@@ -20,6 +20,7 @@ from . import (
     services,
     skeleton,
     trim,
+    wali,
 )
 from .guest import GuestFiles
 from .recipe import Dockerfile, Item, Recipe, Registry
@@ -81,6 +82,7 @@ def assemble(recipe: Recipe, job: Job) -> Image:
     libraries.prune(tree, optional, start.env.get("LD_LIBRARY_PATH", ""), job.guest.arch)
     if pythons:
         bytecode.compile_all(tree, pythons, job.work)
+    wali.add(tree, own, job.guest)
     command.check(tree, start, recipe)
     start.options += services.prepare(tree, command.locate(tree, start) if recipe.init else None)
     return Image(tree, start, owner)

@@ -91,6 +91,7 @@ int main(void)
 	set_date();
 	limit_shared_segments();
 	admit_all_users();
+	register_wali();
 	raise_loopback();
 	name_host(settings.keeps_host_name_file);
 	name_dns_servers(settings.keeps_resolver);

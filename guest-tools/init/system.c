@@ -23,6 +23,8 @@
 #include "ending.h"
 
 #define RESOLVER_FILE "/etc/resolv.conf"
+#define WALI_RULE "/usr/lib/binfmt.d/hyperfork-wali.conf"
+#define BINFMT "/proc/sys/fs/binfmt_misc"
 #define HOST_NAME "hyperfork"
 
 /* EBUSY means that the kernel has mounted it already, as it does /dev on a disk. */
@@ -62,6 +64,24 @@ void mount_kernel_file_systems(void)
 	link_at("/dev/stdin", "fd/0");
 	link_at("/dev/stdout", "fd/1");
 	link_at("/dev/stderr", "fd/2");
+}
+
+void register_wali(void)
+{
+	int source = open(WALI_RULE, O_RDONLY | O_CLOEXEC), table;
+	char rule[256];
+	ssize_t size;
+
+	if (source < 0)
+		return;
+	size = read(source, rule, sizeof(rule));
+	close(source);
+	mount_if_known(BINFMT, "binfmt_misc");
+	table = open(BINFMT "/register", O_WRONLY | O_CLOEXEC);
+	if (table < 0 || size < 0 || write(table, rule, size) != size)
+		complain("register WebAssembly modules in", BINFMT);
+	if (table >= 0)
+		close(table);
 }
 
 bool make_writable(bool keep_read_only)

@@ -11,6 +11,9 @@ bool make_writable(bool keep_read_only);
 /* Lets users other than root ping, listen on any port, and use FUSE and tun. */
 void admit_all_users(void);
 
+/* If the image has the runtime for WebAssembly modules, has the kernel start it for them. */
+void register_wali(void);
+
 /* The second is for another init, which gives the console to a session of its own choice. */
 void take_console(void);
 void release_console(void);

@@ -15,23 +15,16 @@
 #include "signals.h"
 #include "startup.h"
 
-#ifdef __aarch64__
-#define OWN_ARCHITECTURE "arm64"
-#else
-#define OWN_ARCHITECTURE "x86_64"
-#endif
-
 static const char usage[] =
 	"usage: hyperfork-wali [--env-file=FILE] [--argv0=NAME] MODULE [ARGS]\n"
-	"       hyperfork-wali --compile=FOLDER [--arch=x86_64|arm64] MODULE\n"
+	"       hyperfork-wali --compile=FOLDER MODULE\n"
 	"\n"
 	"  --env-file=FILE   give the module these NAME=VALUE lines in place of the environment\n"
 	"  --argv0=NAME      give it this as its own name\n"
-	"  --compile=FOLDER  put its machine code in FOLDER, for runs with HYPERFORK_WALI_CACHE=FOLDER\n"
-	"  --arch=ARCH       compile for that architecture\n";
+	"  --compile=FOLDER  put its machine code in FOLDER, for runs with HYPERFORK_WALI_CACHE=FOLDER\n";
 
 struct options {
-	const char *environment_file, *folder, *architecture;
+	const char *environment_file, *folder;
 	char *name, **command;
 };
 
@@ -39,7 +32,7 @@ static struct options parse(int argc, char **argv)
 {
 	static const struct option known[] = {
 		{ "env-file", required_argument, NULL, 'e' }, { "argv0", required_argument, NULL, '0' },
-		{ "compile", required_argument, NULL, 'c' },  { "arch", required_argument, NULL, 'a' },
+		{ "compile", required_argument, NULL, 'c' },  
 		{ "help", no_argument, NULL, 'h' },           { 0 },
 	};
 	struct options options = { 0 };
@@ -60,9 +53,6 @@ static struct options parse(int argc, char **argv)
 		case 'c':
 			options.folder = optarg;
 			break;
-		case 'a':
-			options.architecture = optarg;
-			break;
 		case 'h':
 			fputs(usage, stdout);
 			exit(0);
@@ -72,10 +62,8 @@ static struct options parse(int argc, char **argv)
 	}
 	if (optind >= argc)
 		fail(STATUS_USAGE, "name a module; see --help");
-	if (options.folder ? options.environment_file || options.name || optind + 1 < argc
-	                   : options.architecture != NULL)
-		fail(STATUS_USAGE,
-		     "--arch goes only with --compile, which takes one module and runs nothing; see --help");
+	if (options.folder && (options.environment_file || options.name || optind + 1 < argc))
+		fail(STATUS_USAGE, "--compile takes one module and no other option; see --help");
 	options.command = argv + optind;
 	module_path = *options.command;
 	*options.command = options.name ?: *options.command;
@@ -88,7 +76,7 @@ int main(int argc, char **argv)
 	static struct module module;
 
 	if (options.folder) {
-		module = module_compile(module_path, options.architecture ?: OWN_ARCHITECTURE);
+		module = module_compile(module_path);
 		imports_resolve(&module);
 		module_store(&module, options.folder);
 		return 0;

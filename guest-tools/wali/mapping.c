@@ -23,7 +23,13 @@ struct range {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static uint8_t pages[MEMORY_RESERVED / MEMORY_PAGE];
+static uint8_t pages[MEMORY_RESERVED / MEMORY_PAGE] __attribute__((aligned(MEMORY_PAGE)));
+
+/* This zeroes the list without touching its pages, most of which are never used. */
+void mapping_begin(void)
+{
+	madvise(pages, sizeof(pages), MADV_DONTNEED);
+}
 
 void mapping_lock(void)
 {

@@ -2,6 +2,9 @@
  * them. */
 #pragma once
 
+/* Call it after memory_adopt. */
+void mapping_begin(void);
+
 long call_mmap(long *arguments);
 long call_munmap(long *arguments);
 long call_mremap(long *arguments);

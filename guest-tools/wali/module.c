@@ -20,6 +20,13 @@
 
 static const char header[8] = "\0asm\1\0\0";
 
+/* What code that is compiled ahead of time may count on: a target, and then its features. */
+#ifdef __aarch64__
+static const char *const target[] = { "aarch64-unknown-linux-gnu" };
+#else
+static const char *const target[] = { "x86_64-unknown-linux-gnu", "has_sse3", "has_ssse3", "has_sse41", "has_sse42", "has_popcnt" };
+#endif
+
 static wasm_config_t *configure(void)
 {
 	wasm_config_t *config = wasm_config_new();
@@ -114,22 +121,16 @@ struct module module_load(const char *path, const char *folder)
 	return module;
 }
 
-struct module module_compile(const char *path, const char *architecture)
+/* To name the target is to leave out whatever this CPU has beyond the architecture's least. */
+struct module module_compile(const char *path)
 {
-	static const char *const x86_64_v2[] = { "has_sse3", "has_ssse3", "has_sse41", "has_sse42",
-		                                 "has_popcnt" };
-	bool is_x86 = strcmp(architecture, "x86_64") == 0;
 	wasm_config_t *config = configure();
 	struct module module;
 
-	if (!is_x86 && strcmp(architecture, "arm64") != 0)
-		fail(STATUS_USAGE, "no architecture '%s'; choose x86_64 or arm64", architecture);
 	wasmtime_config_parallel_compilation_set(config, true);
-	fail_on_error(STATUS_CANNOT_RUN, architecture,
-	              wasmtime_config_target_set(config, is_x86 ? "x86_64-unknown-linux-gnu"
-	                                                        : "aarch64-unknown-linux-gnu"));
-	for (size_t i = 0; is_x86 && i < sizeof(x86_64_v2) / sizeof(*x86_64_v2); i++)
-		wasmtime_config_cranelift_flag_enable(config, x86_64_v2[i]);
+	fail_on_error(STATUS_CANNOT_RUN, *target, wasmtime_config_target_set(config, *target));
+	for (size_t i = 1; i < sizeof(target) / sizeof(*target); i++)
+		wasmtime_config_cranelift_flag_enable(config, target[i]);
 	module.engine = wasm_engine_new_with_config(config);
 	compile(&module, map_file(path, &module));
 	return module;

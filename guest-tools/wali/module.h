@@ -15,6 +15,6 @@ struct module {
 
 /* Uses the compiled form if `folder` has one that suits this Wasmtime and CPU. It starts no thread. */
 struct module module_load(const char *path, const char *folder);
-/* Compiles for any CPU of an architecture, "x86_64" or "arm64". */
-struct module module_compile(const char *path, const char *architecture);
+/* Compiles for any CPU of this architecture. */
+struct module module_compile(const char *path);
 void module_store(const struct module *module, const char *folder);

@@ -40,6 +40,7 @@ static __thread uint32_t cleared_at_exit;
 void process_run(void)
 {
 	imports_create_memories();
+	mapping_begin();
 	imports_instantiate();
 	instance_call_export(EXPORT_START);
 	instance_call_export(EXPORT_MAIN);

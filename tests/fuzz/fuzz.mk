@@ -1,7 +1,7 @@
 # make fuzz [FUZZ_SECONDS=600] [FUZZ_TARGETS='9p agent']; see docs/internals/fuzzing.md.
 FUZZ_SECONDS ?= 600
 FUZZ_ALL := 9p agent control loader machine saved
-FUZZ_TARGETS ?= $(FUZZ_ALL)
+FUZZ_TARGETS ?= $(FUZZ_ALL) wali
 FUZZ := build/fuzz
 FUZZERS := $(FUZZ_ALL:%=$(FUZZ)/%)
 

@@ -1,6 +1,8 @@
 """Valid inputs for each target, from which the fuzzer starts. Each target's source gives its format."""
 
+import re
 import struct
+from pathlib import Path
 
 import stories
 from stories import piece
@@ -105,6 +107,35 @@ def agent():
         yield from (bytes([reader]) + frame(255, b"OK 1\n") + tree + last + done for reader in (1, 2))
 
 
+def wali():
+    """Each row of the table with plain arguments, and then calls that hold pointers."""
+    inside, end = 0x100, 0x20000
+
+    def story(name, arguments, *words):
+        padded = [*arguments, *[0] * (6 - len(arguments))]
+        return name.encode() + struct.pack("<x6q", *padded) + piece(struct.pack(f"<{len(words)}I", *words))
+
+    table = (Path(__file__).parents[2] / "guest-tools/wali/calls.c").read_text()
+    for name in re.findall(r"^\t(?:DIRECT|AS|SERVED)\((\w+)", table, re.MULTILINE):
+        yield (
+            story(f"SYS_{name}", [3, inside, 8, inside, inside, 8], inside, 4)
+            + story(f"SYS_{name}", [inside, 1, inside, inside, 8, inside], 16)
+            + story(f"SYS_{name}", [end - 1] * 6)
+        )
+    yield story("SYS_readv", [3, inside, 2], inside, 4, end - 4, 4)
+    for name in "SYS_sendmsg", "SYS_recvmsg":
+        yield story(name, [3, inside], inside, 16, inside + 36, 1, 0, inside, 24, 0, 0, end - 4, 4)
+    yield story("SYS_pselect6", [64, inside, 0, 0, 0, inside], inside, 0, 8, 0)
+    yield story("SYS_execve", [inside, inside, inside], inside, end - 1, 0)
+    yield story("SYS_setsockopt", [3, 1, 26, inside, 8], 1, end - 8)
+    yield story("SYS_ioctl", [3, 0x5413, end - 8])
+    yield story("SYS_fcntl", [3, 6, end - 32])
+    yield story("SYS_prctl", [16, end - 16])
+    mapped = story("SYS_mmap", [0, 0x3000, 3, 0x22, -1]) + story("SYS_mmap", [0, 0x1000, 0, 0x21, -1])
+    yield mapped + story("SYS_mremap", [end, 0x3000, 0x20000, 1]) + story("SYS_readv", [3, end, 1])
+    yield mapped + story("SYS_munmap", [end, 0x1000]) + story("SYS_mprotect", [end + 0x1000, 0x1000, 1])
+
+
 TARGETS = {
     "9p": ninep,
     "agent": agent,
@@ -112,4 +143,5 @@ TARGETS = {
     "loader": loader,
     "machine": stories.machine,
     "saved": stories.saved,
+    "wali": wali,
 }
