@@ -78,7 +78,11 @@ def test_environment_file_as_an_editor_saves_it():
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [(b"A=1\nexport B=2\n", "env:2: expected NAME=VALUE"), ("A=1".encode("utf-16"), "UTF-8"), (None, "No such")],
+    [
+        (b"A=1\nexport B=2\n", "env:2: expected NAME=VALUE"),
+        ("A=1".encode("utf-16"), "UTF-8"),
+        (None, "No such"),
+    ],
 )
 def test_bad_environment_file(text, cause):
     if text:
@@ -183,6 +187,11 @@ def test_the_modules_own_exceptions_pass_through_setjmp():
             (throw $own (i32.add (i32.const 3))))"""
     body = "(block (result i32) (try_table (result i32) (catch $own 0) (call $inner))) (call $__proc_exit)"
     assert run(program(body, EXIT + JUMPS, rest)).returncode == 23
+
+
+def test_compiled_code_takes_no_descriptor():
+    assert run("--compile=.", MODULES / "calls.wasm").returncode == 0
+    assert run(MODULES / "calls.wasm", "descriptors", env={"HYPERFORK_WALI_CACHE": "."}).stdout == "done"
 
 
 def test_compiled_code_is_used_only_for_its_own_module():

@@ -25,7 +25,9 @@ def add(tree: Tree, own: Set[str], guest: GuestFiles) -> None:
     """`own` are the real paths of the recipe's files, which need not be named as modules."""
     files = {path: node for path, node in tree.walk() if node.is_file}
     named = {path for path in files if path.lower().endswith(".wasm")}
-    modules = {path: node for path, node in files.items() if (path in named or path in own) and _is_wali(node)}
+    modules = {
+        path: node for path, node in files.items() if (path in named or path in own) and _is_wali(node)
+    }
     if others := sorted(named & own - modules.keys()):
         info(f"{others[0]} is not a WALI module, so it is kept as data, like any other such file")
     if not modules:
@@ -43,7 +45,9 @@ def add(tree: Tree, own: Set[str], guest: GuestFiles) -> None:
     # Wasmtime's library compiles only for the architecture that it runs on.
     emulator = [] if guest.arch == HOST else [f"qemu-{guest.arch.machine}"]
     if emulator and not shutil.which(emulator[0]):
-        warn(f"modules will be compiled at each start, since this host lacks {emulator[0]}; install qemu-user")
+        warn(
+            f"modules will be compiled at each start, since this host lacks {emulator[0]}; install qemu-user"
+        )
         return
     compiler = [*emulator, str(runtime / "ld.so"), str(runtime / RUNTIME)]
     version = host.cache_key(*(path.read_bytes() for path in sorted(runtime.iterdir())))

@@ -34,14 +34,23 @@ static const struct encoding {
 	{ ATOMIC, ATOMIC + 71, -1, 2, 0 }, { ATOMIC + 72, ATOMIC + 78, -2, 2, 0 },
 	/* Vectors: those with operands, and the splats */
 	{ VECTOR, VECTOR + 10, 0, 2, 0 }, { VECTOR + 11, VECTOR + 11, -2, 2, 0 }, { VECTOR + 12, VECTOR + 12, 1, 0, 16 },
-	{ VECTOR + 13, VECTOR + 13, -1, 0, 16 }, { VECTOR + 15, VECTOR + 20, 0, 0, 0 }, { VECTOR + 21, VECTOR + 34, 0, 0, 1 },
+	{ VECTOR + 13, VECTOR + 13, -1, 0, 16 }, { VECTOR + 15, VECTOR + 20, 0, 0, 0 }, { VECTOR + 21, VECTOR + 34, -1, 0, 1 },
 	{ VECTOR + 84, VECTOR + 87, -1, 2, 1 }, { VECTOR + 88, VECTOR + 91, -2, 2, 1 }, { VECTOR + 92, VECTOR + 93, 0, 2, 0 },
-	/* The rest of them take two values, as far as we know: a wrong count can only make a rewritten module invalid. */
-	{ VECTOR, VECTOR + 0xfff, -1, 0, 0 },
+	/* Vectors: relaxed operators of one value, and all of three. The rest take two, but see below. */
+	{ VECTOR + 257, VECTOR + 260, 0, 0, 0 }, { VECTOR + 82, VECTOR + 82, -2, 0, 0 }, { VECTOR + 261, VECTOR + 268, -2, 0, 0 },
+	{ VECTOR + 275, VECTOR + 275, -2, 0, 0 }, { VECTOR, VECTOR + 274, -1, 0, 0 },
 	/* All else has no operand, and leaves as many values as it takes. */
 	{ 0, ~0U, 0, 0, 0 },
 	/* clang-format on */
 };
+
+/* These take one value, though the rows above say two. */
+static const uint8_t unary_vector_opcodes[] = { 21,  22,  24,  25,  27,  29,  31,  33,  77,  83,  94,  95,
+	                                        96,  97,  98,  99,  100, 103, 104, 105, 106, 116, 117, 122,
+	                                        124, 125, 126, 127, 128, 129, 131, 132, 135, 136, 137, 138,
+	                                        148, 160, 161, 163, 164, 167, 168, 169, 170, 192, 193, 195,
+	                                        196, 199, 200, 201, 202, 224, 225, 227, 236, 237, 239, 248,
+	                                        249, 250, 251, 252, 253, 254, 255 };
 
 uint64_t read_unsigned(const uint8_t **at)
 {
@@ -68,6 +77,9 @@ struct instruction read_instruction(const uint8_t *at)
 		encoding++;
 	instruction.opcode = opcode;
 	instruction.effect = (int)encoding->effect;
+	if (opcode - VECTOR <= UINT8_MAX &&
+	    memchr(unary_vector_opcodes, opcode & UINT8_MAX, sizeof(unary_vector_opcodes)))
+		instruction.effect = 0;
 	instruction.operands = at;
 	for (int i = 0; i < encoding->numbers; i++)
 		read_unsigned(&at);

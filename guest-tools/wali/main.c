@@ -31,9 +31,11 @@ struct options {
 static struct options parse(int argc, char **argv)
 {
 	static const struct option known[] = {
-		{ "env-file", required_argument, NULL, 'e' }, { "argv0", required_argument, NULL, '0' },
-		{ "compile", required_argument, NULL, 'c' },  
-		{ "help", no_argument, NULL, 'h' },           { 0 },
+		{ "env-file", required_argument, NULL, 'e' },
+		{ "argv0", required_argument, NULL, '0' },
+		{ "compile", required_argument, NULL, 'c' },
+		{ "help", no_argument, NULL, 'h' },
+		{ 0 },
 	};
 	struct options options = { 0 };
 

@@ -25,7 +25,10 @@ uint8_t *memory_base(void)
 
 uint64_t memory_size(void)
 {
-	return known_size = wasmtime_sharedmemory_data_size(memory);
+	uint64_t size = wasmtime_sharedmemory_data_size(memory);
+
+	known_size = size;
+	return size;
 }
 
 int64_t memory_grow(uint64_t bytes)

@@ -24,7 +24,9 @@ static const char header[8] = "\0asm\1\0\0";
 #ifdef __aarch64__
 static const char *const target[] = { "aarch64-unknown-linux-gnu" };
 #else
-static const char *const target[] = { "x86_64-unknown-linux-gnu", "has_sse3", "has_ssse3", "has_sse41", "has_sse42", "has_popcnt" };
+static const char *const target[] = {
+	"x86_64-unknown-linux-gnu", "has_sse3", "has_ssse3", "has_sse41", "has_sse42", "has_popcnt"
+};
 #endif
 
 static wasm_config_t *configure(void)
@@ -103,20 +105,34 @@ static void compile(struct module *module, struct bytes file)
 	free(rewritten.data);
 }
 
+/* Wasmtime keeps the file open in case it has a memory's first contents to map. It has none, and descriptors
+ * are the module's. */
+static bool map_compiled(struct module *module, const char *path)
+{
+	int lowest = open(path, O_PATH);
+	wasmtime_error_t *error;
+
+	if (lowest < 0)
+		return false;
+	close(lowest);
+	error = wasmtime_module_deserialize_file(module->engine, path, &module->code);
+	if (error)
+		wasmtime_error_delete(error);
+	else
+		close(lowest);
+	return !error;
+}
+
 struct module module_load(const char *path, const char *folder)
 {
 	struct module module;
 	struct bytes file = map_file(path, &module);
 	char compiled[PATH_MAX];
-	wasmtime_error_t *error;
 
 	module.engine = wasm_engine_new_with_config(configure());
 	snprintf(compiled, sizeof(compiled), "%s/%s", folder, module.name);
-	error = wasmtime_module_deserialize_file(module.engine, compiled, &module.code);
-	if (error) {
-		wasmtime_error_delete(error);
+	if (!map_compiled(&module, compiled))
 		compile(&module, file);
-	}
 	munmap(file.data, file.size);
 	return module;
 }

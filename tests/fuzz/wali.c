@@ -1,9 +1,11 @@
 /*
- * The translation of a WALI module's arguments. An input is a list of calls, each a name with a NUL after it, six
- * arguments of 64 bits, and a piece with its size in 16 bits that is first written to the module's memory.
+ * The translation of a WALI module's arguments. An input is a list of calls, each a name with a NUL after it,
+ * six arguments of 64 bits, and a piece with its size in 16 bits that is first written to the module's
+ * memory.
  *
- * This file is the kernel. From what Linux's manual says of each call, and not from the runtime's table, it knows
- * which bytes a call would touch. Those must be the module's, or a copy that the runtime made. Mappings are real.
+ * This file is the kernel. From what Linux's manual says of each call, and not from the runtime's table, it
+ * knows which bytes a call would touch. Those must be the module's, or a copy that the runtime made. Mappings
+ * are real.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -27,14 +29,17 @@
 #include "../../guest-tools/wali/memory.h"
 #include "../../guest-tools/wali/signals.h"
 
-#define require(condition) ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), abort()))
+#define require(condition)                                                                                   \
+	((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), abort()))
 
 enum { PIECE_ADDRESS = 0x100, FIRST_PAGES = 2, MOST_PAGES = 64, STACK_REACH = 1 << 20 };
 
-wasmtime_error_t *wasmtime_memorytype_new(uint64_t, bool, uint64_t, bool, bool, uint8_t, wasm_memorytype_t **);
+wasmtime_error_t *wasmtime_memorytype_new(uint64_t, bool, uint64_t, bool, bool, uint8_t,
+                                          wasm_memorytype_t **);
 void wasmtime_sharedmemory_delete(wasmtime_sharedmemory_t *);
 
-/* For each argument: s is a string, a digit names the argument that counts its bytes, and a capital has a size. */
+/* For each argument: s is a string, a digit names the argument that counts its bytes, and a capital has a
+ * size. */
 static const struct use {
 	long number;
 	const char *arguments;
@@ -59,8 +64,18 @@ static const struct use {
 	/* clang-format on */
 };
 
-static const size_t sizes[] = { ['I'] = 4, ['L'] = 8, ['T'] = 16, ['V'] = 32, ['Y'] = 112, ['F'] = 120, ['N'] = 128, ['R'] = 144,
-	['X'] = 256, ['U'] = 390, ['S'] = sizeof(struct stat), ['E'] = sizeof(struct epoll_event) };
+static const size_t sizes[] = { ['I'] = 4,
+	                        ['L'] = 8,
+	                        ['T'] = 16,
+	                        ['V'] = 32,
+	                        ['Y'] = 112,
+	                        ['F'] = 120,
+	                        ['N'] = 128,
+	                        ['R'] = 144,
+	                        ['X'] = 256,
+	                        ['U'] = 390,
+	                        ['S'] = sizeof(struct stat),
+	                        ['E'] = sizeof(struct epoll_event) };
 
 /* These would end, fork or stop the fuzzer. They pass nothing to the kernel. */
 static const char skipped[] = " SYS_fork SYS_exit __wasm_thread_spawn setjmp sigsetjmp longjmp ";
@@ -83,7 +98,8 @@ static bool touch(long pointer, uint64_t size)
 		return false;
 	}
 	require(size <= sizeof(scratch));
-	require((uintptr_t)stack_top - pointer < STACK_REACH || __asan_addr_is_in_fake_stack(__asan_get_current_fake_stack(), (void *)pointer, NULL, NULL));
+	require((uintptr_t)stack_top - pointer < STACK_REACH ||
+	        __asan_addr_is_in_fake_stack(__asan_get_current_fake_stack(), (void *)pointer, NULL, NULL));
 	memcpy(scratch, (void *)pointer, size);
 	return true;
 }
@@ -166,17 +182,21 @@ static void touch_others(long number, const long *a)
 		touch_strings((void *)a[1]);
 		return touch_strings((void *)a[2]);
 	case SYS_futex:
-		if (((int)a[1] & FUTEX_CMD_MASK) == FUTEX_WAIT || ((int)a[1] & FUTEX_CMD_MASK) == FUTEX_WAIT_BITSET)
+		if (((int)a[1] & FUTEX_CMD_MASK) == FUTEX_WAIT ||
+		    ((int)a[1] & FUTEX_CMD_MASK) == FUTEX_WAIT_BITSET)
 			touch_in_module((void *)a[3], 16);
 		return;
 	case SYS_prctl:
-		require((int)a[0] != PR_SET_MM && (int)a[0] != PR_SET_SECCOMP && (int)a[0] != PR_GET_TID_ADDRESS);
+		require((int)a[0] != PR_SET_MM && (int)a[0] != PR_SET_SECCOMP &&
+		        (int)a[0] != PR_GET_TID_ADDRESS);
 		return (int)a[0] == PR_GET_NAME ? touch_in_module((void *)a[1], 16) : (void)0;
 	case SYS_ioctl:
 	case SYS_fcntl:
 		/* A number of 32 bits is no address of the runtime's. */
 		if (a[2] != (int)a[2] && a[2] != (uint32_t)a[2])
-			touch_in_module((void *)a[2], number == SYS_ioctl ? ((int)a[1] == TIOCGWINSZ ? 8 : 4) : (int)a[1] <= F_SETLKW ? 32 : 8);
+			touch_in_module((void *)a[2], number == SYS_ioctl ? ((int)a[1] == TIOCGWINSZ ? 8 : 4)
+			                              : (int)a[1] <= F_SETLKW ? 32
+			                                                      : 8);
 		return;
 	}
 }
@@ -190,7 +210,9 @@ long __wrap_kernel_call(long number, const long *a)
 			int kind = (unsigned char)use->arguments[i];
 
 			if (kind != '-')
-				touch(a[i], kind == 's' ? 1 : kind <= '9' ? (uint64_t)a[kind - '0'] : sizes[kind]);
+				touch(a[i], kind == 's'   ? 1
+				            : kind <= '9' ? (uint64_t)a[kind - '0']
+				                          : sizes[kind]);
 		}
 	}
 	touch_others(number, a);

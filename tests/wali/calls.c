@@ -41,7 +41,8 @@ static void stat_layout(void)
 	EXPECT(sys_utimensat(file, NULL, (struct time[]){ { 1000, 0 }, { 5000000000, 0 } }, 0), 0);
 	EXPECT(sys_stat("d", &status), 0);
 	CHECK(status.mode == 0100641 && status.links == 2 && status.size == 5 && status.after == 7);
-	CHECK(status.accessed.seconds == 1000 && status.modified.seconds == 5000000000 && status.block_size >= 512);
+	CHECK(status.accessed.seconds == 1000 && status.modified.seconds == 5000000000 &&
+	      status.block_size >= 512);
 	EXPECT(sys_lstat("d", &status), 0);
 	EXPECT(status.mode, 0120777);
 	EXPECT(sys_stat("/dev/null", &status), 0);
@@ -96,7 +97,10 @@ static void vectors(void)
 
 static void messages(void)
 {
-	struct { uint64_t size; int level, type, file, padding; } rights = { 20, SOL_SOCKET, 1, 1, 0 }, got[2] = { 0 };
+	struct {
+		uint64_t size;
+		int level, type, file, padding;
+	} rights = { 20, SOL_SOCKET, 1, 1, 0 }, got[2] = { 0 };
 	struct iovec out = { "hello", 5 }, in = { (char[4]){ 0 }, 3 };
 	struct message sent = { .iovecs = &out, .count = 1, .control = &rights, .control_size = 24 };
 	struct message received = { got + 1, 16, &in, 1, .control = got, .control_size = 48 };
@@ -106,7 +110,8 @@ static void messages(void)
 	EXPECT(sys_socketpair(AF_UNIX, SOCK_DGRAM, 0, ends), 0);
 	EXPECT(sys_sendmsg(ends[0], &sent, 0), 5);
 	EXPECT(sys_recvmsg(ends[1], &received, 0), 3);
-	CHECK(same(in.base, "hel") && received.flags == 0x20 && received.control_size == 24 && received.name_size == 0);
+	CHECK(same(in.base, "hel") && received.flags == 0x20 && received.control_size == 24 &&
+	      received.name_size == 0);
 	CHECK(got[0].size == 20 && got[0].file > ends[1]);
 	EXPECT(sys_getsockname(ends[0], got, &size), 0);
 	EXPECT(size, 2);
@@ -115,7 +120,10 @@ static void messages(void)
 static void socket_filter(void)
 {
 	uint64_t keep_two_bytes = 2ULL << 32 | 6;
-	struct { uint16_t count; void *code; } program = { 1, &keep_two_bytes };
+	struct {
+		uint16_t count;
+		void *code;
+	} program = { 1, &keep_two_bytes };
 	char text[8];
 	int ends[2];
 
@@ -127,7 +135,10 @@ static void socket_filter(void)
 
 static void epoll_layout(void)
 {
-	static struct { uint32_t events; uint64_t data; } __attribute__((packed)) events[5000];
+	static struct {
+		uint32_t events;
+		uint64_t data;
+	} __attribute__((packed)) events[5000];
 	int set = sys_epoll_create1(0);
 
 	for (int i = 0; i < 2; i++) {
@@ -142,7 +153,10 @@ static void epoll_layout(void)
 
 static void timeouts(void)
 {
-	struct { int file; short events, returned; } watch = { sys_eventfd(0), 1, 0 };
+	struct {
+		int file;
+		short events, returned;
+	} watch = { sys_eventfd(0), 1, 0 };
 	struct time limit = { 0, 20000 }, before, after;
 	uint64_t set = 1 << watch.file;
 
@@ -159,7 +173,11 @@ static void timeouts(void)
 
 static void requests(void)
 {
-	struct { short type, whence; int64_t start, size; int owner; } lock = { 1, 0, 5, 10, 0 };
+	struct {
+		short type, whence;
+		int64_t start, size;
+		int owner;
+	} lock = { 1, 0, 5, 10, 0 };
 	int file = sys_open("locked", O_RDWR | O_CREAT, 0600);
 	char name[16] = "";
 
@@ -172,4 +190,5 @@ static void requests(void)
 	EXPECT(sys_mlockall(0), -ENOSYS);
 }
 
-CASES(CASE(stat_layout), CASE(names), CASE(open_flags), CASE(descriptors), CASE(vectors), CASE(messages), CASE(socket_filter), CASE(epoll_layout), CASE(timeouts), CASE(requests))
+CASES(CASE(stat_layout), CASE(names), CASE(open_flags), CASE(descriptors), CASE(vectors), CASE(messages),
+      CASE(socket_filter), CASE(epoll_layout), CASE(timeouts), CASE(requests))

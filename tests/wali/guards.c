@@ -125,4 +125,5 @@ static void unknown_requests(void)
 	EXPECT(sys_setsockopt(ends[0], 0, 64, ends, 8), -ENOPROTOOPT);
 }
 
-CASES(CASE(beyond_the_end), CASE(across_the_end), CASE(unmapped_pages), CASE(past_a_files_end), CASE(bad_lengths), CASE(own_memory_file), CASE(mappings_outside), CASE(unknown_requests))
+CASES(CASE(beyond_the_end), CASE(across_the_end), CASE(unmapped_pages), CASE(past_a_files_end),
+      CASE(bad_lengths), CASE(own_memory_file), CASE(mappings_outside), CASE(unknown_requests))

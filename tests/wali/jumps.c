@@ -110,4 +110,5 @@ static void out_of_a_handler(void)
 	EXPECT(blocked(), bit(SIGALRM));
 }
 
-CASES(CASE(values), CASE(many_times), CASE(two_in_a_function), CASE(past_other_frames), CASE(through_a_copy), CASE(out_of_a_handler))
+CASES(CASE(values), CASE(many_times), CASE(two_in_a_function), CASE(past_other_frames), CASE(through_a_copy),
+      CASE(out_of_a_handler))

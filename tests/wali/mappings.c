@@ -59,7 +59,10 @@ static void all_of_the_memory(void)
 /* Each page has its owner's mark, so two mappings that overlap show. */
 static void churn(void)
 {
-	struct { char *start; size_t pages; } slots[32] = { 0 };
+	struct {
+		char *start;
+		size_t pages;
+	} slots[32] = { 0 };
 	uint32_t random = 1;
 
 	for (int turn = 0; turn < 3000; turn++) {
@@ -71,7 +74,8 @@ static void churn(void)
 			EXPECT(sys_munmap(start, kept * PAGE), 0);
 			pages = 0;
 		} else if (pages) {
-			start = kept ? pointer(sys_mremap(start, kept * PAGE, pages * PAGE, 1, 0)) : map(pages * PAGE - 1, READ_WRITE);
+			start = kept ? pointer(sys_mremap(start, kept * PAGE, pages * PAGE, 1, 0))
+			             : map(pages * PAGE - 1, READ_WRITE);
 		}
 		for (size_t page = 0; page < pages; page++) {
 			EXPECT(start[page * PAGE], page < kept ? mark : 0);
@@ -83,4 +87,5 @@ static void churn(void)
 	CHECK(__builtin_wasm_memory_size(0) < 128);
 }
 
-CASES(CASE(files), CASE(shared_with_a_child), CASE(own_growth_is_left_alone), CASE(all_of_the_memory), CASE(churn))
+CASES(CASE(files), CASE(shared_with_a_child), CASE(own_growth_is_left_alone), CASE(all_of_the_memory),
+      CASE(churn))

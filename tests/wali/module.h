@@ -1,4 +1,5 @@
-/* What the test modules have in place of a C library. A module runs the case that its first argument names. */
+/* What the test modules have in place of a C library. A module runs the case that its first argument names.
+ */
 #pragma once
 
 #include <stdatomic.h>
@@ -10,17 +11,83 @@
 #define SYSCALL(name, ...) IMPORT("SYS_" #name) int64_t sys_##name(__VA_ARGS__)
 #define SHARED static inline __attribute__((unused))
 
-enum { EPERM = 1, ENOENT, EINTR = 4, ENOEXEC = 8, EBADF, EAGAIN = 11, ENOMEM, EACCES, EFAULT, EEXIST = 17, ENOTDIR = 20, EINVAL = 22, ENOTTY = 25, ENOSYS = 38, ELOOP = 40, ENOPROTOOPT = 92, ETIMEDOUT = 110 };
-enum { O_RDONLY, O_RDWR = 2, O_CREAT = 0100, O_NONBLOCK = 04000, O_DIRECT = 040000, O_LARGEFILE = 0100000, O_DIRECTORY = 0200000, O_NOFOLLOW = 0400000, AT_FDCWD = -100 };
-enum { PROT_NONE, PROT_READ, READ_WRITE = 3, MAP_SHARED = 1, MAP_PRIVATE, MAP_FIXED = 0x10, MAP_ANONYMOUS = 0x20, PAGE = 4096 };
-enum { SIGKILL = 9, SIGUSR1, SIGSEGV, SIGUSR2, SIGALRM = 14, SIGTERM, SIGCHLD = 17, SIG_BLOCK = 0, SIG_UNBLOCK, SIG_SETMASK };
+enum {
+	EPERM = 1,
+	ENOENT,
+	EINTR = 4,
+	ENOEXEC = 8,
+	EBADF,
+	EAGAIN = 11,
+	ENOMEM,
+	EACCES,
+	EFAULT,
+	EEXIST = 17,
+	ENOTDIR = 20,
+	EINVAL = 22,
+	ENOTTY = 25,
+	ENOSYS = 38,
+	ELOOP = 40,
+	ENOPROTOOPT = 92,
+	ETIMEDOUT = 110
+};
+enum {
+	O_RDONLY,
+	O_RDWR = 2,
+	O_CREAT = 0100,
+	O_NONBLOCK = 04000,
+	O_DIRECT = 040000,
+	O_LARGEFILE = 0100000,
+	O_DIRECTORY = 0200000,
+	O_NOFOLLOW = 0400000,
+	AT_FDCWD = -100
+};
+enum {
+	PROT_NONE,
+	PROT_READ,
+	READ_WRITE = 3,
+	MAP_SHARED = 1,
+	MAP_PRIVATE,
+	MAP_FIXED = 0x10,
+	MAP_ANONYMOUS = 0x20,
+	PAGE = 4096
+};
+enum {
+	SIGKILL = 9,
+	SIGUSR1,
+	SIGSEGV,
+	SIGUSR2,
+	SIGALRM = 14,
+	SIGTERM,
+	SIGCHLD = 17,
+	SIG_BLOCK = 0,
+	SIG_UNBLOCK,
+	SIG_SETMASK
+};
 enum { SA_SIGINFO = 4, SA_ONSTACK = 0x08000000, SA_RESTART = 0x10000000, SA_NODEFER = 0x40000000 };
 enum { FUTEX_WAIT, FUTEX_WAKE, AF_UNIX = 1, SOCK_DGRAM = 2, SOL_SOCKET = 1 };
 
-struct time { int64_t seconds, fraction; };
-struct iovec { const void *base; size_t size; };
-struct message { void *name; uint32_t name_size; struct iovec *iovecs; int count, padding1; void *control; uint32_t control_size; int padding2, flags; };
-struct action { void *handler; uint64_t flags; void *restorer; uint64_t mask; } __attribute__((packed));
+struct time {
+	int64_t seconds, fraction;
+};
+struct iovec {
+	const void *base;
+	size_t size;
+};
+struct message {
+	void *name;
+	uint32_t name_size;
+	struct iovec *iovecs;
+	int count, padding1;
+	void *control;
+	uint32_t control_size;
+	int padding2, flags;
+};
+struct action {
+	void *handler;
+	uint64_t flags;
+	void *restorer;
+	uint64_t mask;
+} __attribute__((packed));
 typedef uint64_t jmp_buf[25];
 
 IMPORT("__proc_exit") _Noreturn void leave(int);
@@ -137,7 +204,8 @@ SHARED uint64_t blocked(void)
 
 SHARED void handle(int signal, void *handler, uint64_t flags, uint64_t mask)
 {
-	EXPECT(sys_rt_sigaction(signal, &(struct action){ handler, flags, NULL, mask }, NULL, sizeof(mask)), 0);
+	EXPECT(sys_rt_sigaction(signal, &(struct action){ handler, flags, NULL, mask }, NULL, sizeof(mask)),
+	       0);
 }
 
 SHARED void alarm_in(int microseconds, int then_every)
@@ -173,7 +241,9 @@ __attribute__((noinline, unused)) static void run_thread(int id, struct thread *
 /* It has no stack until the first statement, so it must need none. */
 SHARED void enter_thread(int id, void *data)
 {
-	__asm__ volatile("local.get %0\nglobal.set __stack_pointer" : : "r"(((struct thread *)data)->stack_top));
+	__asm__ volatile("local.get %0\nglobal.set __stack_pointer"
+	                 :
+	                 : "r"(((struct thread *)data)->stack_top));
 	run_thread(id, data);
 }
 
@@ -212,4 +282,9 @@ SHARED void run_case(const struct test_case *cases)
 	print("done");
 	leave(0);
 }
-#define CASES(...) void _start(void) { static const struct test_case cases[] = { __VA_ARGS__, { 0 } }; run_case(cases); }
+#define CASES(...)                                                                                           \
+	void _start(void)                                                                                    \
+	{                                                                                                    \
+		static const struct test_case cases[] = { __VA_ARGS__, { 0 } };                              \
+		run_case(cases);                                                                             \
+	}

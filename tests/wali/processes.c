@@ -124,7 +124,8 @@ static void execute_a_program(void)
 	int64_t child = sys_fork();
 
 	if (child == 0)
-		sys_execve("/bin/sh", (const char *[]){ "sh", "-c", "exit $(($0 + A))", "3", NULL }, (const char *[]){ "A=4", NULL });
+		sys_execve("/bin/sh", (const char *[]){ "sh", "-c", "exit $(($0 + A))", "3", NULL },
+		           (const char *[]){ "A=4", NULL });
 	EXPECT(status_of(child), 7 << 8);
 	EXPECT(sys_execve("/nothing", NULL, NULL), -ENOENT);
 	EXPECT(sys_write(3, "junk", sys_open("junk", O_RDWR | O_CREAT, 0700) + 1) + sys_close(3), 4);
@@ -137,11 +138,14 @@ static void execute_a_module(void)
 
 	copy_argument(own, 0);
 	if (!same(own, "--renamed"))
-		EXPECT(sys_execve(own, (const char *[]){ "--renamed", "execute_a_module", "-x", NULL }, (const char *[]){ "A=b", NULL }), 0);
+		EXPECT(sys_execve(own, (const char *[]){ "--renamed", "execute_a_module", "-x", NULL },
+		                  (const char *[]){ "A=b", NULL }),
+		       0);
 	EXPECT(argument_count(), 3);
 	CHECK(environment_file(own, sizeof(own)));
 	EXPECT(sys_read(sys_open(own, O_RDONLY, 0), environment, sizeof(environment)), 4);
 	CHECK(same(environment, "A=b\n"));
 }
 
-CASES(CASE(threads), CASE(signal_to_a_thread), CASE(fork_among_threads), CASE(first_thread_exits), CASE(execute_a_program), CASE(execute_a_module))
+CASES(CASE(threads), CASE(signal_to_a_thread), CASE(fork_among_threads), CASE(first_thread_exits),
+      CASE(execute_a_program), CASE(execute_a_module))

@@ -1,6 +1,6 @@
 /*
- * With arguments, it prints them and its environment. Without, it stays, with a thread that counts SIGUSR1 in a loop
- * and another that writes each new count to a mapping of the file "count".
+ * With arguments, it prints them and its environment. Without, it stays, with a thread that counts SIGUSR1 in
+ * a loop and another that writes each new count to a mapping of the file "count".
  */
 #include "module.h"
 

@@ -137,7 +137,8 @@ static void interrupted_and_restarted(void)
 	EXPECT(byte, SIGALRM);
 }
 
-/* Some of these come between the last safe point and the kernel. If one were not seen, read would never return. */
+/* Some of these come between the last safe point and the kernel. If one were not seen, read would never
+ * return. */
 static void just_before_a_wait(void)
 {
 	char byte;
@@ -202,4 +203,6 @@ static void inside_a_handler(void)
 	EXPECT(mask_inside, bit(SIGUSR1) | bit(SIGALRM));
 }
 
-CASES(CASE(in_a_loop), CASE(in_recursion), CASE(masks), CASE(queued), CASE(actions), CASE(interrupted_and_restarted), CASE(just_before_a_wait), CASE(waits_with_a_mask), CASE(information_and_stack), CASE(inside_a_handler))
+CASES(CASE(in_a_loop), CASE(in_recursion), CASE(masks), CASE(queued), CASE(actions),
+      CASE(interrupted_and_restarted), CASE(just_before_a_wait), CASE(waits_with_a_mask),
+      CASE(information_and_stack), CASE(inside_a_handler))

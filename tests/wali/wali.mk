@@ -2,7 +2,7 @@
 
 WALI_TESTS := build/tests/wali
 WALI_MODULES := $(patsubst %,$(WALI_TESTS)/%.wasm,calls guards jumps jumps-O0 mappings processes server signals)
-WALI_TEST_INPUTS := build/hyperfork-wali $(WALI_MODULES) $(WALI_TESTS)/guest.cpio
+WALI_TEST_INPUTS := build/hyperfork-wali $(WALI_GUEST) $(WALI_MODULES) $(WALI_TESTS)/guest.cpio
 TEST_INPUTS += $(WALI_TEST_INPUTS) build/fuzz/wali
 ARM64_TEST_INPUTS += $(WALI_TEST_INPUTS)
 ARM64_TESTS += tests/test_wali.py tests/lab/test_wali_guest.py
@@ -40,5 +40,5 @@ build/fuzz/wali: build/fuzz/obj/wali.o $(filter-out %/main.o,$(WALI_OBJECTS:buil
 -include $(wildcard build/fuzz/obj/wali/*.d)
 
 wali-conformance: export SUITE := $(SUITE)
-wali-conformance: build/hyperfork-wali
+wali-conformance: wali
 	@CC='$(CC)' tests/wali/conformance
