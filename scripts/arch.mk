@@ -9,14 +9,21 @@ ifeq ($(ARCH),x86_64)
 OTHER_MACHINE := kvmtool/core/arm64/% kvmtool/platform/virt/%
 MACHINE_HEADERS := build/obj/dsdt.h
 GUEST_KERNEL := guest/bzImage
+BARE_METAL_MACHINE = -mno-red-zone -Wl,-Ttext-segment=0x100000,-e,$(BARE_METAL_ENTRY)
 else ifeq ($(ARCH),arm64)
 OTHER_MACHINE := kvmtool/core/x86/% kvmtool/platform/pc/%
 MACHINE_LIBRARIES := -lfdt -lz
 GUEST_KERNEL := guest/Image
+BARE_METAL_MACHINE = -Wl,-Ttext-segment=0x40100000,-e,boot,--defsym=guest_entry=$(BARE_METAL_ENTRY)
 export ARCH
 else
 $(error ARCH is '$(ARCH)'; say x86_64 or arm64)
 endif
+
+# Outside the monitor, a header that differs between architectures has one name, in a folder for each.
+ARCH_FOLDERS := guest-tools/arch experiments/bench/arch tests/arch
+ARCH_INCLUDES = $(ARCH_FOLDERS:%=-iquote %/$(ARCH))
+ARCH_HEADERS := $(wildcard $(ARCH_FOLDERS:%=%/$(ARCH)/*.h))
 
 # A cross build runs these same rules in a copy of the checkout; see scripts/cross-tree.
 ifneq ($(ARCH),$(HOST_ARCH))
