@@ -1,5 +1,6 @@
 # make          the monitor, the guest kernel and the base image
 # make programs the same without the kernel and the image
+# make wali     the runtime for WebAssembly programs
 # make dist     a wheel and a tarball, in build/dist
 # make demo     boot a guest and clone it
 # make check    a quick part of the tests

@@ -7,7 +7,7 @@ DEB_MAINTAINER ?= HyperFork <root@localhost>
 
 # What lkvm needs at run time, by its path in build/.
 INSTALLED := lkvm lkvm-image lkvm-nat lkvm-serve \
-	$(GUEST_KERNEL) $(addprefix guest/,base.cpio python.cpio init rootfs-init build-step overlay python)
+	$(GUEST_KERNEL) $(addprefix guest/,base.cpio python.cpio init rootfs-init build-step overlay python wali)
 INSTALL_SOURCES := $(filter-out %/overlay %/python,$(addprefix build/,$(INSTALLED))) $(wildcard install/*)
 
 .PHONY: install install-inputs uninstall deb lint-install

@@ -181,7 +181,8 @@ def test_the_modules_own_exceptions_pass_through_setjmp():
         (func $inner (result i32)
             (block $caught (result i32)
                 (try_table (catch $own $caught)
-                    (if (i32.eqz (call $setjmp (i32.const 8))) (then (call $longjmp (i32.const 8) (i32.const 1))))
+                    (if (i32.eqz (call $setjmp (i32.const 8)))
+                        (then (call $longjmp (i32.const 8) (i32.const 1))))
                     (throw $own (i32.const 20)))
                 (i32.const 0))
             (throw $own (i32.add (i32.const 3))))"""
@@ -214,11 +215,11 @@ class Maze:
     """A random function with setjmp in every kind of block, as text and as flat steps that model it."""
 
     FUEL = 60
-    # Each step leaves its number in a hash. The next choice comes from that, so a wrong step changes all after it.
+    # Each step adds to a hash, from which the next choice comes. So a wrong step changes all after it.
     SUPPORT = """(memory 1) (global $stack (mut i32) (i32.const 0)) (global $hash (mut i32) (i32.const 0))
         (global $fuel (mut i32) (i32.const 0))
-        (func $mix (param i32) (global.set $hash
-            (i32.rem_u (i32.add (i32.mul (global.get $hash) (i32.const 31)) (local.get 0)) (i32.const 1000003))))
+        (func $mix (param i32) (global.set $hash (i32.rem_u
+            (i32.add (i32.mul (global.get $hash) (i32.const 31)) (local.get 0)) (i32.const 1000003))))
         (func $choose (result i32) (call $mix (i32.const 7))
             (global.set $fuel (i32.sub (global.get $fuel) (i32.const 1)))
             (i32.and (i32.gt_s (global.get $fuel) (i32.const 0)) (global.get $hash)))"""
@@ -250,7 +251,8 @@ class Maze:
             return self.setjmp(buffer)
         if kind == "longjmp":
             self.steps.append(("longjmp", buffer, label + 1))
-            return f"(if (call $choose) (then (call $longjmp (i32.const {8 + 256 * buffer}) (i32.const {label + 1}))))"
+            jump = f"(call $longjmp (i32.const {8 + 256 * buffer}) (i32.const {label + 1}))"
+            return f"(if (call $choose) (then {jump}))"
         if kind.startswith("br"):
             depth = self.random.randrange(len(around))
             self.steps.append(("if chosen", around[~depth], None))
@@ -295,7 +297,8 @@ def test_longjmp_lands_in_any_nest_of_blocks():
     functions = " ".join(f"(func $maze{number} {maze.text})" for number, maze in enumerate(mazes))
     body = " ".join(
         f"""(global.set $hash (i32.const 0)) (global.set $fuel (i32.const {Maze.FUEL})) (call $maze{number})
-        (if (i32.ne (global.get $hash) (i32.const {maze.outcome()})) (then (call $__proc_exit (i32.const {number + 1}))))"""
+        (if (i32.ne (global.get $hash) (i32.const {maze.outcome()}))
+            (then (call $__proc_exit (i32.const {number + 1}))))"""
         for number, maze in enumerate(mazes)
     )
     result = run(program(body, EXIT + JUMPS, Maze.SUPPORT + functions))

@@ -59,7 +59,9 @@ if ARM64:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench", description="Speed figures against their targets.")
-    parser.add_argument("--only", nargs="+", choices=ALL, default=USUAL, help="default: all but backings and stalls")
+    parser.add_argument(
+        "--only", nargs="+", choices=ALL, default=USUAL, help="default: all but backings and stalls"
+    )
     parser.add_argument("--runs", type=int, default=21, metavar="N", help="samples for each figure")
     arguments = parser.parse_args()
     if not 1 <= arguments.runs <= 1000:

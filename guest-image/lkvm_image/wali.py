@@ -1,4 +1,4 @@
-"""Makes an image's WALI modules into programs: adds their runtime, their machine code and a binfmt_misc rule."""
+"""Makes an image's WALI modules into programs, with a runtime, machine code and a binfmt_misc rule."""
 
 import re
 import shutil

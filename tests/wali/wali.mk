@@ -40,5 +40,5 @@ build/fuzz/wali: build/fuzz/obj/wali.o $(filter-out %/main.o,$(WALI_OBJECTS:buil
 -include $(wildcard build/fuzz/obj/wali/*.d)
 
 wali-conformance: export SUITE := $(SUITE)
-wali-conformance: wali
+wali-conformance: all wali | setup-python
 	@CC='$(CC)' tests/wali/conformance
