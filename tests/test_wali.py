@@ -28,8 +28,8 @@ def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def run(*arguments, env=None):
-    options = {"stdin": subprocess.DEVNULL, "timeout": PATIENCE, "start_new_session": True}
+def run(*arguments, env=None, stdin=subprocess.DEVNULL):
+    options = {"stdin": stdin, "timeout": PATIENCE, "start_new_session": True}
     return subprocess.run([RUNTIME, *arguments], env=env or {}, capture_output=True, text=True, **options)
 
 
@@ -61,7 +61,8 @@ JUMPS = imported("setjmp", "i32", "(result i32)") + imported("longjmp", "i32 i32
 
 @pytest.mark.parametrize(("module", "case"), CASES)
 def test_case(module, case):
-    result = run(MODULES / f"{module}.wasm", case)
+    with open("/proc/self/mem" if case == "open_memory_file" else "/dev/null", "rb") as stdin:
+        result = run(MODULES / f"{module}.wasm", case, stdin=stdin)
     assert (result.returncode, result.stdout, result.stderr) == (0, "done", "")
 
 

@@ -15,6 +15,7 @@
 #include <sys/vfs.h>
 #include <time.h>
 
+#include "descriptors.h"
 #include "files.h"
 #include "jumps.h"
 #include "mapping.h"
@@ -71,20 +72,20 @@ const struct call calls[] = {
 	/* Files */
 	DIRECT(read, INT, BYTES, SIZE),
 	DIRECT(write, INT, BYTES, SIZE),
-	DIRECT(pread64, INT, BYTES, SIZE, LONG),
-	DIRECT(pwrite64, INT, BYTES, SIZE, LONG),
+	SERVED(pread64, call_pread64, INT, BYTES, SIZE, LONG),
+	SERVED(pwrite64, call_pwrite64, INT, BYTES, SIZE, LONG),
 	DIRECT(readv, INT, IOVECS, INT),
 	DIRECT(writev, INT, IOVECS, INT),
-	DIRECT(preadv, INT, IOVECS, INT, LONG, LONG),
-	DIRECT(pwritev, INT, IOVECS, INT, LONG, LONG),
+	SERVED(preadv, call_preadv, INT, IOVECS, INT, LONG, LONG),
+	SERVED(pwritev, call_pwritev, INT, IOVECS, INT, LONG, LONG),
 	DIRECT(sendfile, INT, INT, OBJECT(off_t), SIZE),
 	SERVED(open, call_openat, CWD, STRING, OPEN_FLAGS, INT),
 	SERVED(openat, call_openat, INT, STRING, OPEN_FLAGS, INT),
-	DIRECT(close, INT),
-	DIRECT(lseek, INT, LONG, INT),
+	SERVED(close, call_close, INT),
+	SERVED(lseek, call_lseek, INT, LONG, INT),
 	DIRECT(dup, INT),
 	SERVED(dup2, call_dup2, INT, INT),
-	DIRECT(dup3, INT, INT, INT),
+	SERVED(dup3, call_dup3, INT, INT, INT),
 	AS(pipe, pipe2, OBJECT(int[2])),
 	DIRECT(pipe2, OBJECT(int[2]), OPEN_FLAGS),
 	SERVED(fcntl, call_fcntl, INT, INT, LONG),

@@ -5,8 +5,8 @@
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <time.h>
-#include <unistd.h>
 
+#include "descriptors.h"
 #include "kernel.h"
 #include "memory.h"
 #include "startup.h"
@@ -44,38 +44,15 @@ int open_flags_to_module(int flags)
 	return move_flags(flags, HOST, MODULE);
 }
 
-/* Only a file whose offsets are addresses, such as /proc/PID/mem, takes a negative one. No name can hide
- * that. */
-static bool is_memory(int file)
-{
-	const off_t beyond_errors = -2 * MEMORY_PAGE;
-
-	return lseek(file, beyond_errors, SEEK_SET) == beyond_errors;
-}
-
 long call_openat(long *a)
 {
-	long file = startup_names_environment(a[1]) ? startup_open_environment() : kernel_call(SYS_openat, a);
-
-	if (file < 0 || !is_memory(file))
-		return file;
-	close(file);
-	return -EACCES;
+	return startup_names_environment(a[1]) ? startup_open_environment()
+	                                       : descriptor_admit(kernel_call(SYS_openat, a));
 }
 
 long call_access(long *a)
 {
 	return startup_names_environment(a[0]) ? 0 : KERNEL(faccessat, AT_FDCWD, a[0], a[1]);
-}
-
-long call_dup2(long *a)
-{
-	long result;
-
-	if ((int)a[0] != (int)a[1])
-		return KERNEL(dup3, a[0], a[1]);
-	result = KERNEL(fcntl, a[0], F_GETFD);
-	return result < 0 ? result : (int)a[0];
 }
 
 long call_poll(long *a)

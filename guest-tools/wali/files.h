@@ -7,7 +7,6 @@ int open_flags_to_module(int flags);
 
 long call_openat(long *arguments);
 long call_access(long *arguments);
-long call_dup2(long *arguments);
 long call_poll(long *arguments);
 long call_select(long *arguments);
 long call_clock_gettime(long *arguments);

@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "descriptors.h"
 #include "fail.h"
 #include "imports.h"
 #include "instance.h"
@@ -142,6 +143,7 @@ long call_fork(long *a)
 	pthread_mutex_unlock(&instances);
 	if (child == 0) {
 		signals_after_fork();
+		descriptors_after_fork();
 		cleared_at_exit = 0;
 	}
 	signals_set_mask(mask);
@@ -171,16 +173,19 @@ static int copy_strings(long **list, uint64_t address)
 	return -E2BIG;
 }
 
+/* Another thread could be using the descriptor's number, so it is closed as the module's would be. */
 static bool is_module(long path)
 {
-	long file = KERNEL(openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
-	char magic[4];
-	bool found = file >= 0 && read(file, magic, sizeof(magic)) == sizeof(magic) &&
-	             memcmp(magic, "\0asm", sizeof(magic)) == 0;
+	uint64_t mask = signals_block();
+	long file = KERNEL(openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	char magic[4] = "";
 
-	if (file >= 0)
-		close(file);
-	return found;
+	if (file >= 0) {
+		KERNEL(read, file, (long)magic, sizeof(magic));
+		call_close((long[6]){ file });
+	}
+	signals_set_mask(mask);
+	return memcmp(magic, "\0asm", sizeof(magic)) == 0;
 }
 
 /* Where binfmt_misc does not know modules, the runtime starts itself. */

@@ -262,7 +262,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		if (!call || (call->name && strstr(skipped, call->name)))
 			continue;
 		/* The descriptors are the fuzzer's. */
-		if (call == call_named("SYS_mmap", 8))
+		if (call->serve == call_mmap)
 			given[4] = -1;
 		arguments_pass(call, given);
 		check_reservation();

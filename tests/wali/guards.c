@@ -1,6 +1,8 @@
 /* Bad pointers, and the ways to the runtime's memory. */
 #include "module.h"
 
+SYSCALL(lseek, int, int64_t, int);
+SYSCALL(preadv, int, const struct iovec *, int, int64_t, int64_t);
 SYSCALL(prctl, int, uint64_t, uint64_t, uint64_t, uint64_t);
 
 static char *end_of_memory(void)
@@ -98,6 +100,23 @@ static void own_memory_file(void)
 	EXPECT(sys_openat(3, "status", O_RDONLY, 0), 5);
 }
 
+/* Its input is a /proc/PID/mem, as if another thread had copied the descriptor while open was refusing it. */
+static void open_memory_file(void)
+{
+	const int64_t far = 1LL << 40;
+	int plain = sys_open("plain", O_RDWR | O_CREAT, 0600);
+	char byte;
+
+	EXPECT(sys_pread64(0, &byte, 1, far), -EACCES);
+	EXPECT(sys_preadv(0, &(struct iovec){ &byte, 1 }, 1, far, 0), -EACCES);
+	EXPECT(sys_lseek(0, far, 0), -EACCES);
+	EXPECT(sys_lseek(0, 1, 1), -EACCES);
+	EXPECT(sys_lseek(plain, far, 0), far);
+	EXPECT(sys_lseek(plain, -1, 1), far - 1);
+	EXPECT(sys_pread64(plain, &byte, 1, far), 0);
+	EXPECT(sys_lseek(plain, 0, 1), far - 1);
+}
+
 static void mappings_outside(void)
 {
 	int fixed = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
@@ -126,4 +145,5 @@ static void unknown_requests(void)
 }
 
 CASES(CASE(beyond_the_end), CASE(across_the_end), CASE(unmapped_pages), CASE(past_a_files_end),
-      CASE(bad_lengths), CASE(own_memory_file), CASE(mappings_outside), CASE(unknown_requests))
+      CASE(bad_lengths), CASE(own_memory_file), CASE(open_memory_file), CASE(mappings_outside),
+      CASE(unknown_requests))

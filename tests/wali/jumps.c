@@ -27,7 +27,7 @@ static void many_times(void)
 {
 	volatile int turns = 0;
 
-	setjmp(outer);
+	(void)setjmp(outer);
 	if (++turns < 10000)
 		jump_from_a_frame(outer, 1);
 	EXPECT(turns, 10000);
