@@ -23,17 +23,20 @@ def test_a_module_starts_another_by_way_of_the_kernel(source):
 
 
 def test_a_running_module_carries_on_in_each_clone(source):
-    def count_to(vm, *numbers):
-        for number in numbers:
-            vm.sh(f'kill -USR1 $module; until [ "$(cat count)" = {number} ]; do sleep 0.1; done')
+    def count_to(vm, number):
+        vm.sh(f'kill -USR1 $module; until [ "$(cat count)" = {number} ]; do sleep 0.1; done')
 
     parent = source.fork()
     parent.sh("cd /tmp; /app.wasm & module=$!; until grep -qs 0 count; do sleep 0.1; done")
     assert ".cwasm" in parent.sh("grep r-xp /proc/$module/maps")
     count_to(parent, 1)
-    first, second = parent.fork_many(2)
-    count_to(first, 2, 3)
-    grandchild = first.fork()
-    count_to(grandchild, 4)
-    count_to(second, 2)
-    assert [vm.sh("cat count") for vm in (parent, second, first, grandchild)] == ["1", "2", "3", "4"]
+    for _ in range(2):
+        child = parent.fork()
+        assert child.sh("cat count") == "1"
+        count_to(child, 2)
+        grandchild = child.fork()
+        child.stop()
+        count_to(grandchild, 3)
+        grandchild.stop()
+    count_to(parent, 2)
+    parent.stop()
