@@ -5,7 +5,9 @@
 __thread volatile sig_atomic_t held_signal;
 
 long enter_kernel(long number, const long *arguments, volatile sig_atomic_t *held);
-extern const char kernel_checking[], kernel_entered[], kernel_refused[];
+/* Unless they are hidden, arm64 reaches these through the GOT, where local labels all come to share one
+ * entry. */
+__attribute__((visibility("hidden"))) extern const char kernel_checking[], kernel_entered[], kernel_refused[];
 
 #if defined(__x86_64__)
 #define PROGRAM_COUNTER(context) ((context)->uc_mcontext.gregs[REG_RIP])
