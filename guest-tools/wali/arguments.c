@@ -110,27 +110,25 @@ static int copy_mask(struct copies *copies, long *pointer, uint32_t address)
 }
 
 /* `passed` is the argument for the kernel, and `given` is the module's. */
+static inline int convert_plain(struct argument argument, const long *given, long *passed)
+{
+	uint64_t count = argument.kind == ARG_ARRAY ? (uint32_t)given[argument.count_at] : 1;
+
+	if (argument.kind > ARG_UNSIGNED)
+		return point(passed, *given, count * argument.value);
+	*passed = argument.kind == ARG_NUMBER ? *given : (uint32_t)*given;
+	return 0;
+}
+
 static int convert(struct argument argument, const long *given, long *passed, struct copies *copies)
 {
 	uint32_t address = *given, count = given[argument.count_at];
 	struct module_event event;
 
 	switch (argument.kind) {
-	case ARG_NUMBER:
-		*passed = *given;
-		return 0;
-	case ARG_UNSIGNED:
-		*passed = address;
-		return 0;
 	case ARG_OPEN_FLAGS:
 		*passed = open_flags_to_host(*given);
 		return 0;
-	case ARG_STRING:
-		return point(passed, address, 1);
-	case ARG_OBJECT:
-		return point(passed, address, argument.value);
-	case ARG_ARRAY:
-		return point(passed, address, (uint64_t)count * argument.value);
 	case ARG_FD_SET:
 		return (int)count < 0 ? -EINVAL
 		                      : point(passed, address, (count + 63ULL) / 64 * sizeof(uint64_t));
@@ -178,7 +176,7 @@ static int convert(struct argument argument, const long *given, long *passed, st
 		*passed = (long)copies->mask_pair;
 		return copy_mask(copies, (long *)copies->mask_pair, copies->mask_pair[0]);
 	default:
-		return -ENOSYS;
+		return convert_plain(argument, given, passed);
 	}
 }
 
@@ -223,7 +221,7 @@ static int convert_back(enum argument_kind kind, uint32_t address, const struct 
 	}
 }
 
-long arguments_pass(const struct call *call, const long given[MAX_ARGUMENTS])
+__attribute__((noinline)) static long pass_converted(const struct call *call, const long given[MAX_ARGUMENTS])
 {
 	long passed[MAX_ARGUMENTS] = { 0 }, result;
 	int count, taken = 0, output = -1, output_given = 0;
@@ -258,4 +256,18 @@ long arguments_pass(const struct call *call, const long given[MAX_ARGUMENTS])
 		return convert_back(call->arguments[output].kind, given[output_given], &copies, result)
 		               ?: result;
 	return result;
+}
+
+/* The commonest calls have only numbers and buffers, and take this shorter way. */
+long arguments_pass(const struct call *call, const long given[MAX_ARGUMENTS])
+{
+	long passed[MAX_ARGUMENTS] = { 0 };
+
+	for (int i = 0; i < MAX_ARGUMENTS && call->arguments[i].kind; i++) {
+		if (call->arguments[i].kind > ARG_ARRAY)
+			return pass_converted(call, given);
+		if (convert_plain(call->arguments[i], &given[i], &passed[i]) < 0)
+			return -EFAULT;
+	}
+	return call->serve ? call->serve(passed) : kernel_call(call->number, passed);
 }

@@ -31,8 +31,9 @@
 #define ADDRESS { ARG_UNSIGNED, 0, 0 }
 #define CONSTANT(value) { ARG_CONSTANT, 0, value }
 #define CWD CONSTANT(AT_FDCWD)
-#define STRING { ARG_STRING, 0, 0 }
 #define OBJECT(type) { ARG_OBJECT, 0, sizeof(type) }
+/* The kernel finds its end, or stops at the guard beyond the memory. */
+#define STRING OBJECT(char)
 #define TIMESPEC OBJECT(struct timespec)
 #define ARRAY(type, count_at) { ARG_ARRAY, count_at, sizeof(type) }
 #define BYTES ARRAY(char, 1)

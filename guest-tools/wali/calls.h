@@ -12,13 +12,14 @@ enum argument_kind {
 	ARG_NUMBER,
 	/* 32 bits: a size, or an address that the call's own function checks. */
 	ARG_UNSIGNED,
-	/* `value`, which the kernel wants and the module does not pass. */
-	ARG_CONSTANT,
-	ARG_STRING,
 	/* Points to `value` bytes, laid out as the kernel has them. */
 	ARG_OBJECT,
 	/* Points to elements of `value` bytes, which another argument counts. */
 	ARG_ARRAY,
+	/* Those above are plain: they need no copy, and keep their places. */
+
+	/* `value`, which the kernel wants and the module does not pass. */
+	ARG_CONSTANT,
 	ARG_FD_SET,
 	/* Points to a buffer, whose socklen_t the next argument points to. */
 	ARG_SIZED,

@@ -5,6 +5,8 @@ WALI_OBJECTS := $(WALI_SOURCES:guest-tools/%.c=build/obj/%.o)
 WASMTIME := build/obj/wali/libwasmtime.so
 WALI_GUEST := build/guest/wali
 WALI_LIBRARIES := -L$(dir $(WASMTIME)) -lwasmtime -pthread
+# A system call passes through four files.
+WALI_FLAGS := -flto=auto
 WALI_LOADER := $(if $(filter arm64,$(ARCH)),ld-linux-aarch64.so.1,ld-linux-x86-64.so.2)
 
 .PHONY: wali setup-wali-cross
@@ -23,11 +25,11 @@ $(WASMTIME): guest-tools/wali/wasmtime.txt | setup-build
 build/obj/wali/%.o: guest-tools/wali/%.c | setup-build
 	@mkdir -p $(@D)
 	@echo "CC $<"
-	@$(CC) $(C_FLAGS) -fPIE -MMD -MP -c -o $@ $<
+	@$(CC) $(C_FLAGS) $(WALI_FLAGS) -fPIE -MMD -MP -c -o $@ $<
 
 build/hyperfork-wali: $(WALI_OBJECTS) $(WASMTIME)
 	@echo "LD $@"
-	@$(CC) $(CFLAGS) -pie -o $@ $(WALI_OBJECTS) $(WALI_LIBRARIES) -Wl,-rpath,'$$ORIGIN/obj/wali'
+	@$(CC) $(CFLAGS) $(WALI_FLAGS) -pie -o $@ $(WALI_OBJECTS) $(WALI_LIBRARIES) -Wl,-rpath,'$$ORIGIN/obj/wali'
 
 # Wasmtime's library needs glibc, and an image may have another C library or none. So this folder has its own.
 $(WALI_GUEST): $(WALI_OBJECTS) $(WASMTIME) | $(if $(CROSS_COMPILE),setup-wali-cross)
@@ -36,7 +38,7 @@ $(WALI_GUEST): $(WALI_OBJECTS) $(WASMTIME) | $(if $(CROSS_COMPILE),setup-wali-cr
 		"$$($(CC) -print-file-name=$(name))")
 	install "$$($(CC) -print-file-name=$(WALI_LOADER))" $@.draft/ld.so
 	install -m 644 $(dir $(WASMTIME))wheel/*.dist-info/licenses/LICENSE $@.draft/LICENSE.wasmtime
-	@$(CC) $(CFLAGS) -pie -s -o $@.draft/hyperfork-wali $(WALI_OBJECTS) $(WALI_LIBRARIES) \
+	@$(CC) $(CFLAGS) $(WALI_FLAGS) -pie -s -o $@.draft/hyperfork-wali $(WALI_OBJECTS) $(WALI_LIBRARIES) \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN',--dynamic-linker=/usr/lib/hyperfork/wali/ld.so
 	mv -T $@.draft $@
 

@@ -27,7 +27,9 @@ def zboot(compression, payload):
 def run(home, contents, *flags):
     (kernel := home.path / "kernel").write_bytes(contents)
     (initrd := home.path / "initrd").write_bytes(b"initrd")
-    return home.lkvm("run", "-k", kernel, "-i", initrd, "-m", 16, "--network", "mode=none", *flags, check=False)
+    return home.lkvm(
+        "run", "-k", kernel, "-i", initrd, "-m", 16, "--network", "mode=none", *flags, check=False
+    )
 
 
 def test_device_tree_has_no_warning(home):

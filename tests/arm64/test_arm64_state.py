@@ -6,8 +6,22 @@ from pathlib import Path
 
 import pytest
 from arm64_guest import (
-    CHECKPOINT, FIRST_LPI, FORK, NO_INTERRUPT, REWIND, ROUTES, TIMER, VMGENID, answer, ask, ask_all, expected,
-    observe, observe_copy, prepare, start,
+    CHECKPOINT,
+    FIRST_LPI,
+    FORK,
+    NO_INTERRUPT,
+    REWIND,
+    ROUTES,
+    TIMER,
+    VMGENID,
+    answer,
+    ask,
+    ask_all,
+    expected,
+    observe,
+    observe_copy,
+    prepare,
+    start,
 )
 from harness import Vm
 from saved_guest import restore, save

@@ -120,7 +120,7 @@ def wali():
         yield (
             story(f"SYS_{name}", [3, inside, 8, inside, inside, 8], inside, 4)
             + story(f"SYS_{name}", [inside, 1, inside, inside, 8, inside], 16)
-            + story(f"SYS_{name}", [end - 1] * 6)
+            + b"".join(story(f"SYS_{name}", [end - short] * 6) for short in (1, 4, 8, 16, 32, 128))
         )
     yield story("SYS_readv", [3, inside, 2], inside, 4, end - 4, 4)
     for name in "SYS_sendmsg", "SYS_recvmsg":

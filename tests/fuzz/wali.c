@@ -232,6 +232,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	const uint8_t *end = data + size;
 	wasmtime_sharedmemory_t *memory;
 
+	stack_top = __builtin_frame_address(0);
 	if (!engine) {
 		wasm_config_t *config = wasm_config_new();
 
@@ -241,7 +242,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		require(!wasmtime_memorytype_new(FIRST_PAGES, true, MOST_PAGES, false, true, 16, &type));
 		signals_catch_faults();
 	}
-	stack_top = __builtin_frame_address(0);
 	require(!wasmtime_sharedmemory_new(engine, type, &memory));
 	memory_adopt(memory);
 	mapping_begin();
