@@ -16,6 +16,7 @@ DEPTHS = {
     "hvc_receive serve_write uart_receive_break store_rewind card_fence card_hang_up session_rewind",
     "saved": "saved_file_spool incoming_await_go seal_matches session_archive template_become store_write",
     "syscalls": "space_reset space_clear serve_attributes await_files use_host lookup_open deliver_pending",
+    "wali": "call_execve call_ioctl call_mremap call_setsockopt memory_recover",
 }
 
 

@@ -21,6 +21,7 @@ from . import (
     stalls,
     templates,
     virtines,
+    wali,
 )
 from .measure import OUTPUT
 from .table import markdown
@@ -50,6 +51,7 @@ USUAL = {
     "copy": copy.run,
     "kernels": kernels.run,
     "virtines": virtines.run,
+    "wali": wali.run,
 }
 ALL = {**USUAL, "backings": crowds.run_other_backings, "stalls": stalls.run}
 if ARM64:
