@@ -1,5 +1,8 @@
 """Boot a KVM guest, warm it, and run work in forks of it. `hyperfork.aio` has the same calls for asyncio."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from . import _blocking
 from ._blocking import Clones, Process, Vm, attach, boot, restore
 from ._boot import Disk, Mount
@@ -54,3 +57,13 @@ __all__ = [
     "boot",
     "restore",
 ]
+
+if TYPE_CHECKING:
+    from . import ray as ray
+else:
+
+    def __getattr__(name: str) -> object:
+        """`hyperfork.ray` is loaded at its first use, since Ray is optional and slow to import."""
+        if name == "ray":
+            return import_module(".ray", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

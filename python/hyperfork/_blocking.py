@@ -8,7 +8,7 @@ from concurrent import futures
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, overload
 
 from . import _boot, _fleet, _machine
-from ._batch import Batch, Item, Result
+from ._batch import Batch, Item, Result, Tally
 from ._handles import Core, Facade, Group, Handle, ProcessHandle, wrapping
 from ._machine import Machine, Resettable, leave
 from ._processes import Spawned
@@ -35,6 +35,26 @@ def _opener(operation: Callable[P, Steps[Machine]]) -> Callable[P, Vm]:
         return Vm(run(operation(*args, **kwargs)))
 
     return opener
+
+
+def on_threads(
+    tally: Tally[Item, Result], job: Callable[[int, Item], None], end_clones: Callable[[], None]
+) -> None:
+    """Runs a job for each item. The first failure is left in `tally`."""
+
+    def work() -> None:
+        for index, item in tally.jobs():
+            with tally.blame(index):
+                job(index, item)
+
+    with futures.ThreadPoolExecutor(tally.workers) as pool:
+        try:
+            for worker in futures.as_completed([pool.submit(work) for _ in range(tally.workers)]):
+                worker.result()
+        except BaseException as error:
+            tally.fail(error)
+            # A thread cannot be cancelled, but its call returns when its clone ends.
+            end_clones()
 
 
 class Process(ProcessHandle):
@@ -149,19 +169,10 @@ class Vm(Handle):
         """
         batch = Batch[Item, Result](self._machine, items, concurrency, progress)
 
-        def work() -> None:
-            for index, item in batch.jobs():
-                with batch.blame(index):
-                    run(batch.finish(index, function(Vm(run(batch.start(index))), item)))
+        def job(index: int, item: Item) -> None:
+            run(batch.finish(index, function(Vm(run(batch.start(index))), item)))
 
-        with futures.ThreadPoolExecutor(batch.workers) as pool:
-            try:
-                for worker in futures.as_completed([pool.submit(work) for _ in range(batch.workers)]):
-                    worker.result()
-            except BaseException as error:
-                batch.fail(error)
-                # A thread cannot be cancelled, but its call returns when its clone ends.
-                run(batch.end_clones())
+        on_threads(batch, job, lambda: run(batch.end_clones()))
         return run(batch.close())
 
     def __enter__(self) -> Self:

@@ -91,6 +91,11 @@ class ProtocolError(Error):
     """The guest's answer made no sense, or never came."""
 
 
+def add_note(error: BaseException, note: str) -> None:
+    """Python 3.10 lacks the method of this name."""
+    vars(error).setdefault("__notes__", []).append(note)
+
+
 def excerpt(said: str | bytes, size: int = 4000) -> str:
     """The end of a guest's text, without the characters that could command a terminal."""
     text = said[-size:].decode(errors="replace") if isinstance(said, bytes) else said[-size:]

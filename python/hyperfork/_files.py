@@ -98,7 +98,7 @@ def _entry(mode: int, modified_ns: int, path: bytes = b"") -> bytes:
     return wire.frame(wire.ENTRY, wire.ENTRY_HEAD.pack(mode, nanoseconds, seconds) + path)
 
 
-def _put(
+def put(
     link: Link,
     deadline: Deadline,
     path: bytes,
@@ -110,11 +110,11 @@ def _put(
     kind, owner = (wire.PUT, b"") if user is None else (wire.PUT_AS, agent.encode(str(user)) + b"\0")
     request, parent = agent.request(kind, owner + path + b"\0" + name), os.path.dirname(path)
 
-    def put() -> Steps[int]:
+    def send() -> Steps[int]:
         return agent.exchange(link, deadline, request, itertools.chain(frames(), [wire.done(0)]), {})
 
     try:
-        yield from put()
+        yield from send()
         return
     except GuestOSError as error:
         if error.errno != errno.ENOENT or not parent:
@@ -128,7 +128,7 @@ def _put(
         raise GuestOSError(
             f"{missing}. Its agent is too old to make folders; build its image again", errno.ENOENT
         ) from None
-    yield from put()
+    yield from send()
 
 
 def write_file(
@@ -140,7 +140,7 @@ def write_file(
             f"in '{link.name}': a path that ends in / is a folder's; name a file", errno.EISDIR
         )
     entry, content = _entry(stat.S_IFREG | mode, time.time_ns()), agent.as_bytes(data)
-    return _put(
+    return put(
         link,
         deadline,
         agent.encode(path),
@@ -170,10 +170,15 @@ def _tree(top: bytes) -> Iterator[bytes]:
                     yield wire.frame(wire.DATA, data)
 
 
-def upload(link: Link, deadline: Deadline, source: Word, destination: Word, user: User) -> Steps[None]:
+def outgoing(source: Word) -> tuple[bytes, Callable[[], Iterable[bytes]]]:
+    """The name and the frames with which `put` copies a file or a folder of the host's."""
     top = agent.encode(source)
     mode = os.stat(top).st_mode
     if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
         raise ValueError(f"{os.fsdecode(top)} is neither a file nor a folder; send a stream with `spawn`")
-    name = os.path.basename(top) if stat.S_ISREG(mode) else b""
-    return _put(link, deadline, agent.encode(destination), name, user, lambda: _tree(top))
+    return os.path.basename(top) if stat.S_ISREG(mode) else b"", lambda: _tree(top)
+
+
+def upload(link: Link, deadline: Deadline, source: Word, destination: Word, user: User) -> Steps[None]:
+    name, frames = outgoing(source)
+    return put(link, deadline, agent.encode(destination), name, user, frames)

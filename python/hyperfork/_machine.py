@@ -34,6 +34,11 @@ Resettable: TypeAlias = bool | Literal["host"]
 MAX_COUNT = 65536
 
 
+def check_count(count: int) -> None:
+    if not 1 <= operator.index(count) <= MAX_COUNT:
+        raise ValueError(f"cannot make {count} clones; ask for 1 to {MAX_COUNT}")
+
+
 class Machine:
     def __init__(self, link: Link, *, ours: bool, forwards: list[dict[str, int]] | None = None) -> None:
         self.link = link
@@ -122,8 +127,7 @@ class Machine:
             request["timeout"] = float(seconds)
         if count is None:
             return self._reproduce(name, **request)
-        if not 1 <= operator.index(count) <= MAX_COUNT:
-            raise ValueError(f"cannot make {count} clones; ask for 1 to {MAX_COUNT}")
+        check_count(count)
         if name is not None:
             check_name(clone_names(name, count)[-1])
         return self._reproduce(name, **request, count=operator.index(count))

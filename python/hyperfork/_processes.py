@@ -36,7 +36,7 @@ class Spawned:
     def __init__(self, link: Link, description: bytes) -> None:
         if len(description) < DESCRIPTION.size:
             raise ProtocolError(f"'{link.name}' described a process badly; do not trust that guest")
-        self.link = link
+        self.link, self.description = link, description
         self._id, self.started, pid, status, tty = DESCRIPTION.unpack_from(description)
         self.pid: int = pid
         self.status: int | None = None if status < 0 else status

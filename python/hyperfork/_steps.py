@@ -99,7 +99,7 @@ def uninterrupted(steps: Steps[T], undo: Callable[[T], Steps[None]] | None = Non
     return result
 
 
-def _refuse(awaitable: Awaitable[object]) -> None:
+def refuse_to_await(awaitable: Awaitable[object]) -> None:
     if isinstance(awaitable, Coroutine):
         awaitable.close()
         raise TypeError(
@@ -113,7 +113,7 @@ def run(steps: Steps[T]) -> T:
         while True:
             try:
                 if wait.awaitable is not None:
-                    _refuse(wait.awaitable)
+                    refuse_to_await(wait.awaitable)
                 poller = select.poll()
                 if wait.fd is not None:
                     poller.register(wait.fd, select.POLLIN | (select.POLLOUT if wait.writing else 0))
