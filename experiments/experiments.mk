@@ -1,6 +1,6 @@
 include $(wildcard experiments/*/*.mk)
 
-IN_LAB = scripts/lab env PYTHONPATH=experiments:python $(PYTHON)
+IN_LAB = scripts/lab env PYTHONPATH=examples:experiments:python $(PYTHON)
 
 .PHONY: demo bench bench-inputs
 demo: all | setup-python

@@ -16,11 +16,11 @@ from pathlib import Path
 import pytest
 import saved_format
 from harness import PATIENCE
+from local_nodes import local_nodes
 from net_world import own_network
-from ray_nodes import SDK, local_nodes
 from saved_format import MIB, PAGE
 from sdk import mock_lkvm
-from sdk.lab import eventually, live
+from sdk.lab import SDK, eventually, live_on
 
 import hyperfork
 from hyperfork import _saved
@@ -46,7 +46,8 @@ def guest(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def nodes(tmp_path_factory):
-    with own_network(), local_nodes(mock_lkvm.install(tmp_path_factory.mktemp("bin"))) as nodes:
+    program = mock_lkvm.install(tmp_path_factory.mktemp("bin"))
+    with own_network(), local_nodes(LKVM=str(program), PYTHONPATH=SDK) as nodes:
         nodes.pair = [nodes.add(2), nodes.add(2)]
         nodes.connect()
         import ray
@@ -93,7 +94,7 @@ def entry(cluster, node):
 
 
 def clones(*nodes):
-    return {name for node in nodes for name in live(node.home) if not name.startswith("py-")}
+    return {name for name in live_on(*nodes) if not name.startswith("py-")}
 
 
 def free_cpus(ray):
@@ -115,7 +116,7 @@ def meet(folder, index, count):
 
 def test_the_package_loads_ray_only_on_use_and_names_the_extra():
     code = "import sys, hyperfork; assert 'ray' not in sys.modules; print('loaded'); hyperfork.ray"
-    env = {"PYTHONPATH": str(SDK)}
+    env = {"PYTHONPATH": SDK}
     result = subprocess.run([sys.executable, "-S", "-c", code], env=env, capture_output=True, text=True)
     assert result.stdout == "loaded\n" and "install the extra, hyperfork[ray]" in result.stderr
 
@@ -182,12 +183,12 @@ def test_map_uses_every_slot_keeps_the_order_and_sends_the_guest_once(nodes, clu
 
     squares, homes, names = zip(*cluster.map(job, range(10), progress=True), strict=True)
     assert squares == tuple(n * n for n in range(10)) and len(set(names)) == 10
-    assert set(homes) == {str(node.home.path) for node in nodes.pair} and not clones(*nodes.pair)
+    assert set(homes) == {str(node.home) for node in nodes.pair} and not clones(*nodes.pair)
     assert "10/10" in capfd.readouterr().err
     assert cluster.map(job, []) == []
     for node in nodes.pair:
         assert entry(cluster, node)["sent"] == USED
-        (copy,) = node.home.path.glob(".cache/hyperfork/guests/*.vm")
+        (copy,) = node.home.glob(".cache/hyperfork/guests/*.vm")
         assert copy.read_bytes() == guest.read_bytes()
 
 
@@ -253,12 +254,19 @@ def test_calls_give_the_same_results_and_exceptions(vm):
         vm.read_file("absent")
     assert missing.value.errno == errno.ENOENT
     with pytest.raises(hyperfork.Timeout) as late:
-        vm.exec(["sh", "-c", "echo step; sleep inf"], timeout=2)
+        vm.exec(["sh", "-c", "echo step; sleep inf"], timeout=3)
     assert late.value.result.stdout == b"step\n"
     with pytest.raises(TypeError, match="list of words"):
         vm.exec("true")
     with pytest.raises(hyperfork.Refused, match="cannot outlast"):
         vm.keep()
+
+
+def test_items_arguments_and_results_arrive_unchanged(ray, cluster, vm):
+    odd = ["\udcff", 2**70, b"\x80", {None: (1,)}, [float("inf")], None]
+    assert cluster.map(lambda clone, x: clone.python("x", {"x": x}).value, odd) == odd
+    assert vm.python("x", {"x": odd}).value == odd
+    assert cluster.map(lambda _, reference: ray.get(reference), [ray.put(7)]) == [7]
 
 
 def test_nothing_from_a_guest_is_unpickled(cluster, vm, tmp_path):
@@ -362,9 +370,9 @@ def test_clones_reserve_cpu_and_memory_until_they_end(nodes, ray, cluster):
 
 
 def test_a_second_spread_uses_the_cache_unless_that_is_damaged_and_close_ends_all(nodes, ray, cluster, guest):
-    (copy,) = nodes.pair[1].home.path.glob(".cache/hyperfork/guests/*.vm")
+    (copy,) = nodes.pair[1].home.glob(".cache/hyperfork/guests/*.vm")
     saved_format.flip(copy, 4 * MIB)
-    before = [live(node.home) for node in nodes.pair]
+    before = live_on(*nodes.pair)
     with hyperfork.ray.spread(guest, pool=3, cpus=2, flags=["--no-guest-fork"]) as second:
         assert [entry(second, node)["sent"] for node in nodes.pair] == [0, USED]
         vms = second.fork(2)
@@ -372,7 +380,7 @@ def test_a_second_spread_uses_the_cache_unless_that_is_damaged_and_close_ends_al
         object.__setattr__(second._terms, "timeout", 0.5)
         with pytest.raises(hyperfork.Timeout, match="no room for a clone .2 CPU and 24 MiB"):
             second.fork()
-    assert [live(node.home) for node in nodes.pair] == before
+    assert live_on(*nodes.pair) == before
     eventually(lambda: free_cpus(ray) == 4)
     with pytest.raises(hyperfork.VmEnded):
         vms[0].exec(["true"])
@@ -393,9 +401,9 @@ def test_an_item_runs_again_as_often_as_stated(nodes, guest, tmp_path):
         (tmp_path / clone.name).touch()
         os._exit(1)
 
-    with hyperfork.ray.spread(guest, retries=1) as cluster:
-        with pytest.raises(hyperfork.VmEnded, match="died each time, with retries=1"):
-            cluster.map(job, [0])
+    lost = pytest.raises(hyperfork.VmEnded, match="died each time, with retries=1")
+    with hyperfork.ray.spread(guest, retries=1) as cluster, lost:
+        cluster.map(job, [0])
     assert len(os.listdir(tmp_path)) == 2 and not clones(*nodes.pair)
 
 
@@ -437,7 +445,7 @@ def test_unfit_nodes_that_join_during_a_map_are_named_once_and_get_no_items(
     unfit = {}
     with caplog.at_level(logging.WARNING, "hyperfork.ray"):
         homes = cluster.map(job, items())
-    assert len(homes) == 12 and set(homes) == {str(node.home.path) for node in nodes.pair}
+    assert len(homes) == 12 and set(homes) == {str(node.home) for node in nodes.pair}
     for reason, node in unfit.items():
         (message,) = [message for message in caplog.messages if node.id[:8] in message]
         assert reason in message and reason in entry(cluster, node)["reason"]
@@ -446,6 +454,7 @@ def test_unfit_nodes_that_join_during_a_map_are_named_once_and_get_no_items(
 
 def test_a_node_that_joins_gets_clones_and_its_death_loses_no_item(nodes, ray, cluster, join, tmp_path):
     late = join(2)
+    late_home = str(late.home)
     with cluster.fork(6) as vms:
         vm = next(vm for vm in vms if vm.info()["node"] == late.id)
         for other in vms:
@@ -453,7 +462,7 @@ def test_a_node_that_joins_gets_clones_and_its_death_loses_no_item(nodes, ray, c
                 other.stop()
 
         def job(clone, index):
-            if (home := home_of(clone)) == str(late.home.path):
+            if (home := home_of(clone)) == late_home:
                 (tmp_path / "doomed").write_text(str(index))
                 clone.exec(["sleep", "inf"])
             while not (tmp_path / "killed").exists():
@@ -468,10 +477,10 @@ def test_a_node_that_joins_gets_clones_and_its_death_loses_no_item(nodes, ray, c
         (killer := threading.Thread(target=kill)).start()
         indices, homes = zip(*cluster.map(job, range(8)), strict=True)
         killer.join()
-        assert indices == tuple(range(8)) and str(late.home.path) not in homes
+        assert indices == tuple(range(8)) and late_home not in homes
         with pytest.raises(hyperfork.VmEnded, match=late.id):
             vm.exec(["true"])
-        eventually(lambda: entry(cluster, late)["state"] == "dead" and not live(late.home))
+        eventually(lambda: entry(cluster, late)["state"] == "dead" and not live_on(late))
         assert entry(cluster, late)["sent"] == USED
         with cluster.fork(4):  # so the dead clone's reservation has not moved to a live node
             pass
@@ -486,9 +495,9 @@ cluster.map(lambda clone, _: clone.exec(["sleep", "inf"]), range(9))
 """
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.long)])
 def test_no_vm_outlives_the_driver(nodes, ray, cluster, guest, number):
-    before = [live(node.home) for node in nodes.pair]
+    before = live_on(*nodes.pair)
     with subprocess.Popen([sys.executable, "-c", DRIVER, nodes.address, guest], cwd=Path.home()) as driver:
         try:
             eventually(lambda: len(clones(*nodes.pair)) == 4)
@@ -496,5 +505,5 @@ def test_no_vm_outlives_the_driver(nodes, ray, cluster, guest, number):
             driver.wait(PATIENCE)
         finally:
             driver.kill()
-    eventually(lambda: [live(node.home) for node in nodes.pair] == before)
+    eventually(lambda: live_on(*nodes.pair) == before)
     eventually(lambda: free_cpus(ray) == 4)

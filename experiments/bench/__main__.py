@@ -5,6 +5,7 @@ import json
 from harness import backend
 
 from . import (
+    cluster,
     confine,
     copy,
     crowds,
@@ -48,6 +49,7 @@ USUAL = {
     "pool-pauses": crowds.run_pool_pauses,
     "copy": copy.run,
     "kernels": kernels.run,
+    "ray": cluster.run,
 }
 ALL = {**USUAL, "backings": crowds.run_other_backings, "stalls": stalls.run}
 

@@ -1,4 +1,4 @@
-"""A cluster's `map`: a Ray task for each item, which calls the function with a fork of its node's template."""
+"""A cluster's `map`: a Ray task for each item, which gives the function a fork of its node's template."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, Generic
+from typing import Any, Generic, TypeAlias
 
 import ray
 from ray import cloudpickle
@@ -53,6 +53,9 @@ class Raised:
         return cls(error)
 
 
+Outcome: TypeAlias = tuple[Any] | Raised | Misplaced
+
+
 def _template_name(actor: Any) -> str | None:
     """Unlike `ray.get`, this does not lend the task's CPU to another while it waits."""
     with contextlib.suppress(RayActorError):
@@ -75,14 +78,18 @@ def _find_template(terms: Terms) -> tuple[Any, Vm] | None:
     return None
 
 
-def run_item(terms: Terms, prefix: str, function: Callable[[Vm, Any], Any], wrapped: tuple[Any]) -> Any:
-    """The item is wrapped, since Ray would replace one that is a reference by its value."""
+def run_item(terms: Terms, prefix: str, function: Callable[[Vm, Any], Any], wrapped: tuple[Any]) -> Outcome:
+    """The item and the result are each in a tuple, which Ray pickles as it is.
+
+    It would replace a bare reference by its value, and refuse bare text that is not valid Unicode.
+    """
     if not (found := _find_template(terms)):
         return Misplaced()
     (actor, template), intact = found, False
+    outcome: Outcome
     try:
         with template.fork(name=f"{prefix}{os.urandom(6).hex()}") as clone:
-            outcome = function(clone, *wrapped)
+            outcome = (function(clone, *wrapped),)
             intact = clone._machine.link.is_live()
     except Exception as error:
         outcome = Raised.of(error)
@@ -103,7 +110,7 @@ class RayMap(Generic[Item, Result]):
         self._task: Any = ray.remote(num_cpus=terms.cpus, memory=terms.memory, **options)(run_item)
         # By index: the task, its item, and the nodes that it was kept from.
         self._pending: dict[int, tuple[Any, Item, frozenset[str]]] = {}
-        self._finished: queue.SimpleQueue[tuple[int, Future[Any]]] = queue.SimpleQueue()
+        self._finished: queue.SimpleQueue[tuple[int, Future[Outcome]]] = queue.SimpleQueue()
 
     def _submit(self, index: int, item: Item) -> None:
         unfit = self._roster.unfit
@@ -112,7 +119,7 @@ class RayMap(Generic[Item, Result]):
         self._pending[index] = reference, item, unfit
         reference.future().add_done_callback(lambda future: self._finished.put((index, future)))
 
-    def _outcome(self, future: Future[Any], unfit: frozenset[str]) -> Any:
+    def _outcome(self, future: Future[Outcome], unfit: frozenset[str]) -> Outcome:
         try:
             return future.result()
         except (TemplateLost, WorkerCrashedError, NodeDiedError) as error:
@@ -126,7 +133,7 @@ class RayMap(Generic[Item, Result]):
                 return Misplaced()
             raise
 
-    def _collect(self, tally: Tally[Item, Result], index: int, future: Future[Any]) -> None:
+    def _collect(self, tally: Tally[Item, Result], index: int, future: Future[Outcome]) -> None:
         _, item, unfit = self._pending.pop(index)
         outcome = self._outcome(future, unfit)
         if isinstance(outcome, Misplaced):
@@ -134,7 +141,7 @@ class RayMap(Generic[Item, Result]):
         elif isinstance(outcome, Raised):
             raise outcome.error
         else:
-            tally.record(index, outcome)
+            tally.record(index, *outcome)
 
     def _abandon(self) -> None:
         """Cancelling does not interrupt a call to a guest, but that returns when its clone ends."""

@@ -163,12 +163,12 @@ class NodeActor:
         self,
         call_id: bytes,
         operation: Callable[..., Awaitable[Any]],
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
+        arguments: tuple[Sequence[Any], dict[str, Any]],
         callbacks: Sequence[str],
     ) -> Reply:
         """Calls a method of NodeClones. `callbacks` names the arguments that are the caller's functions."""
         call = self._calls[call_id] = Call(self._terms.timeout, lambda: self._calls.pop(call_id, None))
+        args, kwargs = arguments
         emitters = {name: functools.partial(call.emit, name) for name in callbacks}
 
         async def work() -> Any:
@@ -180,7 +180,7 @@ class NodeActor:
     async def more(self, call_id: bytes) -> Reply:
         if call := self._calls.get(call_id):
             return await call.reply()
-        late = f"the call was ended, since its output was not read for {self._terms.timeout:g} s"
+        late = "the call was ended, since its output lay unread"
         return Reply([], True, error=Timeout(f"{late}; give `spread` a longer timeout"))
 
     async def cancel(self, call_id: bytes) -> None:

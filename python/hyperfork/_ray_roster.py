@@ -6,7 +6,7 @@ import logging
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import ray
 from ray.exceptions import ActorUnavailableError, RayActorError, RayError, RayTaskError
@@ -19,7 +19,8 @@ from ._ray_terms import Terms, only, reservations
 from ._ray_vm import Line
 from ._steps import Deadline
 
-State = Literal["loading", "ready", "unfit", "dead"]
+State: TypeAlias = Literal["loading", "ready", "unfit", "dead"]
+Delivery: TypeAlias = asyncio.Future[Exception | None]  # to one node, with its failure
 
 POLL_INTERVAL = 1.0
 RESTARTS = 3
@@ -62,16 +63,16 @@ class Sender:
 
     def __init__(self, guest: saved.SavedGuest, timeout: float | None) -> None:
         self._guest, self._timeout = guest, timeout
-        self._waiting: list[tuple[Node, asyncio.Future[None]]] = []
+        self._waiting: list[tuple[Node, Delivery]] = []
         self._turn = asyncio.Lock()
 
-    async def _give(self, node: Node, outcome: asyncio.Future[None], piece: Any, size: int) -> None:
+    async def _give(self, node: Node, outcome: Delivery, piece: Any, size: int) -> None:
         try:
             await asyncio.wait_for(node.actor.take.remote(piece), self._timeout)
             node.sent += size
         except (RayError, asyncio.TimeoutError) as error:
             if not outcome.done():
-                outcome.set_exception(error)
+                outcome.set_result(error)
 
     async def _round(self) -> None:
         async with self._turn:
@@ -86,19 +87,22 @@ class Sender:
                 failure = error
             for _, outcome in takers:
                 if not outcome.done():
-                    outcome.set_exception(failure) if failure else outcome.set_result(None)
+                    outcome.set_result(failure)
 
     async def send(self, node: Node) -> None:
-        outcome = asyncio.get_running_loop().create_future()
+        outcome: Delivery = asyncio.get_running_loop().create_future()
         if not self._waiting:
             self._next_round = asyncio.create_task(self._round())
         self._waiting.append((node, outcome))
-        await outcome
+        if failure := await outcome:
+            raise failure
 
 
 class Roster:
     def __init__(self, guest: saved.SavedGuest, terms: Terms, restore: dict[str, Any]) -> None:
         self._guest, self._terms, self._restore = guest, terms, restore
+        self._actor_class: Any = ray.remote(NodeActor)
+        self._sender = Sender(guest, terms.timeout)
         self._nodes: dict[str, Node] = {}
         self._changed = threading.Condition()
         self._polls = 0
@@ -125,9 +129,9 @@ class Roster:
     def settle(self) -> None:
         """Waits until each node that Ray has now is ready, or known not to be."""
         polls = self._polls
-        self._wait_for(
-            lambda: self._polls > polls and all(node.state != "loading" for node in self._nodes.values())
-        )
+        self._wait_for(lambda: self._polls > polls)
+        nodes = self.nodes()
+        self._wait_for(lambda: all(node.state != "loading" for node in nodes))
 
     def line_to(self, node_id: str, room: PlacementGroup) -> Line | None:
         """Waits for a node that Ray has chosen for a clone. None if it can have none."""
@@ -174,8 +178,7 @@ class Roster:
     async def _load(self, node: Node) -> None:
         guest, terms = self._guest, self._terms
         options = {"name": terms.name_on(node.id), "label_selector": only(node.id)}
-        actor_class: Any = ray.remote(NodeActor)
-        node.actor = actor_class.options(num_cpus=0, max_concurrency=MAX_CALLS, **options).remote(
+        node.actor = self._actor_class.options(num_cpus=0, max_concurrency=MAX_CALLS, **options).remote(
             terms, node.id, node.slots, self._restore
         )
         if not await asyncio.wait_for(node.actor.prepare.remote(guest.checksum, guest.size), terms.timeout):
@@ -238,9 +241,10 @@ class Roster:
             self._changed.notify_all()
 
     async def _follow(self) -> None:
-        self._sender, tasks = Sender(self._guest, self._terms.timeout), dict[str, asyncio.Task[None]]()
+        tasks: dict[str, asyncio.Task[None]] = {}
         while ray.is_initialized() and not self._closing.is_set():
-            self._poll(tasks)
+            with contextlib.suppress(RayError):  # its control service may be restarting
+                self._poll(tasks)
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), POLL_INTERVAL)
         others = asyncio.all_tasks() - {asyncio.current_task()}

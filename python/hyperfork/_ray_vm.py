@@ -76,8 +76,9 @@ class Line:
         """Runs a method of NodeClones there, and its callbacks here."""
         callbacks = {name: value for name, value in kwargs.items() if name[:3] == "on_" and callable(value)}
         plain = {name: _portable(value) for name, value in kwargs.items() if name not in callbacks}
-        call_id = os.urandom(16)
-        pending = self.actor.begin.remote(call_id, operation, [*map(_portable, args)], plain, [*callbacks])
+        # Ray pickles a tuple. A bare list or dict goes by MessagePack, which takes only valid Unicode.
+        call_id, arguments = os.urandom(16), ([*map(_portable, args)], plain)
+        pending = self.actor.begin.remote(call_id, operation, arguments, [*callbacks])
         try:
             while True:
                 reply: Reply = self.get(pending)

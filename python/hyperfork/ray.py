@@ -131,7 +131,7 @@ def _open(source: Vm | File) -> SavedGuest:
         return SavedGuest(source)
     if not isinstance(source, Vm):
         raise TypeError(
-            f"`spread` takes a hyperfork.Vm, a template or a saved file's path, not {type(source).__name__}"
+            f"`spread` takes a hyperfork.Vm, a template or a saved file's path, not {type(source)}"
         )
     with tempfile.TemporaryDirectory(prefix="hyperfork-", dir=scratch_folder()) as folder:
         source.save(f"{folder}/vm")

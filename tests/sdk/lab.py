@@ -4,7 +4,9 @@ import os
 import time
 from unittest import mock
 
-from harness import LKVM, PATIENCE
+from harness import BUILD, LKVM, PATIENCE
+
+SDK = str(BUILD.parent / "python")
 
 
 def inside(home):
@@ -16,8 +18,13 @@ def live(home):
     return {socket.stem for socket in home.state.glob("*.sock")}
 
 
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
+def live_on(*nodes):
+    """The names of the VMs on these of Ray's nodes."""
+    return {socket.stem for node in nodes for socket in node.home.glob(".lkvm/*.sock")}
+
+
+def eventually(condition, patience=PATIENCE):
+    deadline = time.monotonic() + patience
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.1)

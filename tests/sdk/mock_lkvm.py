@@ -1,7 +1,8 @@
 """A stand-in for lkvm, so that Ray's nodes can run on a host with no KVM.
 
-It has `doctor`, `restore --template`, `save` and `list`. A clone is a new agent on this machine, in a folder and
-namespaces of its own, so it inherits nothing. MOCK_HOST=no-kvm or old-cpu makes it refuse as such a host does.
+It has `doctor`, `restore --template`, `save` and `list`. A clone is a new agent on this machine, in a folder
+and namespaces of its own, so it inherits nothing. With MOCK_HOST=no-kvm or old-cpu it refuses as such a host
+does.
 """
 
 import contextlib
@@ -31,13 +32,9 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 
 
 def install(folder):
-    program, path = (
-        folder / "lkvm",
-        ":".join(str(CHECKOUT / part) for part in ("tests", "experiments", "python")),
-    )
-    program.write_text(
-        f'#!/bin/sh\nPYTHONPATH={shlex.quote(path)} exec {shlex.quote(sys.executable)} -m sdk.mock_lkvm "$@"\n'
-    )
+    path = ":".join(str(CHECKOUT / part) for part in ("tests", "experiments", "python"))
+    command = shlex.join(["env", f"PYTHONPATH={path}", sys.executable, "-m", "sdk.mock_lkvm"])
+    (program := folder / "lkvm").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
     program.chmod(0o755)
     return program
 

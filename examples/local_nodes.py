@@ -1,0 +1,120 @@
+"""Real Ray nodes on this host, each with a HOME of its own, for cluster.py, the tests and the benchmark.
+
+They listen on the loopback, admit only this process and its children, and send nothing off the host. They
+start even in the emulated lab. For that this reaches into Ray, whose release requirements.txt gives.
+A real cluster needs none of this: use `ray start`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import os
+import secrets
+import socket
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+SETTINGS = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps Ray to the loopback
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # In an emulator, a worker is slow to start, and worth keeping.
+    "RAY_worker_register_timeout_seconds": "600",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_idle_worker_killing_time_threshold_ms": "600000",
+    "RAY_worker_niceness": "0",
+    "RAY_memory_monitor_refresh_ms": "0",
+    # A slow node gets minutes. One that was killed refuses connections, and is given up in seconds.
+    "RAY_health_check_timeout_ms": "60000",
+    "RAY_health_check_initial_delay_ms": "1000",
+    "RAY_health_check_period_ms": "1000",
+    "RAY_health_check_failure_threshold": "3",
+}
+
+# A raylet aborts if its agents take over 15 seconds to name their ports. So it is told that the dashboard's
+# has none, and runs in its place a program that also ends when its input does.
+NO_DASHBOARD_AGENT = [
+    "--dashboard_agent_command=/bin/cat",
+    "--dashboard_agent_listen_port=-1",
+    "--metrics-agent-port=-1",
+    "--metrics_export_port=-1",
+]
+
+
+def _without_dashboard(start: Callable[..., Any], command: list[str], kind: str, **options: Any) -> Any:
+    return start(command + NO_DASHBOARD_AGENT * (kind == "raylet"), kind, **options)
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
+@dataclass
+class Node:
+    id: str
+    home: Path
+    processes: Any  # Ray's own handle
+
+
+class Nodes:
+    """The first that is added is the head."""
+
+    def __init__(self, folder: str, exits: contextlib.ExitStack) -> None:
+        from ray.cluster_utils import Cluster
+
+        self._folder, self._exits, self._cluster = folder, exits, Cluster()
+        exits.callback(self._cluster.shutdown)
+
+    @property
+    def address(self) -> str:
+        return str(self._cluster.address)
+
+    def add(self, cpus: int, memory: int = 4096, **env: str) -> Node:
+        """`memory` is the MiB that it offers, and `env` is added to its environment."""
+        from ray._private import node, services
+
+        home = tempfile.mkdtemp(dir=self._folder)
+        start = functools.partial(_without_dashboard, services.start_ray_process)
+        with (
+            mock.patch.dict(os.environ, {"HOME": home, "XDG_CACHE_HOME": "", **env}),
+            mock.patch.object(services, "start_ray_process", start),
+            # Even with no dashboard and no statistics, this server would ask three clouds' metadata services
+            # where it is, and report that statistics are off.
+            mock.patch.object(node.Node, "start_api_server"),
+        ):
+            added = self._cluster.add_node(
+                num_cpus=cpus,
+                memory=memory << 20,
+                runtime_env_agent_port=_free_port(),
+                include_log_monitor=False,
+                no_monitor=True,
+            )
+        return Node(added.node_id, Path(home), added)
+
+    def connect(self) -> None:
+        """Makes this process a driver."""
+        import ray
+
+        ray.init(address=self.address, logging_level=logging.WARNING)
+        self._exits.callback(ray.shutdown)
+
+    def kill(self, node: Node) -> None:
+        """Sends SIGKILL to its daemons. Its workers then end by themselves."""
+        self._cluster.remove_node(node.processes, allow_graceful=False)
+
+
+@contextlib.contextmanager
+def local_nodes(**env: str) -> Iterator[Nodes]:
+    """`env` is for the nodes and this process. Ray reads settings when it is imported, so do that inside."""
+    with contextlib.ExitStack() as exits:
+        folder = exits.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        own = {"RAY_TMPDIR": folder, "RAY_AUTH_TOKEN": secrets.token_hex()}
+        exits.enter_context(mock.patch.dict(os.environ, SETTINGS | own | env))
+        yield Nodes(folder, exits)
