@@ -14,17 +14,22 @@ import os
 import secrets
 import socket
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+PATIENCE = 600
 SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps Ray to the loopback
     "RAY_USAGE_STATS_ENABLED": "0",
-    # In an emulator, a worker is slow to start, and worth keeping.
-    "RAY_worker_register_timeout_seconds": "600",
+    # In an emulator all is slow to start, so a worker is worth keeping.
+    "RAY_gcs_server_port_wait_time_s": str(PATIENCE),
+    "RAY_gcs_server_request_timeout_seconds": str(PATIENCE),
+    "RAY_py_gcs_connect_timeout_s": str(PATIENCE),
+    "RAY_worker_register_timeout_seconds": str(PATIENCE),
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
     "RAY_idle_worker_killing_time_threshold_ms": "600000",
@@ -49,6 +54,16 @@ NO_DASHBOARD_AGENT = [
 
 def _without_dashboard(start: Callable[..., Any], command: list[str], kind: str, **options: Any) -> Any:
     return start(command + NO_DASHBOARD_AGENT * (kind == "raylet"), kind, **options)
+
+
+def _once_registered(get_node: Callable[..., Any], *args: Any) -> Any:
+    """Ray gives a new node 30 seconds, with no setting for it, but looks at the time only after a failure."""
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        with contextlib.suppress(RuntimeError):
+            return get_node(*args)
+        time.sleep(0.2)
+    return get_node(*args)
 
 
 def _free_port() -> int:
@@ -85,6 +100,7 @@ class Nodes:
         with (
             mock.patch.dict(os.environ, {"HOME": home, "XDG_CACHE_HOME": "", **env}),
             mock.patch.object(services, "start_ray_process", start),
+            mock.patch.object(services, "get_node", functools.partial(_once_registered, services.get_node)),
             # Even with no dashboard and no statistics, this server would ask three clouds' metadata services
             # where it is, and report that statistics are off.
             mock.patch.object(node.Node, "start_api_server"),

@@ -1,10 +1,12 @@
 """`map` on one Ray node against `map` on this host, and the costs that bound a large cluster."""
 
+import contextlib
+import functools
 import os
 import random
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 from harness import GuestError
@@ -16,7 +18,8 @@ from .measure import now_ms, process_kib, progress
 from .sdk import call, own_home
 from .table import Baseline, Row, row
 
-ITEMS_PER_CORE = 10
+CORES = len(os.sched_getaffinity(0))
+ITEMS = 10 * CORES
 MANY = 100
 RUNS_PER_MAP = 4
 TIMEOUT = 900
@@ -56,13 +59,10 @@ def in_turns(label: str, runs: int, *measures: Callable[[], float]) -> list[list
     return times
 
 
-def compare_maps(label: str, work: str, cluster: Any, local: hyperfork.Vm, count: int, runs: int) -> Row:
-    """The first map on each side starts Ray's workers and teaches the template its working set."""
-    measures = [lambda source=source: timed_map(source, work, count) for source in (cluster, local)]
-    there, here = (times[1:] for times in in_turns(label, 1 + max(runs // RUNS_PER_MAP, 1), *measures))
-    return row(
-        f"ray: map, {count} jobs that {label}", there, Baseline("local map", statistics.median(here)), 1.15
-    )
+def maps(label: str, work: str, runs: int, *sources: Any) -> list[list[float]]:
+    """Each source's first map is left out: it starts Ray's workers, and lets the template learn."""
+    measures = [functools.partial(timed_map, source, work, ITEMS) for source in sources]
+    return [times[1:] for times in in_turns(label, 1 + max(runs // RUNS_PER_MAP, 1), *measures)]
 
 
 def first_result(source: Any) -> float:
@@ -96,38 +96,43 @@ def central_costs(cluster: Any, pids: dict[str, int]) -> Iterator[Row]:
         )
 
 
+def timed_spread(file: str, exits: contextlib.ExitStack) -> Generator[Row, None, Any]:
+    spread, resident = hyperfork.ray.spread, process_kib(os.getpid(), "status", "VmRSS")
+    start, cpu = now_ms(), cpu_ms(os.getpid())
+    cluster = exits.enter_context(spread(file, pool=CORES, memory=1, timeout=TIMEOUT))
+    yield row("ray: spread, with the start of the node's actor", [now_ms() - start])
+    yield row("ray: CPU time of the driver for that", [cpu_ms(os.getpid()) - cpu])
+    sent, growth = sent_mib(cluster), (process_kib(os.getpid(), "status", "VmHWM") - resident) / 1024
+    yield row("ray: sent by then", [sent], Baseline("file", os.path.getsize(file) / 2**20), unit="MiB")
+    yield row("ray: growth of the driver's peak memory", [growth], Baseline("sent", sent), unit="MiB")
+    return cluster
+
+
+def sent_mib(cluster: Any) -> float:
+    return float(cluster.nodes()[0]["sent"] / 2**20)
+
+
 def run(runs: int) -> Iterator[Row]:
-    """Both templates come from one file, and Ray's daemons run during both sides' turns."""
-    cores = len(os.sched_getaffinity(0))
-    with own_home(), local_nodes() as nodes:
+    """Both templates come from one file. Ray's daemons run during both sides' turns."""
+    with own_home(), local_nodes() as nodes, contextlib.ExitStack() as exits:
         file = os.path.expanduser("~/warm.vm")
         with hyperfork.boot("python", cpu_model="x86-64-v3") as vm:
             vm.python(WARM_UP)
-            rounds = vm.python("rounds_per_second()").value
+            computing = f"compute({vm.python('rounds_per_second()').value})"
             vm.save(file)
-        head = nodes.add(cores)
+        local = exits.enter_context(hyperfork.restore(file, template=True, pool=CORES))
+        (alone,) = maps("no Ray", computing, runs, local)
+        head = nodes.add(CORES)
         nodes.connect()
-        spread, resident = hyperfork.ray.spread, process_kib(os.getpid(), "status", "VmRSS")
-        start, cpu = now_ms(), cpu_ms(os.getpid())
-        with spread(file, pool=cores, memory=1, timeout=TIMEOUT) as cluster:
-            elapsed, cpu = now_ms() - start, cpu_ms(os.getpid()) - cpu
-            growth = (process_kib(os.getpid(), "status", "VmHWM") - resident) / 1024
-            first = cluster.nodes()[0]["sent"] / 2**20
-            yield row("ray: spread, with the start of the node's actor", [elapsed])
-            yield row(
-                "ray: sent by then", [first], Baseline("file", os.path.getsize(file) / 2**20), unit="MiB"
-            )
-            yield row("ray: CPU time of the driver by then", [cpu])
-            yield row("ray: growth of the driver's memory", [growth], Baseline("sent", first), unit="MiB")
-            with hyperfork.restore(file, template=True, pool=cores) as local:
-                count = ITEMS_PER_CORE * cores
-                yield compare_maps("sleep for 1 s", "time.sleep(1)", cluster, local, count, runs)
-                yield compare_maps("compute for 1 s", f"compute({rounds})", cluster, local, count, runs)
-                there, here = in_turns(
-                    "forks", runs, lambda: first_result(cluster), lambda: first_result(local)
-                )
-                yield row("ray: fork and first result", there, Baseline("local", statistics.median(here)))
-            gcs = head.processes.all_processes["gcs_server"][0].process
-            yield from central_costs(cluster, {"driver": os.getpid(), "GCS": gcs.pid})
-            sent = cluster.nodes()[0]["sent"] / 2**20
-            yield row("ray: sent after all the items", [sent], Baseline("before any", first), 1, "MiB")
+        cluster = yield from timed_spread(file, exits)
+        sent = Baseline("before any", sent_mib(cluster))
+        for verb, work in (("sleep", "time.sleep(1)"), ("compute", computing)):
+            there, here = maps(verb, work, runs, cluster, local)
+            label = f"ray: map, {ITEMS} jobs that {verb} for 1 s"
+            yield row(label, there, Baseline("local map", statistics.median(here)), 1.15)
+        yield row("the same", there, Baseline("local map before Ray started", statistics.median(alone)), 1.15)
+        there, here = in_turns("forks", runs, lambda: first_result(cluster), lambda: first_result(local))
+        yield row("ray: fork and first result", there, Baseline("local", statistics.median(here)))
+        gcs = head.processes.all_processes["gcs_server"][0].process
+        yield from central_costs(cluster, {"driver": os.getpid(), "GCS": gcs.pid})
+        yield row("ray: sent after all the items", [sent_mib(cluster)], sent, 1, "MiB")
