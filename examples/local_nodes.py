@@ -12,7 +12,6 @@ import functools
 import logging
 import os
 import secrets
-import socket
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -34,7 +33,16 @@ SETTINGS = {
     "RAY_prestart_worker_first_driver": "0",
     "RAY_idle_worker_killing_time_threshold_ms": "600000",
     "RAY_worker_niceness": "0",
+    # There, too, Ray's timers and metrics would take much of a core while it is idle.
     "RAY_memory_monitor_refresh_ms": "0",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_raylet_report_resources_period_milliseconds": "500",
+    "RAY_raylet_check_gc_period_milliseconds": "5000",
+    "RAY_kill_idle_workers_interval_ms": "5000",
+    "RAY_local_fs_monitor_interval_ms": "5000",
+    "RAY_object_manager_timer_freq_ms": "1000",
+    "RAY_io_context_monitor_probe_interval_ms": "10000",
     # A slow node gets minutes. One that was killed refuses connections, and is given up in seconds.
     "RAY_health_check_timeout_ms": "60000",
     "RAY_health_check_initial_delay_ms": "1000",
@@ -42,18 +50,20 @@ SETTINGS = {
     "RAY_health_check_failure_threshold": "3",
 }
 
-# A raylet aborts if its agents take over 15 seconds to name their ports. So it is told that the dashboard's
-# has none, and runs in its place a program that also ends when its input does.
-NO_DASHBOARD_AGENT = [
+# A raylet aborts if its two agents take over 15 seconds to name their ports. They serve the dashboard and
+# `runtime_env`. So it is told that they have none, and runs in their place a program that ends when it does.
+NO_AGENTS = [
     "--dashboard_agent_command=/bin/cat",
+    "--runtime_env_agent_command=/bin/cat",
     "--dashboard_agent_listen_port=-1",
     "--metrics-agent-port=-1",
     "--metrics_export_port=-1",
+    "--runtime_env_agent_port=-1",
 ]
 
 
-def _without_dashboard(start: Callable[..., Any], command: list[str], kind: str, **options: Any) -> Any:
-    return start(command + NO_DASHBOARD_AGENT * (kind == "raylet"), kind, **options)
+def _without_agents(start: Callable[..., Any], command: list[str], kind: str, **options: Any) -> Any:
+    return start(command + NO_AGENTS * (kind == "raylet"), kind, **options)
 
 
 def _once_registered(get_node: Callable[..., Any], *args: Any) -> Any:
@@ -64,11 +74,6 @@ def _once_registered(get_node: Callable[..., Any], *args: Any) -> Any:
             return get_node(*args)
         time.sleep(0.2)
     return get_node(*args)
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return int(server.getsockname()[1])
 
 
 @dataclass
@@ -96,7 +101,7 @@ class Nodes:
         from ray._private import node, services
 
         home = tempfile.mkdtemp(dir=self._folder)
-        start = functools.partial(_without_dashboard, services.start_ray_process)
+        start = functools.partial(_without_agents, services.start_ray_process)
         with (
             mock.patch.dict(os.environ, {"HOME": home, "XDG_CACHE_HOME": "", **env}),
             mock.patch.object(services, "start_ray_process", start),
@@ -108,7 +113,6 @@ class Nodes:
             added = self._cluster.add_node(
                 num_cpus=cpus,
                 memory=memory << 20,
-                runtime_env_agent_port=_free_port(),
                 include_log_monitor=False,
                 no_monitor=True,
             )
