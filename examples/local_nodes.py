@@ -53,8 +53,8 @@ SETTINGS = {
 # A raylet aborts if its two agents take over 15 seconds to name their ports. They serve the dashboard and
 # `runtime_env`. So it is told that they have none, and runs in their place a program that ends when it does.
 NO_AGENTS = [
-    "--dashboard_agent_command=/bin/cat",
-    "--runtime_env_agent_command=/bin/cat",
+    "--dashboard_agent_command=/bin/sh -c cat",
+    "--runtime_env_agent_command=/bin/sh -c cat",
     "--dashboard_agent_listen_port=-1",
     "--metrics-agent-port=-1",
     "--metrics_export_port=-1",
