@@ -68,7 +68,7 @@ def fork_on(cluster, node, **options):
 
 
 def test_a_node_with_an_older_cpu_or_no_kvm_gets_no_clones(nodes, caplog):
-    with hyperfork.boot(memory=128) as vm, vm.template() as template:
+    with hyperfork.boot(memory=256) as vm, vm.template() as template:
         with hyperfork.ray.spread(template, timeout=TIMEOUT) as cluster:
             (message,) = [record.message for record in caplog.records if record.name == "hyperfork.ray"]
             assert nodes.pair[1].id[:8] in message and "features that this host lacks: adx" in message
@@ -96,13 +96,13 @@ def test_a_clone_has_the_usual_calls_here_and_in_a_task(nodes, cluster, tmp_path
         with vm.template() as template, template.fork() as child:
             assert child.info()["node"] == nodes.pair[0].id and child.python("kept").value == 7
             assert child.stat("/tmp/test").size == os.path.getsize(__file__)
+        vm.save(tmp_path / "back.vm")
         vm.pause()
         with pytest.raises(hyperfork.Refused, match="paused"):
             vm.exec(["true"])
         vm.resume()
         vm.set_timeout(TIMEOUT)
         assert 0 < vm.time_left() <= TIMEOUT and vm.forward(80) == vm.host_port(80)
-        vm.save(tmp_path / "back.vm")
     assert isinstance(vm.logs(), str)
     with hyperfork.restore(tmp_path / "back.vm") as back:
         assert back.python("kept").value == 7
@@ -118,7 +118,7 @@ cluster.map(lambda clone, _: clone.exec(["sleep", "inf"]), range(9))
 
 
 def test_no_vm_outlives_a_killed_driver(nodes, tmp_path):
-    with hyperfork.boot(memory=128, cpu_model="x86-64-v3") as vm:
+    with hyperfork.boot(memory=256, cpu_model="x86-64-v3") as vm:
         vm.save(tmp_path / "vm")
     before = live_on(*nodes.pair)
     with subprocess.Popen([sys.executable, "-c", DRIVER, nodes.address, tmp_path / "vm"]) as driver:
