@@ -38,7 +38,21 @@ def test_the_example_starts_two_nodes(home):
 
 
 @pytest.fixture(scope="module")
-def nodes(module_home):
+def warm(module_home):
+    """It boots before Ray starts, and has no Python, to spare the emulator. The example has NumPy."""
+    with inside(module_home), hyperfork.boot(memory=256, cpu_model="x86-64-v3") as vm:
+        vm.write_file("/tmp/kept", "7")
+        template = vm.template()
+        vm.stop()
+        yield template
+
+
+def sh(vm, script):
+    return vm.exec(["sh", "-c", script]).stdout.decode().strip()
+
+
+@pytest.fixture(scope="module")
+def nodes(module_home, warm):
     """The second has an older CPU."""
     older = shutil.copy(BUILD / "tests/hosts/lkvm-other-cpu", module_home.path / "lkvm")
     shutil.copy(BUILD / "lkvm-nat", module_home.path)
@@ -49,11 +63,8 @@ def nodes(module_home):
 
 
 @pytest.fixture(scope="module")
-def cluster(nodes):
-    with hyperfork.boot(image="python", cpu_model="x86-64-v3") as vm:
-        vm.python("import os, random, numpy as np; data = np.arange(10**6)")
-        cluster = hyperfork.ray.spread(vm, pool=1, timeout=TIMEOUT)
-    with cluster:
+def cluster(nodes, warm):
+    with hyperfork.ray.spread(warm, pool=1, timeout=TIMEOUT) as cluster:
         yield cluster
     assert not live_on(nodes.pair[0])
 
@@ -68,13 +79,13 @@ def fork_on(cluster, node, **options):
 
 
 def test_a_node_with_an_older_cpu_or_no_kvm_gets_no_clones(nodes, caplog):
-    with hyperfork.boot(memory=256) as vm, vm.template() as template:
-        with hyperfork.ray.spread(template, timeout=TIMEOUT) as cluster:
+    with hyperfork.boot(memory=256) as vm:
+        with hyperfork.ray.spread(vm, timeout=TIMEOUT) as cluster:
             (message,) = [record.message for record in caplog.records if record.name == "hyperfork.ray"]
             assert nodes.pair[1].id[:8] in message and "features that this host lacks: adx" in message
             assert [clone.info()["node"] for clone in cluster.fork(2)] == [nodes.pair[0].id] * 2
         with pytest.raises(hyperfork.BootError, match="(?s)cannot use /absent.*remedy.*cannot use /absent"):
-            hyperfork.ray.spread(template, flags=["--dev=/absent"], timeout=TIMEOUT)
+            hyperfork.ray.spread(vm, flags=["--dev=/absent"], timeout=TIMEOUT)
 
 
 def test_a_clone_has_the_usual_calls_here_and_in_a_task(nodes, cluster, tmp_path):
@@ -83,18 +94,18 @@ def test_a_clone_has_the_usual_calls_here_and_in_a_task(nodes, cluster, tmp_path
     @ray.remote(num_cpus=0)
     def task(vm):
         said = []
-        vm.python("print(kept)", on_stdout=said.append)
-        return "".join(said)
+        vm.exec(["cat", "/tmp/kept"], on_stdout=said.append)
+        return b"".join(said)
 
     with fork_on(cluster, nodes.pair[0], resettable=True) as vm:
-        vm.python("kept = int(data[7])")
+        vm.write_file("/tmp/kept", "8")
         vm.checkpoint()
-        vm.python("kept = 0")
+        vm.remove("/tmp/kept")
         vm.reset()
-        assert ray.get(task.remote(vm)) == "7\n"
+        assert ray.get(task.remote(vm)) == b"8"
         vm.upload(__file__, "/tmp/test")
         with vm.template() as template, template.fork() as child:
-            assert child.info()["node"] == nodes.pair[0].id and child.python("kept").value == 7
+            assert child.info()["node"] == nodes.pair[0].id and sh(child, "cat /tmp/kept") == "8"
             assert child.stat("/tmp/test").size == os.path.getsize(__file__)
         vm.save(tmp_path / "back.vm")
         vm.pause()
@@ -105,7 +116,7 @@ def test_a_clone_has_the_usual_calls_here_and_in_a_task(nodes, cluster, tmp_path
         assert 0 < vm.time_left() <= TIMEOUT and vm.forward(80) == vm.host_port(80)
     assert isinstance(vm.logs(), str)
     with hyperfork.restore(tmp_path / "back.vm") as back:
-        assert back.python("kept").value == 7
+        assert sh(back, "cat /tmp/kept") == "8"
 
 
 DRIVER = f"""
@@ -117,9 +128,8 @@ cluster.map(lambda clone, _: clone.exec(["sleep", "inf"]), range(9))
 """
 
 
-def test_no_vm_outlives_a_killed_driver(nodes, tmp_path):
-    with hyperfork.boot(memory=256, cpu_model="x86-64-v3") as vm:
-        vm.save(tmp_path / "vm")
+def test_no_vm_outlives_a_killed_driver(nodes, warm, tmp_path):
+    warm.save(tmp_path / "vm")
     before = live_on(*nodes.pair)
     with subprocess.Popen([sys.executable, "-c", DRIVER, nodes.address, tmp_path / "vm"]) as driver:
         try:
@@ -141,7 +151,8 @@ def test_a_node_that_is_killed_during_a_map_loses_no_item(nodes, cluster, tmp_pa
             clone.exec(["sleep", "inf"])
         while not (tmp_path / "killed").exists():
             time.sleep(0.5)
-        return clone.python(f"int(data[{index}::10].sum()), random.random()").value
+        script = f"echo $(($(cat /tmp/kept) * {index})); cat /proc/sys/kernel/random/uuid"
+        return clone.exec(["sh", "-c", script]).stdout.split()
 
     def kill():
         try:
@@ -151,14 +162,14 @@ def test_a_node_that_is_killed_during_a_map_loses_no_item(nodes, cluster, tmp_pa
             (tmp_path / "killed").touch()
 
     held = fork_on(cluster, victim)
-    assert held.python("int(data[5])").value == 5
+    assert sh(held, "cat /tmp/kept") == "7"
     sent = [node["sent"] for node in cluster.nodes()]
     (killer := threading.Thread(target=kill)).start()
-    sums, draws = zip(*cluster.map(job, range(10)), strict=True)
+    products, draws = zip(*cluster.map(job, range(10)), strict=True)
     killer.join()
-    assert sums == tuple(sum(range(index, 10**6, 10)) for index in range(10)) and len(set(draws)) == 10
+    assert list(map(int, products)) == list(range(0, 70, 7)) and len(set(draws)) == 10
     with pytest.raises(hyperfork.VmEnded, match=victim.id):
-        held.python("1")
+        held.exec(["true"])
     eventually(lambda: not live_on(victim))
-    assert [node["sent"] for node in cluster.nodes()] == sent and 0 < sent[0] == sent[1] < 512 << 20
+    assert [node["sent"] for node in cluster.nodes()] == sent and 0 < sent[0] == sent[1] < 128 << 20
     assert len(live_on(survivor)) == 1
