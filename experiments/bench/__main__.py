@@ -5,6 +5,7 @@ import json
 from harness import ARM64, backend
 
 from . import (
+    cluster,
     confine,
     copy,
     crowds,
@@ -52,6 +53,7 @@ USUAL = {
     "kernels": kernels.run,
     "virtines": virtines.run,
     "wali": wali.run,
+    "ray": cluster.run,
 }
 ALL = {**USUAL, "backings": crowds.run_other_backings, "stalls": stalls.run}
 if ARM64:
