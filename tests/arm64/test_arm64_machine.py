@@ -1,4 +1,4 @@
-"""The arm64 machine as `lkvm run` makes it: its device tree, the kernels it takes, and how a guest ends it."""
+"""The arm64 machine that `lkvm run` makes: its device tree, the kernels it takes, and how a guest ends it."""
 
 import gzip
 import lzma
