@@ -85,7 +85,7 @@ def test_user_builds_an_image(prefix, home, source):
 
 
 def test_package_holds_what_install_does(prefix):
-    expected = {re.sub(r"\.1$", ".1.gz", name) for name in files(prefix)}
+    expected = {re.sub(r"/man1/.*", r"\g<0>.gz", name) for name in files(prefix)}
     assert files(BUILD / "tests/install/unpacked/usr") == expected
     listing = output("dpkg-deb", "--contents", BUILD / "hyperfork.deb")
     assert {line.split()[1] for line in listing.splitlines()} == {"root/root"}
