@@ -215,6 +215,21 @@ def test_the_first_exception_ends_the_other_items_and_is_raised_as_it_is(nodes, 
     assert not clones(*nodes.pair)
 
 
+def test_an_exit_is_an_exception_like_any_other(cluster, tmp_path):
+    def job(*_):
+        (tmp_path / os.urandom(4).hex()).touch()
+        sys.exit(3)
+
+    with pytest.raises(SystemExit, match="3"):
+        cluster.map(job, [0])
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_an_items_clone_cannot_be_kept(cluster):
+    with pytest.raises(hyperfork.Refused, match="cannot outlast"):
+        cluster.map(lambda clone, _: clone.fork().keep(), [0])
+
+
 def test_what_cannot_be_pickled_is_named(cluster):
     def job(*_):
         raise ValueError(threading.Lock())

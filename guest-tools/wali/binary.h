@@ -37,11 +37,15 @@ enum {
 	OP_GLOBAL_GET = 0x23,
 	OP_GLOBAL_SET = 0x24,
 	OP_I32_LOAD = 0x28,
+	OP_MEMORY_GROW = 0x40,
 	OP_I32_CONST = 0x41,
 	OP_I64_CONST = 0x42,
 	OP_I32_EQ = 0x46,
 	OP_I64_ADD = 0x7c,
 	OP_I32_WRAP_I64 = 0xa7,
+	OP_ATOMIC_NOTIFY = 0xfe000,
+	OP_ATOMIC_WAIT32 = 0xfe001,
+	OP_ATOMIC_WAIT64 = 0xfe002,
 };
 
 /* A clause of try_table. The first two name a tag before their label. */

@@ -206,6 +206,14 @@ static void put_setjmp(struct rewriter *r, const struct function *function, int 
 	put_indexed(r, OP_LOCAL_SET, r->landing);
 }
 
+/* The three hooks are in their opcodes' order. */
+static void put_wait_or_notify(struct rewriter *r, struct instruction next)
+{
+	read_unsigned(&next.operands); /* the alignment */
+	put_constant(r, (int32_t)read_unsigned(&next.operands));
+	put_hook(r, HOOK_NOTIFY + next.opcode - OP_ATOMIC_NOTIFY);
+}
+
 static uint64_t copy_number(struct rewriter *r, const uint8_t **at)
 {
 	const uint8_t *start = *at;
@@ -248,6 +256,10 @@ static void put_instructions(struct rewriter *r, const uint8_t *at, const uint8_
 			put_setjmp(r, function, ++sites);
 		else if ((next.opcode >= OP_BR && next.opcode <= OP_BR_TABLE) || next.opcode == OP_TRY_TABLE)
 			put_with_labels(r, next, top);
+		else if (next.opcode == OP_MEMORY_GROW)
+			put_hook(r, HOOK_GROW);
+		else if (next.opcode >= OP_ATOMIC_NOTIFY && next.opcode <= OP_ATOMIC_WAIT64)
+			put_wait_or_notify(r, next);
 		else
 			put_bytes(r->out, at, next.end - at);
 		if (opens_block(next.opcode))

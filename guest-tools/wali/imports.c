@@ -8,9 +8,11 @@
 #include "instance.h"
 #include "jumps.h"
 #include "kernel.h"
+#include "mapping.h"
 #include "memory.h"
 #include "rewrite.h"
 #include "signals.h"
+#include "waits.h"
 
 struct binding {
 	/* A function has these. */
@@ -37,9 +39,9 @@ static long hook_deliver(long *arguments)
 }
 
 static long (*const hook_functions[HOOK_COUNT])(long *) = {
-	[HOOK_DELIVER] = hook_deliver,
-	[HOOK_SETJMP] = hook_setjmp,
-	[HOOK_CATCH] = hook_catch,
+	[HOOK_DELIVER] = hook_deliver, [HOOK_SETJMP] = hook_setjmp, [HOOK_CATCH] = hook_catch,
+	[HOOK_GROW] = hook_grow,       [HOOK_NOTIFY] = hook_notify, [HOOK_WAIT32] = hook_wait32,
+	[HOOK_WAIT64] = hook_wait64,
 };
 
 static void read_arguments(const struct binding *binding, const wasmtime_val_raw_t *values, long *given)

@@ -219,6 +219,15 @@ static long unlocking(long result)
 	return result;
 }
 
+long hook_grow(long *a)
+{
+	int64_t start;
+
+	mapping_lock();
+	start = memory_grow((uint64_t)(uint32_t)a[0] * WASM_PAGE);
+	return unlocking(start < 0 ? -1 : start / WASM_PAGE);
+}
+
 long call_mmap(long *a)
 {
 	mapping_lock();

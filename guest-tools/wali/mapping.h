@@ -13,6 +13,9 @@ long call_msync(long *arguments);
 long call_madvise(long *arguments);
 long call_brk(long *arguments);
 
+/* The instruction memory.grow. */
+long hook_grow(long *arguments);
+
 /* A fork must not copy the list of free pages while another thread changes it. */
 void mapping_lock(void);
 void mapping_unlock(void);

@@ -7,7 +7,7 @@
 
 static wasmtime_sharedmemory_t *memory;
 static uint8_t *base;
-/* A memory never shrinks, so Wasmtime is asked only about addresses above this. */
+/* All growth comes through here. To ask Wasmtime would take a lock that a fork cannot wait for. */
 static _Atomic uint64_t known_size;
 static __thread sigjmp_buf *volatile copying;
 
@@ -15,7 +15,7 @@ void memory_adopt(wasmtime_sharedmemory_t *adopted)
 {
 	memory = adopted;
 	base = wasmtime_sharedmemory_data(memory);
-	memory_size();
+	known_size = wasmtime_sharedmemory_data_size(memory);
 }
 
 uint8_t *memory_base(void)
@@ -25,10 +25,7 @@ uint8_t *memory_base(void)
 
 uint64_t memory_size(void)
 {
-	uint64_t size = wasmtime_sharedmemory_data_size(memory);
-
-	known_size = size;
-	return size;
+	return known_size;
 }
 
 int64_t memory_grow(uint64_t bytes)
@@ -37,6 +34,7 @@ int64_t memory_grow(uint64_t bytes)
 	wasmtime_error_t *error =
 		wasmtime_sharedmemory_grow(memory, (bytes + WASM_PAGE - 1) / WASM_PAGE, &pages);
 
+	known_size = wasmtime_sharedmemory_data_size(memory);
 	if (!error)
 		return pages * WASM_PAGE;
 	wasmtime_error_delete(error);
@@ -49,7 +47,7 @@ long memory_pointer(uint32_t address, uint64_t size)
 
 	if (!address)
 		return 0;
-	if (size && (size > MEMORY_RESERVED || (end > known_size && end > memory_size())))
+	if (size && (size > MEMORY_RESERVED || end > known_size))
 		return MEMORY_OUTSIDE;
 	return (long)(base + address);
 }

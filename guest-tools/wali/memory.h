@@ -15,7 +15,7 @@ enum { MEMORY_PAGE = 4096, WASM_PAGE = 65536 };
 void memory_adopt(wasmtime_sharedmemory_t *memory);
 uint8_t *memory_base(void);
 uint64_t memory_size(void);
-/* Returns where the new bytes start, or -1. */
+/* Returns where the new bytes start, or -1. It needs the lock of mapping.h. */
 int64_t memory_grow(uint64_t bytes);
 
 /*

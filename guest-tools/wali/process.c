@@ -20,6 +20,7 @@
 #include "memory.h"
 #include "rewrite.h"
 #include "signals.h"
+#include "waits.h"
 
 /* More than fit in the 6 MiB that Linux allows. */
 enum { MAX_STRINGS = 1 << 20 };
@@ -144,6 +145,7 @@ long call_fork(long *a)
 	if (child == 0) {
 		signals_after_fork();
 		descriptors_after_fork();
+		waits_after_fork();
 		cleared_at_exit = 0;
 	}
 	signals_set_mask(mask);

@@ -39,9 +39,9 @@ struct name {
 };
 
 const struct hook_type hook_types[HOOK_COUNT] = {
-	[HOOK_DELIVER] = { "", "" },
-	[HOOK_SETJMP] = { "iilil", "i" },
-	[HOOK_CATCH] = { "l", "l" },
+	[HOOK_DELIVER] = { "", "" },     [HOOK_SETJMP] = { "iilil", "i" }, [HOOK_CATCH] = { "l", "l" },
+	[HOOK_GROW] = { "i", "i" },      [HOOK_NOTIFY] = { "iii", "i" },   [HOOK_WAIT32] = { "iili", "i" },
+	[HOOK_WAIT64] = { "illi", "i" },
 };
 
 static struct name read_name(const uint8_t **at)

@@ -196,7 +196,9 @@ static long set_action(int number, const struct module_action *wanted)
 		actions[number] = *wanted;
 	if (FAULTS & BIT(number))
 		return 0;
-	return KERNEL(rt_sigaction, number, (long)&action, 0, sizeof(action.mask));
+	/* Not KERNEL(): a held signal would have the call made again, and then the new action would be the
+	 * old. */
+	return syscall(SYS_rt_sigaction, number, &action, NULL, sizeof(action.mask)) < 0 ? -errno : 0;
 }
 
 long call_rt_sigaction(long *a)

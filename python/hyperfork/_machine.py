@@ -34,6 +34,10 @@ Resettable: TypeAlias = bool | Literal["host"]
 MAX_COUNT = 65536
 
 
+def outlasts_cluster(name: str) -> Refused:
+    return Refused(f"'{name}' cannot outlast its cluster; save it, and restore the file")
+
+
 def check_count(count: int) -> None:
     if not 1 <= operator.index(count) <= MAX_COUNT:
         raise ValueError(f"cannot make {count} clones; ask for 1 to {MAX_COUNT}")
@@ -362,6 +366,8 @@ class Machine:
     def keep(self) -> None:
         if not (member := self.link.member()) or not self.link.is_live():
             raise VmEnded(f"'{self.link.name}' has ended, and cannot be kept", None)
+        if member.identity.family in owners.of(self.link.home).cluster_families:
+            raise outlasts_cluster(self.link.name)
         if self._is_ours():
             members, lineage = self.link.home.live_members(), Lineage(self.link.home)
             for line in (lineage.ancestry(other.identity) for other in members):

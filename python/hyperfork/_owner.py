@@ -39,6 +39,7 @@ class Owner:
         self.home = home
         self.owned: set[Identity] = set()
         self.kept: set[Identity] = set()
+        self.cluster_families: set[int] = set()  # none of whose VMs may be kept
         self._token = int.from_bytes(os.urandom(8), "little") >> 1 | 1
         self._keepers: dict[int, socket.socket] = {}  # by family
         self._starting: set[socket.socket] = set()  # to those whose family is not known yet

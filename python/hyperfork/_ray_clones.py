@@ -1,6 +1,7 @@
 """The VMs on one node that callers elsewhere have handles to, and what each has reserved."""
 
 import asyncio
+import contextlib
 import functools
 import os
 import tempfile
@@ -31,6 +32,7 @@ class NodeClones:
     def __init__(self, terms: Terms, node: str, slots: int, template: Machine) -> None:
         self._terms, self._node, self._slots, self._template = terms, node, slots, template
         self._live: dict[Key, tuple[Machine, PlacementGroup]] = {}
+        self._gathering = asyncio.Lock()
         self.uploads: dict[bytes, IO[bytes]] = {}  # the frames of each, until all have arrived
 
     def _machine(self, vm: Key) -> Machine:
@@ -50,13 +52,20 @@ class NodeClones:
         self._live.update(zip(keys, zip(machines, rooms, strict=True), strict=True))
         return keys
 
+    async def _reserve(self, rooms: list[PlacementGroup], count: int, runs: bool) -> None:
+        """Calls for several take turns, or each could hold some of the room that another waits for."""
+        async with self._gathering if count > 1 else contextlib.nullcontext():
+            for _ in range(count):
+                rooms.append(
+                    self._terms.reserve(self._terms.name_on(self._node), only(self._node), runs=runs)
+                )
+            await asyncio.gather(*(room.ready() for room in rooms))
+
     async def _make(self, steps: Steps[list[Machine]], count: int, runs: bool) -> list[Key]:
         terms, rooms = self._terms, list[PlacementGroup]()
         try:
-            for _ in range(count):
-                rooms.append(terms.reserve(terms.name_on(self._node), only(self._node), runs=runs))
             try:
-                await asyncio.wait_for(asyncio.gather(*(room.ready() for room in rooms)), terms.timeout)
+                await asyncio.wait_for(self._reserve(rooms, count, runs), terms.timeout)
             except asyncio.TimeoutError:
                 raise terms.no_room("its node") from None
             return self._adopt(await run(steps), rooms)

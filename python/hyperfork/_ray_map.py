@@ -17,7 +17,8 @@ from ray.exceptions import NodeDiedError, RayActorError, RayError, RayTaskError,
 
 from ._batch import Item, Result, Tally
 from ._blocking import Vm, attach
-from ._errors import Error, NoSuchVm, VmEnded, add_note
+from ._errors import Error, NoSuchVm, Timeout, VmEnded, add_note
+from ._owner import owners
 from ._ray_roster import POLL_INTERVAL, Roster
 from ._ray_terms import Terms, all_but
 from ._steps import Deadline
@@ -32,18 +33,21 @@ class TemplateLost(Exception):
     """The node's actor or template ended under an item. Ray retries the task, as it does if a node dies."""
 
 
+@dataclass
 class Misplaced:
     """In place of a result: the node has no template, so the item has not begun."""
+
+    node: str | None = None
 
 
 @dataclass
 class Raised:
     """In place of a result. Ray would wrap the function's exception in a class of its own."""
 
-    error: Exception
+    error: BaseException
 
     @classmethod
-    def of(cls, error: Exception) -> "Raised":
+    def of(cls, error: BaseException) -> "Raised":
         where = f"on {socket.gethostname()}:\n{''.join(traceback.format_tb(error.__traceback__))}"
         try:
             cloudpickle.loads(cloudpickle.dumps(error))  # type: ignore[no-untyped-call]
@@ -73,7 +77,10 @@ def _find_template(terms: Terms) -> tuple[Any, Vm] | None:
         with contextlib.suppress(ValueError, NoSuchVm, VmEnded):
             actor = ray.get_actor(terms.name_on(ray.get_runtime_context().get_node_id()))
             if name := _template_name(actor):
-                return _templates.setdefault(terms.cluster, (actor, attach(name)))
+                template = attach(name)
+                if member := (link := template._machine.link).member():
+                    owners.of(link.home).cluster_families.add(member.identity.family)
+                return _templates.setdefault(terms.cluster, (actor, template))
         time.sleep(0.2)
     return None
 
@@ -84,14 +91,14 @@ def run_item(terms: Terms, prefix: str, function: Callable[[Vm, Any], Any], wrap
     It would replace a bare reference by its value, and refuse bare text that is not valid Unicode.
     """
     if not (found := _find_template(terms)):
-        return Misplaced()
+        return Misplaced(ray.get_runtime_context().get_node_id())
     (actor, template), intact = found, False
     outcome: Outcome
     try:
         with template.fork(name=f"{prefix}{os.urandom(6).hex()}") as clone:
             outcome = (function(clone, *wrapped),)
             intact = clone._machine.link.is_live()
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # Ray would take an exit for a crash, and retry
         outcome = Raised.of(error)
     # A dying node takes the clone with it. What the function made of that is not the item's outcome.
     if not intact and not _template_name(actor):
@@ -110,6 +117,7 @@ class RayMap(Generic[Item, Result]):
         self._task: Any = ray.remote(num_cpus=terms.cpus, memory=terms.memory, **options)(run_item)
         # By index: the task, its item, and the nodes that it was kept from.
         self._pending: dict[int, tuple[Any, Item, frozenset[str]]] = {}
+        self._misplaced: dict[int, Deadline] = {}  # the items that a ready node has turned away
         self._finished: queue.SimpleQueue[tuple[int, Future[Outcome]]] = queue.SimpleQueue()
 
     def _submit(self, index: int, item: Item) -> None:
@@ -137,6 +145,11 @@ class RayMap(Generic[Item, Result]):
         _, item, unfit = self._pending.pop(index)
         outcome = self._outcome(future, unfit)
         if isinstance(outcome, Misplaced):
+            is_ready = any(node.id == outcome.node and node.state == "ready" for node in self._roster.nodes())
+            if is_ready and not self._misplaced.setdefault(index, Deadline(self._terms.timeout)).left():
+                raise Timeout(
+                    f"Ray's workers on node {outcome.node} cannot find its template; is HOME the same?"
+                )
             self._submit(index, item)
         elif isinstance(outcome, Raised):
             raise outcome.error

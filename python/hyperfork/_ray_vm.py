@@ -25,9 +25,9 @@ from ._batch import Item, Result, Tally
 from ._blocking import Clones, Process, Vm, on_threads
 from ._channel import too_late
 from ._download import DOWNLOAD_LIMIT, Download
-from ._errors import Error, Refused, VmEnded
+from ._errors import Error, VmEnded
 from ._link import Link
-from ._machine import Machine
+from ._machine import Machine, outlasts_cluster
 from ._processes import Spawned
 from ._program import File
 from ._ray_clones import Key, NodeClones
@@ -268,7 +268,7 @@ class RemoteVm(Vm):
             self._line.call(NodeClones.stop, self._key, tree=tree, force=force)
 
     def keep(self) -> RemoteVm:
-        raise Refused(f"'{self.name}' cannot outlast its cluster; save it, and restore the file")
+        raise outlasts_cluster(self.name)
 
     def __exit__(self, *_: object) -> None:
         leave([self])

@@ -8,6 +8,7 @@ import math
 import operator
 import os
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
@@ -44,6 +45,7 @@ class Cluster:
 
     def __init__(self, roster: Roster, terms: Terms, retries: int) -> None:
         self._roster, self._terms, self._retries = roster, terms, retries
+        self._gathering = threading.Lock()  # as in NodeClones._reserve
         atexit.register(self.close)
 
     def map(
@@ -99,8 +101,9 @@ class Cluster:
         check_count(count)
         clones: list[RemoteVm] = []
         try:
-            for own_name in [None] * count if name is None else clone_names(name, count):
-                clones.append(self._fork_one(own_name, options))
+            with self._gathering:
+                for own_name in [None] * count if name is None else clone_names(name, count):
+                    clones.append(self._fork_one(own_name, options))
         except BaseException:
             leave(clones)
             raise

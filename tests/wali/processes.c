@@ -98,6 +98,56 @@ static void fork_among_threads(void)
 	join(&starter);
 }
 
+static int32_t narrow_word[2];
+static int64_t wide_word;
+
+static void keep_growing(void)
+{
+	while (!stop) {
+		__builtin_wasm_memory_grow(0, 0);
+		__builtin_wasm_memory_atomic_notify(narrow_word, 1);
+	}
+}
+
+/* A child must not inherit a lock that another thread took for one of these instructions. */
+static void fork_among_instructions(void)
+{
+	struct thread grower;
+
+	start(&grower, keep_growing);
+	for (int i = 0; i < 200; i++) {
+		int64_t child = sys_fork();
+
+		if (child == 0)
+			leave(__builtin_wasm_memory_atomic_notify(narrow_word, 1) +
+			      (__builtin_wasm_memory_grow(0, 1) < 1));
+		EXPECT(status_of(child), 0);
+	}
+	stop = true;
+	join(&grower);
+}
+
+static void wait_twice(void)
+{
+	EXPECT(__builtin_wasm_memory_atomic_wait32(&narrow_word[1], 0, -1), 0);
+	EXPECT(__builtin_wasm_memory_atomic_wait64(&wide_word, 0, INT64_MAX), 0);
+}
+
+static void wait_and_notify(void)
+{
+	struct thread waiter;
+
+	EXPECT(__builtin_wasm_memory_atomic_wait32(narrow_word, 1, -1), 1);
+	EXPECT(__builtin_wasm_memory_atomic_wait64(&wide_word, 1LL << 32, -1), 1);
+	EXPECT(__builtin_wasm_memory_atomic_wait32(narrow_word, 0, 1000), 2);
+	start(&waiter, wait_twice);
+	while (!__builtin_wasm_memory_atomic_notify(&narrow_word[1], 9))
+		EXPECT(__builtin_wasm_memory_atomic_notify(narrow_word, 9), 0);
+	while (!__builtin_wasm_memory_atomic_notify((int32_t *)&wide_word, 1))
+		continue;
+	join(&waiter);
+}
+
 static struct thread first = { .is_running = true };
 
 static void outlive_the_first(void)
@@ -147,5 +197,5 @@ static void execute_a_module(void)
 	CHECK(same(environment, "A=b\n"));
 }
 
-CASES(CASE(threads), CASE(signal_to_a_thread), CASE(fork_among_threads), CASE(first_thread_exits),
-      CASE(execute_a_program), CASE(execute_a_module))
+CASES(CASE(threads), CASE(signal_to_a_thread), CASE(fork_among_threads), CASE(fork_among_instructions),
+      CASE(wait_and_notify), CASE(first_thread_exits), CASE(execute_a_program), CASE(execute_a_module))

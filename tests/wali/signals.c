@@ -203,6 +203,21 @@ static void inside_a_handler(void)
 	EXPECT(mask_inside, bit(SIGUSR1) | bit(SIGALRM));
 }
 
-CASES(CASE(in_a_loop), CASE(in_recursion), CASE(masks), CASE(queued), CASE(actions),
-      CASE(interrupted_and_restarted), CASE(just_before_a_wait), CASE(waits_with_a_mask),
+static void old_action_under_a_timer(void)
+{
+	void *const handlers[] = { send, note };
+	struct action old;
+
+	handle(SIGUSR1, handlers[1], 0, 0);
+	handle(SIGALRM, note, SA_RESTART, 0);
+	alarm_in(2000, 2000);
+	for (int i = 0; count < 100; i++) {
+		EXPECT(sys_rt_sigaction(SIGUSR1, &(struct action){ handlers[i % 2], 0, NULL, 0 }, &old, 8),
+		       0);
+		EXPECT(old.handler == handlers[(i + 1) % 2], 1);
+	}
+}
+
+CASES(CASE(in_a_loop), CASE(old_action_under_a_timer), CASE(in_recursion), CASE(masks), CASE(queued),
+      CASE(actions), CASE(interrupted_and_restarted), CASE(just_before_a_wait), CASE(waits_with_a_mask),
       CASE(information_and_stack), CASE(inside_a_handler))
