@@ -10,17 +10,16 @@
 #include "kernel.h"
 #include "memory.h"
 #include "startup.h"
+#include "wali_arch.h"
 
 enum { MODULE, HOST };
 
-/* WALI has x86-64's values. glibc's O_LARGEFILE is 0, so the kernel's is spelled out. */
+/* WALI has x86-64's values. */
 static const int moved_flags[][2] = {
 	{ 040000, O_DIRECT },
 	{ 0200000, O_DIRECTORY },
 	{ 0400000, O_NOFOLLOW },
-#ifdef __aarch64__
-	{ 0100000, 0400000 },
-#endif
+	{ 0100000, KERNEL_LARGEFILE },
 };
 
 static int move_flags(int flags, int from, int to)

@@ -17,17 +17,11 @@
 #include "fail.h"
 #include "memory.h"
 #include "rewrite.h"
+#include "wali_arch.h"
 
 static const char header[8] = "\0asm\1\0\0";
 
-/* What code that is compiled ahead of time may count on: a target, and then its features. */
-#ifdef __aarch64__
-static const char *const target[] = { "aarch64-unknown-linux-gnu" };
-#else
-static const char *const target[] = {
-	"x86_64-unknown-linux-gnu", "has_sse3", "has_ssse3", "has_sse41", "has_sse42", "has_popcnt"
-};
-#endif
+static const char *const target[] = { COMPILER_TARGET };
 
 static wasm_config_t *configure(void)
 {
