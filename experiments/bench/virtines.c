@@ -182,39 +182,55 @@ static void take_turns(const struct subject *subjects, size_t count, int runs)
 	}
 }
 
-struct race {
-	struct virtine *virtine;
-	pthread_barrier_t gate;
+struct runner {
+	struct subject subject;
+	pthread_barrier_t *gate;
 };
 
-static void *keep_calling(void *argument)
+static void *keep_stepping(void *argument)
 {
-	struct race *race = argument;
+	const struct runner *runner = argument;
 
-	empty_call(race->virtine);
-	pthread_barrier_wait(&race->gate);
-	for (int i = 0; i < THREAD_CALLS; i++)
-		empty_call(race->virtine);
-	pthread_barrier_wait(&race->gate);
+	runner->subject.step(runner->subject.argument);
+	pthread_barrier_wait(runner->gate);
+	for (int i = 0; i < runner->subject.steps; i++)
+		runner->subject.step(runner->subject.argument);
+	pthread_barrier_wait(runner->gate);
 	return NULL;
 }
 
-static void measure_threads(int count)
+/* Each thread has its own argument. */
+static void race(const char *name, void (*step)(void *), void *const *arguments, int count)
 {
-	struct race race = { .virtine = open_guest(16, NULL, 0) };
+	struct runner runners[count];
 	pthread_t threads[count];
+	pthread_barrier_t gate;
 	int64_t start;
 
-	pthread_barrier_init(&race.gate, NULL, count + 1);
-	for (int i = 0; i < count; i++)
-		must(!pthread_create(&threads[i], NULL, keep_calling, &race), "a thread");
-	pthread_barrier_wait(&race.gate);
+	pthread_barrier_init(&gate, NULL, count + 1);
+	for (int i = 0; i < count; i++) {
+		runners[i] = (struct runner){ { name, step, arguments[i], THREAD_CALLS }, &gate };
+		must(!pthread_create(&threads[i], NULL, keep_stepping, &runners[i]), "a thread");
+	}
+	pthread_barrier_wait(&gate);
 	start = now_ns();
-	pthread_barrier_wait(&race.gate);
-	printf("threads-%d %f\n", count, (double)(now_ns() - start) / 1000 / THREAD_CALLS / count);
+	pthread_barrier_wait(&gate);
+	printf("%s-%d %f\n", name, count, (double)(now_ns() - start) / 1000 / THREAD_CALLS / count);
 	for (int i = 0; i < count; i++)
 		pthread_join(threads[i], NULL);
-	virtine_close(race.virtine);
+}
+
+static void measure_threads(int runs)
+{
+	struct virtine *shared = open_guest(16, NULL, 0), *other = open_guest(16, NULL, 0);
+	int vcpus[] = { open_bare_vcpu(), open_bare_vcpu() };
+
+	for (int run = 0; run < 2 * runs; run++) {
+		race("threads", empty_call, (void *[]){ shared, shared }, 1 + run % 2);
+		race("bare-threads", bare_run, (void *[]){ &vcpus[0], &vcpus[1] }, 1 + run % 2);
+		if (run % 2)
+			race("apart", empty_call, (void *[]){ shared, other }, 2);
+	}
 }
 
 /* The sum of the fields whose names begin so. */
@@ -291,18 +307,18 @@ int main(int argc, char **argv)
 	const int runs = argc == 4 ? (int)strtol(argv[3], NULL, 10) : 0;
 
 	if (runs < 1)
-		errx(2, "usage: virtines GUEST calls|starts|crowd RUNS");
+		errx(2, "usage: virtines GUEST calls|threads|starts|crowd RUNS");
 	guest = argv[1];
 	if (!strcmp(argv[2], "crowd")) {
 		measure_crowd();
+	} else if (!strcmp(argv[2], "threads")) {
+		measure_threads(runs);
 	} else if (!strcmp(argv[2], "starts")) {
 		measure_starts(MIN(runs, 5));
 	} else {
 		/* This comes first, while the process has no VM to make its fork slower. */
 		take_turns(&(struct subject){ "fork", fork_and_wait, NULL, 10 }, 1, runs);
 		measure_calls(runs);
-		for (int run = 0; run < 2 * runs; run++)
-			measure_threads(1 + run % 2);
 	}
 	return 0;
 }

@@ -17,6 +17,7 @@ BASELINES = {
     "fib-native": "native",
     "duktape-native": "a native engine made, run and freed",
     "threads-1": "on one thread",
+    "bare-threads-1": "on one thread",
     "exec": "fork, exec and wait",
     "warm-1": "with 1 MiB",
 }
@@ -30,6 +31,8 @@ FIGURES = [
     ("fib(30)", "fib", "fib-native", 1.05),
     ("Duktape from its snapshot", "duktape", "duktape-native", 0.5),
     ("time for each call, on two threads", "threads-2", "threads-1", round(1 / 1.7, 3)),
+    ("the same, with a virtine for each thread", "apart-2", "threads-1", None),
+    ("the same for a bare KVM_RUN", "bare-threads-2", "bare-threads-1", None),
     ("a VM made from the snapshot, called and destroyed", "new-vm", "exec", None),
     ("a VM made and called, on the way to 1,000", "crowded", "exec", None),
     *((f"cold start, {mib} MiB filled", f"cold-{mib}", "exec", None) for mib in (1, 16, 128)),
@@ -39,7 +42,7 @@ FIGURES = [
 
 def run(runs: int) -> Iterator[Row]:
     samples = defaultdict(list)
-    for part in progress(("calls", "starts", "crowd"), "virtines"):
+    for part in progress(("calls", "threads", "starts", "crowd"), "virtines"):
         argv = [str(OUTPUT / "virtines"), str(OUTPUT / "virtine_guest"), part, str(runs)]
         for line in subprocess.check_output(argv, stdin=subprocess.DEVNULL, text=True).splitlines():
             name, value = line.split()
