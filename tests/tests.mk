@@ -41,7 +41,7 @@ build/tests/images/base.ext4: tests/build_images.py tests/image_inputs.py tests/
 define tidy
 @echo "TIDY $<"
 @mkdir -p $(@D)
-@clang-tidy --quiet $< -- -std=gnu11 -D_GNU_SOURCE $(MONITOR_INCLUDES) $(ARCH_INCLUDES) $(TIDY_FLAGS) >$@ 2>&1 || { cat $@; false; }
+@clang-tidy --quiet $< -- -std=gnu11 -D_GNU_SOURCE -isystem compat $(MONITOR_INCLUDES) $(ARCH_INCLUDES) $(TIDY_FLAGS) >$@ 2>&1 || { cat $@; false; }
 endef
 
 build/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy build/obj/dsdt.h | setup-test

@@ -30,10 +30,6 @@ RED_TESTS = [
 ]
 
 
-def long_but(step, cases):
-    return [pytest.param(*case, marks=() if case[0] == step else pytest.mark.long) for case in cases]
-
-
 @pytest.fixture
 def forgetful(tmp_path, step):
     (mark := tmp_path / "forgotten").write_text("0")
@@ -43,12 +39,13 @@ def forgetful(tmp_path, step):
     assert mark.read_text() == str(int(step != "nothing")), "whether a step was left out"
 
 
-@pytest.mark.parametrize(("step", "route", "amiss"), long_but("own-redistributor", DIFFERENCES))
+@pytest.mark.long
+@pytest.mark.parametrize(("step", "route", "amiss"), DIFFERENCES)
 def test_guest_sees_the_step_missing(forgetful, route, amiss):
     assert observe_copy(forgetful, route)[amiss] != expected()[amiss]
 
 
-@pytest.mark.parametrize(("step", "test"), long_but("vector-lengths", RED_TESTS))
+@pytest.mark.parametrize(("step", "test"), [RED_TESTS[0], *(pytest.param(*case, marks=pytest.mark.long) for case in RED_TESTS[1:])])
 def test_goes_red_without_its_step(forgetful, test):
     with pytest.raises((AssertionError, GuestError)) as failure:
         test(forgetful)

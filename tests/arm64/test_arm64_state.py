@@ -26,7 +26,7 @@ from arm64_guest import (
 from harness import Vm
 from saved_guest import restore, save
 
-SHORT_ROUTES = ("clone", "live pool", "file", "checkpoint")
+SHORT_ROUTES = ("clone", "checkpoint")
 HOST_FEATURES = re.search(r"Features\s*:(.*)", Path("/proc/cpuinfo").read_text())[1].split()
 # A host without SVE has only the one kind of vector.
 NARROW = ("--cpu-model", "sve128" if "sve" in HOST_FEATURES else "no-sve")
