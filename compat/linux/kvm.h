@@ -98,3 +98,7 @@ struct kvm_arm_counter_offset {
 	__u64 counter_offset, reserved;
 };
 #endif
+
+#ifndef KVM_SYSTEM_EVENT_RESET_FLAG_PSCI_RESET2
+#define KVM_SYSTEM_EVENT_RESET_FLAG_PSCI_RESET2 (1ULL << 0)
+#endif

@@ -45,7 +45,9 @@ def test_guest_sees_the_step_missing(forgetful, route, amiss):
     assert observe_copy(forgetful, route)[amiss] != expected()[amiss]
 
 
-@pytest.mark.parametrize(("step", "test"), [RED_TESTS[0], *(pytest.param(*case, marks=pytest.mark.long) for case in RED_TESTS[1:])])
+@pytest.mark.parametrize(
+    ("step", "test"), [RED_TESTS[0], *(pytest.param(*case, marks=pytest.mark.long) for case in RED_TESTS[1:])]
+)
 def test_goes_red_without_its_step(forgetful, test):
     with pytest.raises((AssertionError, GuestError)) as failure:
         test(forgetful)

@@ -110,6 +110,7 @@ void stage_prepare(struct boot_config *config)
 		.virtio.open_hidden_folder = home_open,
 		.image = { .kernel = fuzz_file((struct feed){ (const void *)"\xf4", 1 }),
 		           .initrd = -1,
+		           .tree_dump = -1,
 		           .kernel_path = "kernel" },
 		.kvm = kvm_open(),
 		.ptys = { -1, -1, -1, -1 },
