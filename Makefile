@@ -1,5 +1,6 @@
 # make          the monitor, the guest kernel and the base image
 # make programs the same without the kernel and the image
+# make wali     the runtime for WebAssembly programs
 # make dist     a wheel and a tarball, in build/dist
 # make demo     boot a guest and clone it
 # make check    a quick part of the tests
@@ -117,6 +118,7 @@ build/guest/%.cpio: guest-image/recipes/%.toml $(BUILDER)
 	build/lkvm-image build $< -o $@
 
 -include guest-tools/agent.mk guest-tools/rootfs/rootfs.mk guest-tools/build-step/build-step.mk
--include nat/nat.mk serve/serve.mk install/install.mk
+-include guest-tools/wali/wali.mk
+-include nat/nat.mk serve/serve.mk virtine/virtine.mk install/install.mk
 -include experiments/experiments.mk tests/tests.mk
 endif

@@ -92,6 +92,12 @@ def test_architecture_and_its_platform_are_reached_through_their_interfaces(own)
     assert users == {"core/arch.h"}
 
 
+def test_virtines_stand_on_core_and_base_alone():
+    texts = [path.read_text() for path in (ROOT / "virtine").rglob("*.[ch]")]
+    headers = {header for text in texts for header in re.findall(r'#include "([^"]+)', text)}
+    assert {folder_of(header) for header in headers if header in SOURCES} == {"core", "base"}
+
+
 def test_only_an_architecture_s_own_folder_asks_which_it_is():
     askers = {name for name, text in SOURCES.items() if re.search(r"__(x86_64|amd64|aarch64)__", text)}
     assert askers == {"core/x86/state.h", "core/arm64/state.h"}

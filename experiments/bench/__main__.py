@@ -5,6 +5,7 @@ import json
 from harness import ARM64, backend
 
 from . import (
+    cluster,
     confine,
     copy,
     crowds,
@@ -20,6 +21,8 @@ from . import (
     serve,
     stalls,
     templates,
+    virtines,
+    wali,
 )
 from .measure import OUTPUT
 from .table import markdown
@@ -48,6 +51,9 @@ USUAL = {
     "pool-pauses": crowds.run_pool_pauses,
     "copy": copy.run,
     "kernels": kernels.run,
+    "virtines": virtines.run,
+    "wali": wali.run,
+    "ray": cluster.run,
 }
 ALL = {**USUAL, "backings": crowds.run_other_backings, "stalls": stalls.run}
 if ARM64:
