@@ -50,7 +50,10 @@ int vm_catch_up(struct vm *vm, struct error *error)
 	return 0;
 }
 
-/* KVM has no call for this, but it drops all of a VM's translations when it starts to log a memory slot. */
+/*
+ * KVM has no call for this. But when it starts to log a memory slot, its kvm_mmu_wp_memory_region() flushes
+ * that range of the second stage, and with it all of the VM's first-stage translations.
+ */
 static int flush_tlb(const struct vm *vm, struct error *error)
 {
 	void *any_page = vm->ram.regions[0].host;
