@@ -52,9 +52,14 @@ static struct {
 	uint64_t value;
 } mailboxes[CPUS];
 
+static void write_uart(uint64_t offset, uint8_t value)
+{
+	__asm__ volatile("strb %w0, [%1]" : : "r"(value), "r"(UART_ADDRESS + offset) : "memory");
+}
+
 static void put(char byte)
 {
-	write32(UART_ADDRESS + UART_TX, byte);
+	write_uart(UART_TX, byte);
 }
 
 static uint8_t read_uart(uint64_t offset)
@@ -143,7 +148,7 @@ void serve(unsigned int cpu)
 	if (cpu)
 		for (;;)
 			serve_mailbox(cpu);
-	write32(UART_ADDRESS + UART_IER, UART_IER_RDI);
+	write_uart(UART_IER, UART_IER_RDI);
 	answer(0);
 	for (;;)
 		serve_console();
