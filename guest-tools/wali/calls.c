@@ -17,6 +17,7 @@
 
 #include "descriptors.h"
 #include "files.h"
+#include "handler.h"
 #include "jumps.h"
 #include "mapping.h"
 #include "process.h"

@@ -43,7 +43,7 @@ struct rewriter {
 	struct block *blocks;
 	struct bypass *bypasses;
 	int bypass_count, hint_count, saved_values, depth;
-	bool makes_calls;
+	bool makes_calls, reads_stack_pointer, moves_stack_pointer;
 	/* Added locals: this frame's number, what HOOK_CATCH returned, and the first of the saved values. */
 	unsigned frame, landing, saved;
 };
@@ -57,6 +57,12 @@ static const struct function *callee(const struct rewriter *r, struct instructio
 {
 	return instruction.opcode == OP_CALL ? &r->layout->functions[read_unsigned(&instruction.operands)]
 	                                     : NULL;
+}
+
+static bool is_on_stack_pointer(const struct rewriter *r, struct instruction instruction, unsigned opcode)
+{
+	return instruction.opcode == opcode &&
+	       (int64_t)read_unsigned(&instruction.operands) == r->layout->stack_pointer;
 }
 
 static struct signature block_type(const struct rewriter *r, const uint8_t *at)
@@ -98,6 +104,8 @@ static void survey(struct rewriter *r, const uint8_t *at)
 
 		at = next.end;
 		r->makes_calls |= next.opcode >= OP_CALL && next.opcode <= OP_RETURN_CALL_INDIRECT;
+		r->reads_stack_pointer |= is_on_stack_pointer(r, next, OP_GLOBAL_GET);
+		r->moves_stack_pointer |= is_on_stack_pointer(r, next, OP_GLOBAL_SET);
 		if (function && function->is_setjmp)
 			add_bypasses(r, top, next.start, ++sites);
 		if (function)
@@ -147,7 +155,10 @@ static void put_safe_point(struct rewriter *r)
 	PUT(&r->hints, 1, UNLIKELY);
 	r->hint_count++;
 	PUT(r->out, OP_IF, TYPE_EMPTY);
-	put_indexed(r, OP_CALL, r->layout->function_count);
+	if (r->reads_stack_pointer && !r->moves_stack_pointer)
+		put_hook(r, HOOK_DELIVER_IN_LEAF);
+	else
+		put_indexed(r, OP_CALL, r->layout->function_count);
 	PUT(r->out, OP_END);
 }
 

@@ -23,6 +23,8 @@ struct layout {
 	/* The indices of what is added: the first hook's type, their table, and a global that numbers frames.
 	 */
 	size_t hook_types, hook_table, frame_counter;
+	/* The index of that global, or -1. */
+	int64_t stack_pointer;
 };
 
 /* Writes the new body to `out`, which must be empty, and appends its list of branch hints to `hints`. */

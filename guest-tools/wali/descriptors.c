@@ -17,7 +17,7 @@ enum { LOCKS = 256, BEYOND_ERRORS = -8192 };
 
 static pthread_mutex_t locks[LOCKS];
 
-static pthread_mutex_t *lock(long file)
+pthread_mutex_t *descriptor_lock(long file)
 {
 	pthread_mutex_t *own = &locks[(unsigned)file % LOCKS];
 
@@ -46,7 +46,7 @@ long descriptor_admit(long file)
 
 	if (file < 0 || check(file) != -EACCES)
 		return file;
-	held = lock(file);
+	held = descriptor_lock(file);
 	close(file);
 	pthread_mutex_unlock(held);
 	return -EACCES;
@@ -54,7 +54,7 @@ long descriptor_admit(long file)
 
 static long replace(long number, const long *a, long file)
 {
-	pthread_mutex_t *held = lock(file);
+	pthread_mutex_t *held = descriptor_lock(file);
 	long result = kernel_call(number, a);
 
 	pthread_mutex_unlock(held);
@@ -68,7 +68,7 @@ static long reach(long number, const long *a, uint64_t offset)
 
 	if (offset < NEAR_OFFSETS)
 		return kernel_call(number, a);
-	held = lock(a[0]);
+	held = descriptor_lock(a[0]);
 	result = check(a[0]) ?: kernel_call(number, a);
 	pthread_mutex_unlock(held);
 	return result;

@@ -5,6 +5,10 @@
  */
 #pragma once
 
+#include <pthread.h>
+
+/* Until the result is unlocked, no call closes that descriptor or puts another file under its number. */
+pthread_mutex_t *descriptor_lock(long file);
 /* Takes the result of an open. */
 long descriptor_admit(long file);
 void descriptors_after_fork(void);

@@ -31,17 +31,11 @@ static struct binding *bindings, hooks[HOOK_COUNT];
 static size_t binding_count;
 static bool allows_threads;
 
-/* Only a signal's handler is left to run, as after any call. */
-static long hook_deliver(long *arguments)
-{
-	(void)arguments;
-	return 0;
-}
-
 static long (*const hook_functions[HOOK_COUNT])(long *) = {
-	[HOOK_DELIVER] = hook_deliver, [HOOK_SETJMP] = hook_setjmp, [HOOK_CATCH] = hook_catch,
-	[HOOK_GROW] = hook_grow,       [HOOK_NOTIFY] = hook_notify, [HOOK_WAIT32] = hook_wait32,
-	[HOOK_WAIT64] = hook_wait64,
+	[HOOK_DELIVER] = hook_deliver, [HOOK_DELIVER_IN_LEAF] = hook_deliver_in_leaf,
+	[HOOK_SETJMP] = hook_setjmp,   [HOOK_CATCH] = hook_catch,
+	[HOOK_GROW] = hook_grow,       [HOOK_NOTIFY] = hook_notify,
+	[HOOK_WAIT32] = hook_wait32,   [HOOK_WAIT64] = hook_wait64,
 };
 
 static void read_arguments(const struct binding *binding, const wasmtime_val_raw_t *values, long *given)
@@ -50,13 +44,10 @@ static void read_arguments(const struct binding *binding, const wasmtime_val_raw
 		given[i] = binding->is_wide[i] ? values[i].i64 : values[i].i32;
 }
 
-/* The return from every call is a safe point. */
 static wasm_trap_t *finish(wasmtime_val_raw_t *values, size_t count, long result)
 {
 	wasm_trap_t *unwinding;
 
-	if (held_signal)
-		signals_deliver();
 	if (count)
 		values[0].i64 = result;
 	unwinding = instance_unwinding;
@@ -76,6 +67,9 @@ static wasm_trap_t *run_call(void *data, wasmtime_caller_t *caller, wasmtime_val
 		if (instance_unwinding)
 			break;
 	}
+	/* The return from every call is a safe point. */
+	if (held_signal)
+		signals_deliver();
 	return finish(values, count, result);
 }
 
@@ -87,11 +81,10 @@ static wasm_trap_t *run_hook(void *data, wasmtime_caller_t *caller, wasmtime_val
 	(void)caller;
 	read_arguments(binding, values, given);
 	result = hook_functions[binding - hooks](given);
-	/* Until it has landed, a longjmp is not to be overtaken by a handler's. */
-	if (binding != &hooks[HOOK_CATCH])
-		return finish(values, count, result);
-	values[0].i64 = result;
-	return NULL;
+	/* A longjmp has landed, and may have unblocked a signal. */
+	if (binding == &hooks[HOOK_SETJMP])
+		signals_deliver();
+	return finish(values, count, result);
 }
 
 /* Toolchains have differed in the width of some integers, so the module's own declaration counts. */

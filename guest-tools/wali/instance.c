@@ -1,5 +1,6 @@
 #include "instance.h"
 
+#include <pthread.h>
 #include <string.h>
 
 #include "fail.h"
@@ -17,6 +18,18 @@ static __thread struct {
 	wasmtime_exnref_t exception;
 	bool is_exiting;
 } own;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+void instance_lock(void)
+{
+	pthread_mutex_lock(&lock);
+}
+
+void instance_unlock(void)
+{
+	pthread_mutex_unlock(&lock);
+}
 
 static wasm_valtype_vec_t value_types(const char *letters)
 {
@@ -79,13 +92,35 @@ void instance_end(void)
 	wasmtime_store_delete(own.store);
 }
 
-static void call(const wasmtime_func_t *function, const char *role, const wasmtime_val_t *arguments,
-                 size_t count)
+static void check_type(const wasmtime_func_t *function, const char *role, size_t most_parameters)
 {
+	const wasm_valtype_vec_t *parameters;
+	wasm_functype_t *type;
+	bool fits;
+
+	instance_lock();
+	type = wasmtime_func_type(own.context, function);
+	parameters = wasm_functype_params(type);
+	fits = parameters->size <= most_parameters && !wasm_functype_results(type)->size;
+	for (size_t i = 0; i < parameters->size; i++)
+		fits &= wasm_valtype_kind(parameters->data[i]) == WASM_I32;
+	wasm_functype_delete(type);
+	instance_unlock();
+	if (!fits)
+		fail(STATUS_TRAP, "%s: the function has the wrong type", role);
+}
+
+/* Wasmtime's own check of the type would take its locks where we cannot hold ours. */
+static void call(const wasmtime_func_t *function, const char *role, const uint32_t *arguments, size_t count)
+{
+	wasmtime_val_raw_t values[3];
 	wasm_trap_t *trap = NULL;
 
+	check_type(function, role, count);
+	for (size_t i = 0; i < count; i++)
+		values[i] = (wasmtime_val_raw_t){ .i64 = arguments[i] };
 	fail_on_error(STATUS_TRAP, role,
-	              wasmtime_func_call(own.context, function, arguments, count, NULL, 0, &trap));
+	              wasmtime_func_call_unchecked(own.context, function, values, count, &trap));
 	if (!own.is_exiting && !wasmtime_context_has_exception(own.context))
 		fail_on_trap(trap);
 	instance_unwinding = trap;
@@ -101,21 +136,14 @@ void instance_call_export(const char *name)
 
 void instance_call_pointer(uint32_t pointer, const char *role, const uint32_t arguments[3])
 {
-	wasmtime_val_t function, values[3];
-	wasm_functype_t *type;
-	size_t count;
+	wasmtime_val_t function;
 
 	if (instance_unwinding)
 		return;
 	if (!own.functions.store_id || !wasmtime_table_get(own.context, &own.functions, pointer, &function) ||
 	    function.kind != WASMTIME_FUNCREF || !function.of.funcref.store_id)
 		fail(STATUS_TRAP, "%s: no function has the address %u", role, pointer);
-	type = wasmtime_func_type(own.context, &function.of.funcref);
-	count = wasm_functype_params(type)->size;
-	wasm_functype_delete(type);
-	for (int i = 0; i < 3; i++)
-		values[i] = (wasmtime_val_t){ WASMTIME_I32, .of.i32 = arguments[i] };
-	call(&function.of.funcref, role, values, count < 3 ? count : 3);
+	call(&function.of.funcref, role, arguments, 3);
 }
 
 uint32_t instance_stack_pointer(void)
@@ -140,13 +168,16 @@ void instance_set_stack_pointer(uint32_t address)
 void instance_throw(void)
 {
 	if (!own.exception.store_id) {
-		wasm_tagtype_t *type = wasm_tagtype_new(function_type("", ""));
+		wasm_tagtype_t *type;
 		wasmtime_tag_t tag;
 
+		instance_lock();
+		type = wasm_tagtype_new(function_type("", ""));
 		fail_on_error(STATUS_TRAP, "longjmp", wasmtime_tag_new(own.context, type, &tag));
 		fail_on_error(STATUS_TRAP, "longjmp",
 		              wasmtime_exnref_new(own.context, &tag, NULL, 0, &own.exception));
 		wasm_tagtype_delete(type);
+		instance_unlock();
 	}
 	instance_unwinding = wasmtime_context_set_exception(own.context, &own.exception);
 }

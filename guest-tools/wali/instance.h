@@ -7,6 +7,11 @@
  */
 extern __thread wasm_trap_t *instance_unwinding;
 
+/* Wasmtime has locks of its own, for its types and instances. A fork must not copy one that is held. */
+void instance_lock(void);
+void instance_unlock(void);
+
+/* Where there are threads, these four need that lock. */
 wasmtime_context_t *instance_begin(const struct module *module);
 void instance_create(const struct module *module, const wasmtime_extern_t *imports, size_t count);
 void instance_set_hook(int index, wasmtime_func_t hook);

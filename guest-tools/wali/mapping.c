@@ -12,6 +12,7 @@
 #include <sys/mman.h>
 #include <sys/vfs.h>
 
+#include "descriptors.h"
 #include "memory.h"
 
 /* The initial memory, and what the module adds with memory.grow, are in use from the start. */
@@ -143,13 +144,15 @@ static long map(struct range range, int access, int flags, int file, long offset
 {
 	int kept = MAP_TYPE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_POPULATE | MAP_LOCKED | MAP_NONBLOCK |
 	           MAP_SYNC;
-	struct statfs system;
+	struct statfs system = { 0 };
 	void *mapping;
 	long start;
 
+	if (!(flags & MAP_ANONYMOUS) && fstatfs(file, &system) < 0 && errno == EBADF)
+		return -EBADF;
 	/* The kernel would round a huge mapping up, beyond its range. */
 	if (!range.size || access & ~ANY_ACCESS || flags & (MAP_HUGETLB | MAP_GROWSDOWN) ||
-	    (!(flags & MAP_ANONYMOUS) && fstatfs(file, &system) == 0 && system.f_type == HUGETLBFS_MAGIC))
+	    system.f_type == HUGETLBFS_MAGIC)
 		return -EINVAL;
 	start = place(range, flags);
 	if (start < 0)
@@ -228,10 +231,17 @@ long hook_grow(long *a)
 	return unlocking(start < 0 ? -1 : start / WASM_PAGE);
 }
 
+/* The file that is mapped must be the one that was checked. */
 long call_mmap(long *a)
 {
+	pthread_mutex_t *file = a[3] & MAP_ANONYMOUS ? NULL : descriptor_lock(a[4]);
+	long result;
+
 	mapping_lock();
-	return unlocking(map(range_of(a[0], a[1]), a[2], a[3], a[4], a[5]));
+	result = unlocking(map(range_of(a[0], a[1]), a[2], a[3], a[4], a[5]));
+	if (file)
+		pthread_mutex_unlock(file);
+	return result;
 }
 
 long call_munmap(long *a)

@@ -26,6 +26,7 @@
 enum { MAX_STRINGS = 1 << 20 };
 /* What the runtime's own command line has before the module's second argument, less the first. */
 enum { EXTRA_ARGUMENTS = 4 };
+enum { GLIBC_SIGSETXID = 33 };
 
 struct birth {
 	uint32_t function, argument;
@@ -34,8 +35,6 @@ struct birth {
 	sem_t has_id;
 };
 
-/* Wasmtime takes locks of its own while it makes or drops an instance, which a fork must not copy. */
-static pthread_mutex_t instances = PTHREAD_MUTEX_INITIALIZER;
 /* The kernel's record of this is glibc's. */
 static __thread uint32_t cleared_at_exit;
 
@@ -71,18 +70,37 @@ static void *run_thread(void *data)
 
 	birth->id = gettid();
 	sem_post(&birth->has_id);
-	pthread_mutex_lock(&instances);
+	instance_lock();
 	imports_instantiate();
-	pthread_mutex_unlock(&instances);
+	instance_unlock();
 	instance_call_export(EXPORT_START);
+	signals_await_own_stack();
 	signals_set_mask(mask);
 	instance_call_pointer(function, "a thread's start", arguments);
 	instance_check_ending();
 	announce_exit();
-	pthread_mutex_lock(&instances);
+	instance_lock();
 	instance_end();
-	pthread_mutex_unlock(&instances);
+	instance_unlock();
 	return NULL;
+}
+
+/* When it makes a process's first thread, glibc puts a handler of its own on one of the module's signals. */
+static int create_thread(const pthread_attr_t *attributes, struct birth *birth)
+{
+	static bool has_made_one;
+	uint64_t action[4];
+	pthread_t thread;
+	bool is_first = !has_made_one;
+	int error;
+
+	has_made_one = true;
+	if (is_first)
+		syscall(SYS_rt_sigaction, GLIBC_SIGSETXID, NULL, action, sizeof(uint64_t));
+	error = pthread_create(&thread, attributes, run_thread, birth);
+	if (is_first)
+		syscall(SYS_rt_sigaction, GLIBC_SIGSETXID, action, NULL, sizeof(uint64_t));
+	return error;
 }
 
 /* The thread begins with every signal blocked, since it can run no handler yet. */
@@ -90,7 +108,6 @@ long call_thread_spawn(long *a)
 {
 	struct birth birth = { .function = a[0], .argument = a[1] };
 	pthread_attr_t attributes;
-	pthread_t thread;
 	int error;
 
 	if (!imports_allow_threads())
@@ -100,7 +117,7 @@ long call_thread_spawn(long *a)
 	pthread_attr_init(&attributes);
 	pthread_attr_setstacksize(&attributes, 2 * MODULE_STACK_SIZE);
 	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-	error = pthread_create(&thread, &attributes, run_thread, &birth);
+	error = create_thread(&attributes, &birth);
 	pthread_attr_destroy(&attributes);
 	while (!error && sem_wait(&birth.has_id) < 0)
 		continue;
@@ -136,12 +153,12 @@ long call_fork(long *a)
 	(void)a;
 	if (held_signal)
 		return -ERESTARTSYS;
-	pthread_mutex_lock(&instances);
+	instance_lock();
 	mapping_lock();
 	child = fork();
 	child = child < 0 ? -errno : child;
 	mapping_unlock();
-	pthread_mutex_unlock(&instances);
+	instance_unlock();
 	if (child == 0) {
 		signals_after_fork();
 		descriptors_after_fork();
@@ -202,7 +219,7 @@ static long execute_module(long path, long *list, const long *environment)
 	list[2] = first ?: (long)"";
 	list[3] = (long)"--";
 	list[EXTRA_ARGUMENTS] = path;
-	return KERNEL(execve, (long)"/proc/self/exe", (long)list, (long)environment);
+	return KERNEL(execve, (long)"/proc/thread-self/exe", (long)list, (long)environment);
 }
 
 long call_execve(long *a)

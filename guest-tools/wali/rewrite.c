@@ -39,9 +39,10 @@ struct name {
 };
 
 const struct hook_type hook_types[HOOK_COUNT] = {
-	[HOOK_DELIVER] = { "", "" },     [HOOK_SETJMP] = { "iilil", "i" }, [HOOK_CATCH] = { "l", "l" },
-	[HOOK_GROW] = { "i", "i" },      [HOOK_NOTIFY] = { "iii", "i" },   [HOOK_WAIT32] = { "iili", "i" },
-	[HOOK_WAIT64] = { "illi", "i" },
+	[HOOK_DELIVER] = { "", "" },      [HOOK_DELIVER_IN_LEAF] = { "", "" },
+	[HOOK_SETJMP] = { "iilil", "i" }, [HOOK_CATCH] = { "l", "l" },
+	[HOOK_GROW] = { "i", "i" },       [HOOK_NOTIFY] = { "iii", "i" },
+	[HOOK_WAIT32] = { "iili", "i" },  [HOOK_WAIT64] = { "illi", "i" },
 };
 
 static struct name read_name(const uint8_t **at)
@@ -187,7 +188,7 @@ static void export(struct section *exports, const char *name, uint8_t kind, uint
 }
 
 /* The module's own exports stay under a prefix, since an export also declares a function for ref.func. */
-static void replace_exports(struct section *sections)
+static void replace_exports(struct section *sections, struct layout *layout)
 {
 	const uint8_t *at = sections[EXPORTS].items.data, *globals = sections[GLOBALS].items.data;
 	/* The linker puts the stack pointer first, and does not always export it. */
@@ -215,6 +216,7 @@ static void replace_exports(struct section *sections)
 	}
 	if (!has_main)
 		fail(STATUS_CANNOT_RUN, "the module is not a program: it exports no function " EXPORT_MAIN);
+	layout->stack_pointer = stack_pointer;
 	if (stack_pointer >= 0)
 		export(&exports, EXPORT_STACK_POINTER, KIND_GLOBAL, stack_pointer);
 	if (sections[START].present)
@@ -283,7 +285,7 @@ struct bytes rewrite_module(const uint8_t *module, size_t size)
 	split(module + HEADER_SIZE, module + size, sections, &names);
 	extend_types(&sections[TYPES], &layout);
 	replace_imports(sections, &layout);
-	replace_exports(sections);
+	replace_exports(sections, &layout);
 	layout.hook_table = sections[TABLES].count;
 	PUT(add(&sections[TABLES]), TYPE_FUNCREF, HAS_MAXIMUM, HOOK_COUNT, HOOK_COUNT);
 	layout.frame_counter = sections[GLOBALS].count;

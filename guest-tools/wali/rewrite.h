@@ -12,7 +12,7 @@
 #include "binary.h"
 
 /* Part of a compiled module's name. Raise it whenever the output changes. */
-enum { REWRITE_VERSION = 2 };
+enum { REWRITE_VERSION = 3 };
 
 /* Memory imports: the module's own, by whether it was built for threads, and one with a count of held
  * signals. */
@@ -28,6 +28,7 @@ enum { REWRITE_VERSION = 2 };
 
 enum hook {
 	HOOK_DELIVER,
+	HOOK_DELIVER_IN_LEAF,
 	HOOK_SETJMP,
 	HOOK_CATCH,
 	HOOK_GROW,

@@ -1,12 +1,14 @@
 #include "signals.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "fail.h"
+#include "handler.h"
 #include "instance.h"
 #include "kernel.h"
 #include "memory.h"
@@ -14,9 +16,7 @@
 #define BIT(signal) (1ULL << ((signal)-1))
 #define FAULTS (BIT(SIGSEGV) | BIT(SIGBUS) | BIT(SIGILL) | BIT(SIGFPE))
 
-enum { LAST_SIGNAL = 64, SA_HAS_RESTORER = 0x04000000, MIN_STACK = 2048, STACK_ALIGNMENT = 16 };
-/* A function that calls no other uses this much below the stack pointer without moving it. */
-enum { RED_ZONE = 128 };
+enum { LAST_SIGNAL = 64, SA_HAS_RESTORER = 0x04000000 };
 /* 1 is a function's address in WebAssembly, so SIG_IGN is another number. */
 enum { MODULE_DEFAULT = 0, MODULE_IGNORE = -2 };
 
@@ -34,29 +34,32 @@ struct kernel_action {
 	uint64_t mask;
 };
 
-struct module_stack {
-	uint32_t start, flags, size;
-};
-
-/* What a handler gets on its stack. siginfo_t is laid out as the kernel's; there are no registers to show. */
-struct frame {
-	siginfo_t info;
-	uint8_t context[1024];
-};
-
 static struct module_action actions[LAST_SIGNAL + 1];
+/* hold() takes this lock too, so a thread must block signals first. */
+static atomic_flag actions_lock;
+/* The signals that have a handler. */
+static _Atomic uint64_t handled;
 /* glibc's sigaction refuses signals that musl uses, so ours is the kernel's, with glibc's way back from a
  * handler. */
 static struct kernel_action model;
 static atomic_int *holders;
 
-static __thread struct module_stack alternate;
+/* A new thread's instance starts with the first thread's stack, and with no thread-local storage. */
+static __thread uint32_t borrowed_stack;
 static __thread struct held {
 	siginfo_t info;
 	struct module_action action;
 	/* The masks that the handler's own is added to, and that is restored after it. */
 	uint64_t mask_before, mask_after;
 } held;
+
+static void copy_action(struct module_action *to, const struct module_action *from)
+{
+	while (atomic_flag_test_and_set(&actions_lock))
+		sched_yield();
+	*to = *from;
+	atomic_flag_clear(&actions_lock);
+}
 
 /* When it returns, all signals stay blocked, so the next waits in the kernel. */
 static void hold(int number, siginfo_t *info, void *interrupted)
@@ -66,7 +69,8 @@ static void hold(int number, siginfo_t *info, void *interrupted)
 
 	memcpy(&mask, &context->uc_sigmask, sizeof(mask));
 	memcpy(&context->uc_sigmask, &all, sizeof(all));
-	held = (struct held){ *info, actions[number], mask, mask };
+	held = (struct held){ *info, .mask_before = mask, .mask_after = mask };
+	copy_action(&held.action, &actions[number]);
 	held_signal = number;
 	++*holders;
 	kernel_call_off(context);
@@ -107,6 +111,7 @@ void signals_count_in(void *counter)
 void signals_after_fork(void)
 {
 	*holders = 0;
+	atomic_flag_clear(&actions_lock);
 }
 
 uint64_t signals_blockable(uint64_t mask)
@@ -134,45 +139,58 @@ void signals_came_under(uint64_t mask)
 	held.mask_before = mask;
 }
 
-static bool is_on_alternate(uint32_t stack_pointer)
-{
-	return stack_pointer - alternate.start - 1 < alternate.size;
-}
-
-static void run_handler(int number, const struct held *taken)
-{
-	uint32_t interrupted = instance_stack_pointer(), top = interrupted - RED_ZONE, info = 0, context = 0;
-
-	if (taken->action.flags & SA_ONSTACK && alternate.size && !is_on_alternate(interrupted))
-		top = alternate.start + alternate.size;
-	top &= -STACK_ALIGNMENT;
-	if (interrupted && taken->action.flags & SA_SIGINFO) {
-		info = top -= sizeof(struct frame);
-		context = info + offsetof(struct frame, context);
-		if (memory_write(top, &(struct frame){ .info = taken->info }, sizeof(struct frame)) < 0)
-			fail(STATUS_TRAP, "the stack has no room for the handler of signal %d", number);
-	}
-	instance_set_stack_pointer(top);
-	instance_call_pointer(taken->action.handler, "a signal handler",
-	                      (uint32_t[3]){ number, info, context });
-	if (!instance_unwinding)
-		instance_set_stack_pointer(interrupted);
-}
-
-void signals_deliver(void)
+static void deliver(bool in_leaf)
 {
 	while (held_signal && !instance_unwinding) {
-		int number = held_signal;
 		struct held taken = held;
-		uint64_t itself = taken.action.flags & SA_NODEFER ? 0 : BIT(number);
+		uint64_t itself = taken.action.flags & SA_NODEFER ? 0 : BIT(held_signal);
 
 		held_signal = 0;
 		--*holders;
 		signals_set_mask(taken.mask_before | taken.action.mask | itself);
-		run_handler(number, &taken);
+		handler_run(taken.action.handler, taken.action.flags, &taken.info, in_leaf);
 		if (!instance_unwinding)
 			signals_set_mask(taken.mask_after);
 	}
+}
+
+void signals_deliver(void)
+{
+	deliver(false);
+}
+
+void signals_await_own_stack(void)
+{
+	borrowed_stack = instance_stack_pointer();
+}
+
+long hook_deliver(long *a)
+{
+	(void)a;
+	if (held_signal && (!borrowed_stack || instance_stack_pointer() != borrowed_stack))
+		deliver(false);
+	return 0;
+}
+
+long hook_deliver_in_leaf(long *a)
+{
+	(void)a;
+	deliver(true);
+	return 0;
+}
+
+uint64_t signals_leave_to_others(void)
+{
+	uint64_t mask = signals_block();
+
+	while (held_signal && !instance_unwinding) {
+		deliver(true);
+		if (!instance_unwinding)
+			mask = signals_block();
+	}
+	if (!instance_unwinding)
+		signals_set_mask(mask | handled);
+	return mask;
 }
 
 static bool is_function(int32_t handler)
@@ -192,8 +210,16 @@ static long set_action(int number, const struct module_action *wanted)
 	action.flags = (model.flags & SA_HAS_RESTORER) | SA_SIGINFO | SA_ONSTACK |
 	               (wanted->flags & (SA_RESTART | SA_RESETHAND | SA_NOCLDSTOP | SA_NOCLDWAIT));
 	/* Whenever the kernel may call hold(), the table must have a function for it. */
-	if (is_function(wanted->handler) || FAULTS & BIT(number))
-		actions[number] = *wanted;
+	if (is_function(wanted->handler) || FAULTS & BIT(number)) {
+		uint64_t mask = signals_block();
+
+		copy_action(&actions[number], wanted);
+		signals_set_mask(mask);
+	}
+	if (is_function(wanted->handler))
+		handled |= BIT(number);
+	else
+		handled &= ~BIT(number);
 	if (FAULTS & BIT(number))
 		return 0;
 	/* Not KERNEL(): a held signal would have the call made again, and then the new action would be the
@@ -221,29 +247,4 @@ long call_rt_sigaction(long *a)
 	if (result == 0 && a[1])
 		result = set_action(number, &wanted);
 	return result == 0 && a[2] ? memory_write(a[2], &old, sizeof(old)) : result;
-}
-
-/* The kernel's alternate stack is Wasmtime's. The module's is a place in linear memory. */
-long call_sigaltstack(long *a)
-{
-	struct module_stack wanted, old = alternate;
-	bool is_in_use = is_on_alternate(instance_stack_pointer());
-
-	old.flags = is_in_use ? SS_ONSTACK : old.size ? 0 : SS_DISABLE;
-	if (a[0]) {
-		if (memory_read(&wanted, a[0], sizeof(wanted)) < 0)
-			return -EFAULT;
-		if (is_in_use)
-			return -EPERM;
-		if (wanted.flags > SS_DISABLE)
-			return -EINVAL;
-		if (wanted.flags == SS_DISABLE)
-			wanted = (struct module_stack){ 0 };
-		else if (wanted.size < MIN_STACK)
-			return -ENOMEM;
-		else if (memory_pointer(wanted.start, wanted.size) == MEMORY_OUTSIDE)
-			return -EFAULT;
-		alternate = wanted;
-	}
-	return a[1] ? memory_write(a[1], &old, sizeof(old)) : 0;
 }

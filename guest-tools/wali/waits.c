@@ -10,8 +10,10 @@
 #include <unistd.h>
 
 #include "fail.h"
+#include "instance.h"
 #include "mapping.h"
 #include "memory.h"
+#include "signals.h"
 
 enum { WOKEN, NOT_EQUAL, TIMED_OUT, NS_PER_SECOND = 1000000000 };
 
@@ -58,8 +60,11 @@ static long wait_for(const long *a, size_t size)
 {
 	struct waiter waiter = { .address = address_of(a[0], a[3], size) };
 	void *word = memory_base() + waiter.address;
+	uint64_t mask = signals_leave_to_others();
 	bool is_equal;
 
+	if (instance_unwinding)
+		return 0;
 	mapping_lock();
 	is_equal =
 		size == sizeof(int32_t) ? *(_Atomic int32_t *)word == a[1] : *(_Atomic int64_t *)word == a[1];
@@ -72,6 +77,7 @@ static long wait_for(const long *a, size_t size)
 			TAILQ_REMOVE(&waiters, &waiter, link);
 	}
 	mapping_unlock();
+	signals_set_mask(mask);
 	return !is_equal ? NOT_EQUAL : waiter.is_woken ? WOKEN : TIMED_OUT;
 }
 

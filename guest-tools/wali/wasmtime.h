@@ -118,6 +118,7 @@ wasm_valtype_t *wasm_valtype_new(uint8_t);
 void wasm_valtype_vec_new(wasm_valtype_vec_t *, size_t, wasm_valtype_t *const[]);
 wasm_functype_t *wasm_functype_new(wasm_valtype_vec_t *, wasm_valtype_vec_t *);
 const wasm_valtype_vec_t *wasm_functype_params(const wasm_functype_t *);
+const wasm_valtype_vec_t *wasm_functype_results(const wasm_functype_t *);
 void wasm_functype_delete(wasm_functype_t *);
 uint8_t wasm_valtype_kind(const wasm_valtype_t *);
 wasm_tagtype_t *wasm_tagtype_new(wasm_functype_t *);
@@ -141,8 +142,8 @@ void wasmtime_func_new_unchecked(wasmtime_context_t *, const wasm_functype_t *,
                                  wasmtime_func_unchecked_callback_t, void *, void (*)(void *),
                                  wasmtime_func_t *);
 wasm_functype_t *wasmtime_func_type(const wasmtime_context_t *, const wasmtime_func_t *);
-wasmtime_error_t *wasmtime_func_call(wasmtime_context_t *, const wasmtime_func_t *, const wasmtime_val_t *,
-                                     size_t, wasmtime_val_t *, size_t, wasm_trap_t **);
+wasmtime_error_t *wasmtime_func_call_unchecked(wasmtime_context_t *, const wasmtime_func_t *,
+                                               wasmtime_val_raw_t *, size_t, wasm_trap_t **);
 bool wasmtime_table_get(wasmtime_context_t *, const wasmtime_table_t *, uint64_t, wasmtime_val_t *);
 wasmtime_error_t *wasmtime_table_set(wasmtime_context_t *, const wasmtime_table_t *, uint64_t,
                                      const wasmtime_val_t *);

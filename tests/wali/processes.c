@@ -30,9 +30,11 @@ static void threads(void)
 	EXPECT(sys_futex(&lock, FUTEX_WAIT, 1, NULL, NULL, 0), -EAGAIN);
 }
 
+static volatile uintptr_t handlers_stack;
+
 static void note_thread(int signal)
 {
-	(void)signal;
+	handlers_stack = (uintptr_t)&signal;
 	seen = sys_gettid();
 }
 
@@ -53,6 +55,18 @@ static void signal_to_a_thread(void)
 	EXPECT(sys_tkill(spinner.id, SIGUSR1), 0);
 	join(&spinner);
 	EXPECT(seen, spinner.id);
+}
+
+/* The signal comes before the thread has left the first thread's stack, most times. */
+static void signal_to_a_new_thread(void)
+{
+	char on_first_stack;
+
+	for (int i = 0; i < 20; i++) {
+		seen = 0;
+		signal_to_a_thread();
+		CHECK(handlers_stack > (uintptr_t)&on_first_stack + PAGE);
+	}
 }
 
 static void map_and_unmap(void)
@@ -148,6 +162,48 @@ static void wait_and_notify(void)
 	join(&waiter);
 }
 
+static void wait_for_ever(void)
+{
+	EXPECT(sys_rt_sigprocmask(SIG_SETMASK, &(uint64_t){ 0 }, NULL, 8), 0);
+	__builtin_wasm_memory_atomic_wait32(narrow_word, 0, -1);
+}
+
+static void nap(int milliseconds)
+{
+	sys_futex(&stop, FUTEX_WAIT, 0, &(struct time){ 0, milliseconds * 1000000LL }, NULL, 0);
+}
+
+static void waiter_leaves_signals_to_others(void)
+{
+	struct thread waiter;
+
+	handle(SIGUSR1, note_thread, 0, 0);
+	EXPECT(sys_rt_sigprocmask(SIG_BLOCK, &(uint64_t){ bit(SIGUSR1) }, NULL, 8), 0);
+	start(&waiter, wait_for_ever);
+	nap(200);
+	EXPECT(sys_kill(sys_getpid(), SIGUSR1), 0);
+	nap(50);
+	EXPECT(sys_rt_sigprocmask(SIG_SETMASK, &(uint64_t){ 0 }, NULL, 8), 0);
+	while (!seen)
+		continue;
+}
+
+static void do_nothing(void)
+{
+}
+
+/* musl cancels threads with this signal, and glibc wants it too. */
+static void handler_outlasts_the_first_thread_made(void)
+{
+	struct thread other;
+
+	handle(33, note_thread, 0, 0);
+	start(&other, do_nothing);
+	join(&other);
+	EXPECT(sys_tkill(sys_gettid(), 33), 0);
+	EXPECT(seen, sys_gettid());
+}
+
 static struct thread first = { .is_running = true };
 
 static void outlive_the_first(void)
@@ -197,5 +253,7 @@ static void execute_a_module(void)
 	CHECK(same(environment, "A=b\n"));
 }
 
-CASES(CASE(threads), CASE(signal_to_a_thread), CASE(fork_among_threads), CASE(fork_among_instructions),
-      CASE(wait_and_notify), CASE(first_thread_exits), CASE(execute_a_program), CASE(execute_a_module))
+CASES(CASE(threads), CASE(signal_to_a_thread), CASE(signal_to_a_new_thread),
+      CASE(waiter_leaves_signals_to_others), CASE(handler_outlasts_the_first_thread_made),
+      CASE(fork_among_threads), CASE(fork_among_instructions), CASE(wait_and_notify),
+      CASE(first_thread_exits), CASE(execute_a_program), CASE(execute_a_module))

@@ -51,6 +51,30 @@ static void in_a_loop(void)
 	EXPECT(spin_in_a_leaf(), 120);
 }
 
+/* The same with an array of variable size, for which the compiler does not move the stack pointer either. */
+__attribute__((noinline)) static int spin_over_an_array(int size)
+{
+	volatile int kept[size];
+	int sum = 0;
+
+	for (int i = 0; i < size; i++)
+		kept[i] = 1;
+	while (count < 3)
+		continue;
+	for (int i = 0; i < size; i++)
+		sum += kept[i];
+	return sum;
+}
+
+static void over_a_leafs_array(void)
+{
+	static volatile int size = 1000;
+
+	handle(SIGALRM, note, SA_RESTART, 0);
+	alarm_in(2000, 2000);
+	EXPECT(spin_over_an_array(size), 1000);
+}
+
 static void (*volatile descend)(int);
 
 static void branch(int depth)
@@ -218,6 +242,6 @@ static void old_action_under_a_timer(void)
 	}
 }
 
-CASES(CASE(in_a_loop), CASE(old_action_under_a_timer), CASE(in_recursion), CASE(masks), CASE(queued),
-      CASE(actions), CASE(interrupted_and_restarted), CASE(just_before_a_wait), CASE(waits_with_a_mask),
-      CASE(information_and_stack), CASE(inside_a_handler))
+CASES(CASE(in_a_loop), CASE(over_a_leafs_array), CASE(old_action_under_a_timer), CASE(in_recursion),
+      CASE(masks), CASE(queued), CASE(actions), CASE(interrupted_and_restarted), CASE(just_before_a_wait),
+      CASE(waits_with_a_mask), CASE(information_and_stack), CASE(inside_a_handler))
