@@ -8,6 +8,7 @@ this host. It needs `hyperfork[ray]`.
 
 import collections
 import os
+import platform
 import sys
 
 from local_nodes import local_nodes
@@ -15,6 +16,8 @@ from local_nodes import local_nodes
 import hyperfork
 
 SLICES = 12
+# On x86 this lets nodes of different ages run the guest.
+CPU_MODEL = "x86-64-v3" if platform.machine() == "x86_64" else "host"
 
 
 def main(address: str) -> None:
@@ -25,7 +28,7 @@ def main(address: str) -> None:
         total = clone.python(f"int(data[{index}::{SLICES}].sum())").value
         return total, ray.get_runtime_context().get_node_id()
 
-    with ray.init(address), hyperfork.boot(image="python", cpu_model="x86-64-v3") as vm:
+    with ray.init(address), hyperfork.boot(image="python", cpu_model=CPU_MODEL) as vm:
         vm.python("import numpy as np; data = np.arange(10**6)")
         with hyperfork.ray.spread(vm, pool=1) as cluster:
             sums, places = zip(*cluster.map(sum_slice, range(SLICES)), strict=True)

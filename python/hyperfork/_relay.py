@@ -23,7 +23,7 @@ from hyperfork import _frames as wire
 from hyperfork import _values as values
 
 # A Python that was built against an old C library, as conda's are, has no os.memfd_create.
-SYS_MEMFD_CREATE = 319
+SYS_MEMFD_CREATE = {"x86_64": 319, "aarch64": 279}
 F_SETSIG, FIONREAD = 10, 0x541B
 
 DRAIN_PATIENCE = 5.0
@@ -39,7 +39,12 @@ def memory_file(name: str = "output") -> int:
         return os.memfd_create(name)
     import ctypes
 
-    return int(ctypes.CDLL(None).syscall(SYS_MEMFD_CREATE, name.encode(), 0))
+    fd = int(
+        ctypes.CDLL(None, use_errno=True).syscall(SYS_MEMFD_CREATE[os.uname().machine], name.encode(), 0)
+    )
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd
 
 
 def write(fd: int, data: bytes | memoryview) -> None:

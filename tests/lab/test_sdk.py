@@ -15,7 +15,7 @@ from harness import BUILD
 from sdk.lab import eventually, inside, live
 
 import hyperfork
-from hyperfork import aio
+from hyperfork import _relay, aio
 from hyperfork._sandbox import Sandbox
 
 pytest_plugins = ["hyperfork.pytest_plugin"]
@@ -399,3 +399,10 @@ def test_models_sandbox_goes_back_to_any_fork(hyperfork_vm):
             assert await python("kept") == value
 
     asyncio.run(main())
+
+
+def test_python_with_no_memfd_create_makes_the_call_itself(monkeypatch):
+    """It is here, and not among the host's tests, so that arm64 runs it too."""
+    monkeypatch.delattr(os, "memfd_create")
+    with open(_relay.memory_file("mine"), "rb") as file:
+        assert os.readlink(f"/proc/self/fd/{file.fileno()}").startswith("/memfd:mine")
