@@ -46,7 +46,7 @@ def build_containers(work, output):
     layers = [tar(program("opt/bin/probe", (work / "probe").read_bytes()))]
     oci_layout(work / "oci", layers, CONFIG)
     (work / "docker").write_bytes(docker_save(layers, CONFIG))
-    for name in ("oci", "docker"):
+    for name in ("docker", "oci"):  # make's target is last
         (work / "recipe.toml").write_text(f'from = "{name}"\n')
         build(work / "recipe.toml", output / f"{name}.cpio")
 
@@ -69,9 +69,8 @@ def main():
     output = parser.parse_args().output
     output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as work:
-        build_containers(Path(work), output)
         build_named(Path(work), output)
-    build(ROOT / "guest-image/recipes/base.toml", output / "base.ext4")
+        build_containers(Path(work), output)
 
 
 if __name__ == "__main__":

@@ -7,13 +7,6 @@ from pathlib import Path
 
 from harness import BUILD, PATIENCE
 
-# System calls by their numbers on x86-64.
-CALLS = {
-    "write": 1, "open": 2, "close": 3, "mmap": 9, "ioctl": 16, "socket": 41, "connect": 42, "bind": 49,
-    "socketpair": 53, "clone": 56, "execve": 59, "kill": 62, "fcntl": 72, "chmod": 90, "ptrace": 101,
-    "setsid": 112, "fsetxattr": 190, "mkdirat": 258, "unlinkat": 263, "renameat": 264, "unshare": 272,
-    "prlimit": 302, "process_vm_readv": 310, "io_uring_setup": 425, "sendto": 44, "sendmsg": 46,
-}  # fmt: skip
 AT_FDCWD = -100
 REAPED, RECORD, PAGEMAP, DIAL, FORWARD, NAT, TAP = range(5, 12)
 ADD_FORWARD = 13
@@ -30,17 +23,15 @@ class Prisoner:
         return int(line) if line else None
 
     def __call__(self, verb, *words):
-        parts = [CALLS.get(verb, verb), *words]
-        self.keeper.stdin.write(
-            b" ".join(p if isinstance(p, bytes) else str(p).encode() for p in parts) + b"\n"
-        )
+        parts = [part if isinstance(part, bytes) else str(part).encode() for part in (verb, *words)]
+        self.keeper.stdin.write(b" ".join(parts) + b"\n")
         return self.answer()
 
     def can_read(self, path):
-        return self("open", path, os.O_RDONLY) >= 0
+        return self("openat", AT_FDCWD, path, os.O_RDONLY) >= 0
 
     def can_write(self, path):
-        return self("open", path, os.O_WRONLY | os.O_CREAT, 0o600) >= 0
+        return self("openat", AT_FDCWD, path, os.O_WRONLY | os.O_CREAT, 0o600) >= 0
 
 
 @contextlib.contextmanager

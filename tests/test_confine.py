@@ -36,7 +36,7 @@ from puppet_host import descriptors, family, process_state
 
 DENIED, REFUSED = -errno.EACCES, -errno.EPERM
 SECOND = 10**9
-KVM_CREATE_DEVICE, CLONE_NEWUSER, X32_GETPID = 0xC00CAEE0, 0x10000000, 0x40000000 | 39
+KVM_IRQFD, CLONE_NEWUSER, X32_GETPID = 0x4020AE76, 0x10000000, 0x40000000 | 39
 
 
 @pytest.fixture
@@ -77,10 +77,10 @@ FORBIDDEN = [
     ("clone", CLONE_NEWUSER | 0x200),
     ("mmap", 0, 0, mmap.PROT_EXEC),
     ("ioctl", -1, termios.TIOCSTI),
-    ("ioctl", -1, KVM_CREATE_DEVICE),
+    ("ioctl", -1, KVM_IRQFD),
     ("fcntl", -1, fcntl.F_SETOWN),
-    ("prlimit", 0, -1, "limits"),
-    ("chmod", "/nonexistent"),
+    ("prlimit64", 0, -1, "limits"),
+    ("fchmodat", AT_FDCWD, "/nonexistent"),
     ("fsetxattr", -1),
     (X32_GETPID,),
 ]
@@ -101,10 +101,10 @@ def test_no_file_that_was_not_given(home, prisoner, outsider):
     others = [f"/proc/{outsider}/{name}" for name in ("mem", "environ", "cmdline", "fd/0")]
     own = [home.path, home.state / "vm.record", "/proc/self/mem", f"/proc/{prisoner.keeper.pid}/fd/0"]
     for path in (secret, "/etc/passwd", "/sys/kernel/uevent_seqnum", *own, *others):
-        assert prisoner("open", path, os.O_RDONLY) == DENIED, path
+        assert prisoner("openat", AT_FDCWD, path, os.O_RDONLY) == DENIED, path
     assert not prisoner.can_write(secret) and not prisoner.can_write(home.state / "other.record")
     assert prisoner("unlinkat", AT_FDCWD, secret) == DENIED
-    assert prisoner("open", home.path, os.O_TMPFILE | os.O_RDWR, 0o600) == DENIED
+    assert prisoner("openat", AT_FDCWD, home.path, os.O_TMPFILE | os.O_RDWR, 0o600) == DENIED
     assert secret.read_text() == "secret"
 
 
@@ -151,7 +151,7 @@ def test_disk_gets_its_folders_and_no_more(home, image):
     scratch = home.path / f"lkvm-{os.geteuid()}"
     with imprisoned(home, "-d", image) as prisoner:
         assert stat.S_IMODE(scratch.stat().st_mode) == 0o700
-        assert prisoner("open", scratch, os.O_TMPFILE | os.O_RDWR, 0o600) > 0
+        assert prisoner("openat", AT_FDCWD, scratch, os.O_TMPFILE | os.O_RDWR, 0o600) > 0
         assert prisoner.can_write("image.lkvm-journal/1.new")
         assert prisoner("unlinkat", AT_FDCWD, "image.lkvm-journal/1.new") == 0
         assert not prisoner.can_read(image) and not prisoner.can_write("beside")

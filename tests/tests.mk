@@ -1,5 +1,5 @@
 # What the tests need is built here, on the host, since the lab has no network and compiles slowly.
-TEST_INPUTS := build/guest/python.cpio build/tests/images/base.ext4
+TEST_INPUTS := build/guest/python.cpio build/tests/images/base.ext4 build/tests/images/oci.cpio
 include $(wildcard tests/*/*.mk)
 
 C_FILES := $(shell find $(wildcard kvmtool nat serve virtine guest-tools examples experiments install tests) -name '*.[ch]')
@@ -14,7 +14,8 @@ check: PARTS = test-lab test-host quick-lint MARKS='not long' \
 test: PARTS = test-lab test-host test-intel-short test-arm64-short lint MARKS='not long'
 test-all: PARTS = test-lab test-host test-intel test-arm64-short lint
 ifeq ($(ARCH),arm64)
-check test test-all: test-arm64
+check: test-arm64-short
+test test-all: test-arm64
 test-arm64-inputs: all $(ARM64_TEST_INPUTS) | setup-test-arm64
 else
 check test test-all:
@@ -35,7 +36,11 @@ test-lab: test-inputs
 
 test-inputs: all $(TEST_INPUTS) | setup-test
 
-build/tests/images/base.ext4: tests/build_images.py tests/image_inputs.py tests/container_tools.py $(BUILDER) | setup-test
+build/tests/images/base.ext4: guest-image/recipes/base.toml $(BUILDER)
+	@mkdir -p $(@D)
+	build/lkvm-image build $< -o $@
+
+build/tests/images/oci.cpio: tests/build_images.py tests/image_inputs.py tests/container_tools.py $(BUILDER) | setup-test
 	$(PYTHON) $< $(@D)
 
 $(filter build/tidy/virtine/% build/tidy/examples/% build/tidy/tests/virtine/% build/tidy/experiments/bench/virtines.ok \

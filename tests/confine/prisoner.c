@@ -3,8 +3,11 @@
  * confined as a family's first member. Then it obeys lines of words from its input, and answers each with a
  * number, which for a failure is a negative errno value.
  */
+#include <assert.h>
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <seccomp.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,6 +29,15 @@ static long value_of(const char *word)
 	long number = word ? strtol(word, &end, 0) : 0;
 
 	return word && *end ? (long)word : number;
+}
+
+/* A system call is given by its name, or by its number. */
+static long call_number(const char *word)
+{
+	const long number = isdigit(*word) ? value_of(word) : seccomp_syscall_resolve_name(word);
+
+	assert(number >= 0);
+	return number;
 }
 
 static long join(struct member *member, const char *name, int64_t timeout_ns)
@@ -82,7 +94,7 @@ static long obey(struct member *member, char **words)
 		member_leave(member, &ending);
 		_exit(0);
 	}
-	result = syscall(value_of(verb), values[0], values[1], values[2], values[3], values[4], values[5]);
+	result = syscall(call_number(verb), values[0], values[1], values[2], values[3], values[4], values[5]);
 	return result < 0 ? -errno : result;
 }
 
