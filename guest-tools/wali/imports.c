@@ -21,9 +21,9 @@ struct binding {
 	size_t parameters;
 	bool is_wide[MAX_ARGUMENTS];
 	/* A memory has these. */
+	bool counts_signals;
 	const wasm_memorytype_t *memory_type;
 	wasmtime_sharedmemory_t *memory;
-	bool counts_signals;
 };
 
 static const struct module *module;
