@@ -103,7 +103,8 @@ def test_pool_comes_back_after_a_migration_that_fails_and_goes_with_one_that_wor
 def test_source_that_outruns_its_pool_is_forked_plainly_until_it_has_a_new_one(source):
     follower = follower_of(source)
     os.kill(follower, signal.SIGSTOP)
-    assert ask(source, "5000P", "dirtied") == 5000
+    # Over twice 16 MiB, since one catch-up may come at any point of the writing.
+    assert ask(source, "9000P", "dirtied") == 9000
     clone = source.fork()
     os.kill(follower, signal.SIGCONT)
     assert not clone.report["pooled"] and parent(pid_of(clone)) == pid_of(source) and answers(clone)
