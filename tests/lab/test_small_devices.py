@@ -80,11 +80,14 @@ def test_virtio_console_keeps_input_sent_before_boot(home):
     assert home.lkvm("run", *flags, input=lines + "exit $((n % 100))\n", check=False).returncode == 50
 
 
-def test_debug_reaches_linux(vm, home):
+def test_dump_and_nmi_reach_linux(vm):
     dump = vm.home.lkvm("debug", "-n", vm.name, "--dump").stdout
     assert re.search(r"rip [0-9a-f]{16}.*Code:\n( [0-9a-f]{2}){8}.*Stack:.*level 4: ", dump, re.DOTALL)
     vm.home.lkvm("debug", "-n", vm.name, "--nmi", 0)
     vm.expect("NMI received")
+
+
+def test_sysrq_reaches_linux(vm, home):
     for guest in (vm, home.boot()):
         guest.home.lkvm("debug", "-n", guest.name, "--sysrq", "c")
         assert guest.wait() == 70
