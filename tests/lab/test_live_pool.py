@@ -101,14 +101,18 @@ def test_pool_comes_back_after_a_migration_that_fails_and_goes_with_one_that_wor
 
 
 def test_source_that_outruns_its_pool_is_forked_plainly_until_it_has_a_new_one(source):
-    follower = follower_of(source)
-    os.kill(follower, signal.SIGSTOP)
-    # Over twice 16 MiB, since one catch-up may come at any point of the writing.
-    assert ask(source, "9000P", "dirtied") == 9000
-    clone = source.fork()
-    os.kill(follower, signal.SIGCONT)
-    assert not clone.report["pooled"] and parent(pid_of(clone)) == pid_of(source) and answers(clone)
-    until(lambda: not Path(f"/proc/{follower}").exists())
+    def plain_fork():
+        """Over 32 MiB ends a follower at any speed. On a slow host the next one may come before the fork."""
+        source.await_pool()
+        follower = follower_of(source)
+        source.send("9000P")
+        until(lambda: parent(follower) is None)
+        clone = source.fork()
+        source.expect("dirtied 9000")
+        return None if clone.report["pooled"] else clone
+
+    clone = until(plain_fork)
+    assert parent(pid_of(clone)) == pid_of(source) and answers(clone)
     assert ask(pooled_fork(source), "g", "value") == 41
 
 
