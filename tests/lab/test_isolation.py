@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from harness import Home, Vm
+from harness import ARM64, Home, Vm
 from net_world import GATEWAY, own_network
 from puppet_guest import start, until
 from puppet_host import descriptors, family, keeper_of, pid_of
 
-SYS_KCMP, KCMP_FILE = 312, 0
+SYS_KCMP, KCMP_FILE = 272 if ARM64 else 312, 0
 MOUNT = "mount -t 9p -o trans=virtio"
 USE_DEVICES = (
     "for disk in vda vdb; do dd if=/dev/hwrng of=/dev/$disk count=1 oflag=direct status=none; done && "

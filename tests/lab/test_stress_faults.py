@@ -11,8 +11,8 @@ import pytest
 from control_groups import make_cgroup
 from daemon_guest import sh
 from daemon_guest import start as start_linux
-from harness import BUILD, Home, Vm
-from puppet_guest import answers, ask, refused, start, states, until
+from harness import ARM64, BUILD, Home, Vm
+from puppet_guest import RAM, answers, ask, refused, start, states, until
 from puppet_host import descriptors, keeper_of, pid_of
 from saved_guest import BARE, DISK, image, mark, marks, put, restore, save
 
@@ -57,14 +57,15 @@ def test_fork_with_too_few_tasks_left_fails_or_works(limited, count):
         for name in result.stdout.split():
             assert answers(Vm(home, name))
             Vm(home, name).stop()
-    assert any("helper thread" in said for said in outcomes) and outcomes[-1] == ""
+    assert outcomes[0] != "" and outcomes[-1] == ""
+    assert any("helper thread" in said for said in outcomes) != ARM64  # only x86's KVM makes one
 
 
 def test_clones_are_killed_for_memory_before_their_source(limited):
     home, cgroup, options = limited
     source = home.run("-k", BUILD / "tests/puppet.elf", "-m", 64, *BARE, **options)
     source.expect("ready\n")
-    touch = "".join(put(address, 1) for address in range(4 * MIB, 60 * MIB, 2 * MIB))
+    touch = "".join(put(RAM + address, 1) for address in range(4 * MIB, 60 * MIB, 2 * MIB))
     source.send(touch)
     assert answers(source)
     parent = source.fork()
@@ -77,7 +78,7 @@ def test_clones_are_killed_for_memory_before_their_source(limited):
     )
     (cgroup / "memory.max").write_text(str(int((cgroup / "memory.current").read_text()) + MIB))
     with contextlib.suppress(OSError):
-        clones[0].send("".join(put(address, 2) for address in range(4 * MIB, 12 * MIB, 4096)))
+        clones[0].send("".join(put(RAM + address, 2) for address in range(4 * MIB, 12 * MIB, 4096)))
     [first, *_] = until(lambda: home.list("--ended"))
     assert first["name"] in {clone.name for clone in clones} and "out of memory" in first["reason"]
     (cgroup / "memory.max").write_text("max")
