@@ -21,5 +21,7 @@ def test_clone_wakes_in_the_present(aged, kind):
     assert before - 20 < date <= time.time() + 1
     assert float(clone.sh("cat /proc/uptime").split()[0]) > WAIT
     clone.sh("sleep 0.2; until dmesg | grep -q 'reseeded due to virtual machine fork'; do sleep 0.1; done")
-    assert not re.findall(r".*\b(?:stalls?|lockup|WARNING|unstable)\b.*", clone.sh("dmesg"))
+    assert not re.findall(
+        r".*\b(?:stalls?(?! warnings suppressed)|lockup|WARNING|unstable)\b.*", clone.sh("dmesg")
+    )
     clone.stop()
