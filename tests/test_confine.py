@@ -15,7 +15,7 @@ import termios
 from pathlib import Path
 
 import pytest
-from harness import BUILD, Vm
+from harness import ARM64, BUILD, Vm
 from prisoner import (
     ADD_FORWARD,
     AT_FDCWD,
@@ -36,7 +36,8 @@ from puppet_host import descriptors, family, process_state
 
 DENIED, REFUSED = -errno.EACCES, -errno.EPERM
 SECOND = 10**9
-KVM_IRQFD, CLONE_NEWUSER, X32_GETPID = 0x4020AE76, 0x10000000, 0x40000000 | 39
+KVM_CREATE_DEVICE, KVM_IRQFD = 0xC00CAEE0, 0x4020AE76
+CLONE_NEWUSER, X32_GETPID = 0x10000000, 0x40000000 | 39
 
 
 @pytest.fixture
@@ -84,6 +85,8 @@ FORBIDDEN = [
     ("fsetxattr", -1),
     (X32_GETPID,),
 ]
+if not ARM64:  # which makes its GIC with that ioctl, and has no chmod
+    FORBIDDEN += [("ioctl", -1, KVM_CREATE_DEVICE), ("chmod", "/nonexistent")]
 
 
 @pytest.mark.parametrize("call", FORBIDDEN, ids=str)
