@@ -23,7 +23,7 @@ struct layout {
 	/* The indices of what is added: the first hook's type, their table, and a global that numbers frames.
 	 */
 	size_t hook_types, hook_table, frame_counter;
-	/* The index of that global, or -1. */
+	/* The index of the module's global for C's stack pointer, or -1. */
 	int64_t stack_pointer;
 };
 
